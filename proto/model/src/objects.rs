@@ -1,0 +1,137 @@
+//! Accessors that spare every user of the messages the same matches.
+
+use crate::state::{Action, Facts, Impact, RunState, Stack, Target};
+use crate::target::{
+    AttachedDisk, Disk, FirstBoot, Image, Machine, Network, Nic, Object, Pool, Reference, Task, image, nic,
+    object::Body,
+};
+use crate::{inventory, spec};
+use std::fmt;
+use std::sync::LazyLock;
+
+macro_rules! bodies {
+    ($($method:ident: $variant:ident),*) => {
+        impl Object {
+            $(pub fn $method(&self) -> Option<&$variant> {
+                if let Some(Body::$variant(body)) = &self.body { Some(body) } else { None }
+            })*
+
+            pub fn kind(&self) -> &'static str {
+                match self.body {
+                    $(Some(Body::$variant(_)) => stringify!($method),)*
+                    None => "object",
+                }
+            }
+        }
+    };
+}
+bodies!(pool: Pool, network: Network, disk: Disk, machine: Machine);
+
+/// Protobuf makes every nested message optional. These are always set, and read as empty if not.
+macro_rules! always_set {
+    ($($owner:ident.$field:ident: $type:ty),*) => {
+        $(impl $owner {
+            pub fn $field(&self) -> &$type {
+                static EMPTY: LazyLock<$type> = LazyLock::new(Default::default);
+                self.$field.as_ref().unwrap_or(&EMPTY)
+            }
+        })*
+    };
+}
+always_set!(Stack.target: Target, Task.object: Object, Machine.storage: Reference, Disk.storage: Reference, AttachedDisk.storage: Reference);
+
+impl Object {
+    /// Enough of the ID to tell our volumes and bridges from anyone else's.
+    pub fn short_id(&self) -> &str {
+        self.id.get(..8).unwrap_or(&self.id)
+    }
+}
+
+impl Stack {
+    pub fn facts_of(&self, object: &Object) -> Facts {
+        self.facts.get(&object.id).cloned().unwrap_or_default()
+    }
+}
+
+impl Machine {
+    /// The addresses that were fixed before boot, first NIC first.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        self.nics.iter().flat_map(|nic| &nic.addresses).map(|address| address.ip.as_str())
+    }
+}
+
+impl Nic {
+    /// The hypervisor's name for the network or bridge.
+    pub fn device(&self) -> &str {
+        match &self.attachment {
+            Some(nic::Attachment::Network(network)) => &network.platform_name,
+            Some(nic::Attachment::Bridge(bridge)) => bridge,
+            None => "",
+        }
+    }
+}
+
+impl Image {
+    pub fn url(&self) -> Option<&str> {
+        if let Some(image::Source::Url(url)) = &self.source { Some(url) } else { None }
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            Some(image::Source::Path(path)) => f.write_str(path),
+            // A signed URL's query is a credential.
+            Some(image::Source::Url(url)) => f.write_str(url.split('?').next().unwrap_or(url)),
+            Some(image::Source::Volume(volume)) => write!(f, "volume {} of pool {}", volume.name, volume.pool),
+            None => f.write_str("no image"),
+        }
+    }
+}
+
+impl spec::Problem {
+    pub fn new(section: &str, name: &str, key: &str, message: impl Into<String>) -> Self {
+        Self {
+            section: section.into(),
+            name: name.into(),
+            key: key.into(),
+            message: message.into(),
+            help: String::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: help.into(), ..self }
+    }
+}
+
+impl inventory::Finding {
+    pub fn new(severity: inventory::Severity, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { severity: severity.into(), message: message.into(), help: help.into() }
+    }
+}
+
+/// Shows `IMPACT_LIVE` as `live`, the word that specs and output use.
+macro_rules! display_as_word {
+    ($($type:ty),*) => {
+        $(impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.as_str_name().rsplit('_').next().unwrap_or_default().to_ascii_lowercase())
+            }
+        })*
+    };
+}
+display_as_word!(Action, Impact, RunState, inventory::Power, inventory::Severity);
+display_as_word!(crate::target::Ready, crate::target::Firmware, crate::target::Outcome);
+
+macro_rules! debug_redacted {
+    ($($type:ty),*) => {
+        $(impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("<redacted>")
+            }
+        })*
+    };
+}
+debug_redacted!(FirstBoot, spec::Value);
