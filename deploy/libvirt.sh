@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# Gets this machine's libvirt running and within the user's reach. Sourced after deploy/packages.sh.
+
+libvirt_uri=qemu:///system
+libvirt_pid_files=() # of the daemons that no init system looks after
+needs_sg=false
+
+root_virsh() { as_root virsh --quiet --connect "$libvirt_uri" "$@"; }
+
+# With no input, polkit cannot stop to ask for a password.
+user_reaches_libvirt() { in_libvirt_group virsh --connect "$libvirt_uri" uri </dev/null &>/dev/null; }
+
+# A new group membership holds only from the next login, or under sg.
+in_libvirt_group() {
+  if $needs_sg; then sg libvirt -c "${*@Q}"; else "$@"; fi
+}
+
+# daemon_runs NAME PID_FILE
+daemon_runs() {
+  local pid
+  pid=$(cat "$2" 2>/dev/null) && [[ $(cat "/proc/$pid/comm" 2>/dev/null) == "$1" ]] &&
+    ! grep -qs '^State:.*zombie' "/proc/$pid/status"
+}
+
+start_libvirt() {
+  local daemon
+  if ! user_reaches_libvirt && ! root_virsh uri &>/dev/null; then
+    say 'Starting libvirt'
+    if has_systemd; then
+      as_root systemctl start virtlogd.socket libvirtd.service
+    else
+      for daemon in virtlogd libvirtd; do
+        daemon_runs "$daemon" "/run/$daemon.pid" || as_root setsid --wait "$daemon" --daemon </dev/null
+      done
+    fi
+  fi
+  # shellcheck disable=SC2034 # for the script that sources this one
+  has_systemd || libvirt_pid_files=(/run/libvirtd.pid /run/virtlogd.pid)
+}
+
+grant_libvirt_access() {
+  local user
+  user_reaches_libvirt && return
+  user=$(id --user --name)
+  if ((EUID != 0)); then
+    # libvirt asks polkit about every user but root, over the system bus.
+    if ! has_systemd && ! daemon_runs dbus-daemon /run/dbus/pid; then
+      say 'Starting the system message bus'
+      as_root mkdir -p /run/dbus
+      as_root rm -f /run/dbus/pid
+      as_root setsid --wait dbus-daemon --system --fork </dev/null
+    fi
+    if [[ " $(id --groups --name "$user") " != *' libvirt '* ]]; then
+      say "Adding $user to the libvirt group, whose members have as much power as root"
+      as_root usermod --append --groups libvirt "$user"
+    fi
+    user_reaches_libvirt && return
+    say 'Going on through sg, as the group applies only from the next login'
+    needs_sg=true
+  fi
+  in_libvirt_group virsh --connect "$libvirt_uri" uri </dev/null >/dev/null || die "$user cannot reach $libvirt_uri"
+}
+
+# A paused, emulated machine with no disk or network, which ends when virsh does.
+start_trial_machine() {
+  in_libvirt_group virsh --quiet --connect "$libvirt_uri" create --paused --autodestroy /dev/stdin <<END
+<domain type='qemu'><name>steading-trial</name><memory unit='MiB'>32</memory><os><type>hvm</type></os></domain>
+END
+}
+
+restart_libvirtd() {
+  if has_systemd; then
+    as_root systemctl restart libvirtd.service
+  else
+    as_root start-stop-daemon --stop --retry 30 --pidfile /run/libvirtd.pid --name libvirtd
+    start_libvirt
+  fi
+}
+
+# check_machines_start IS_NEW: in a container, libvirt may be unable to give QEMU cgroups and a mount namespace.
+# Doing without them confines QEMU less, so only a libvirt that this run installed is changed.
+check_machines_start() {
+  local is_new=$1 config=/etc/libvirt/qemu.conf failure
+  local settings=('cgroup_controllers = []' 'namespaces = []' 'remember_owner = 0')
+  failure=$(start_trial_machine 2>&1) && return
+  if ! $is_new || ! grep -qiE 'cgroup|namespace|mount|xattr' <<<"$failure"; then
+    die "libvirt cannot start a machine:
+$failure
+If this is a container, these lines in $config and a restart of libvirtd may help:
+$(printf '  %s\n' "${settings[@]}")"
+  fi
+  say "This machine cannot give QEMU its own cgroups or namespaces; turning them off in $config"
+  printf '%s\n' '# Added by Steading: this machine lacks what these need.' "${settings[@]}" |
+    as_root tee --append "$config" >/dev/null
+  restart_libvirtd
+  check_machines_start false
+}
