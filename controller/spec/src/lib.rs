@@ -1,1 +1,69 @@
+//! Reads and checks specs, and renders first-boot data.
+//!
+//! Loading has three steps: `yaml` parses the text into a tree that knows its places, `vars` fills in
+//! `${name}`, and `read` turns the tree into a [`Spec`]. Each step reports what it can and goes on. A part
+//! that was reported is marked as invalid, and later steps pass over it, so one mistake gives one message.
+#![forbid(unsafe_code)]
 
+pub mod defaults;
+mod diagnostics;
+mod files;
+pub mod first_boot;
+mod keys;
+mod limits;
+mod places;
+mod read;
+mod report;
+mod schema;
+mod ssh_keys;
+mod suggest;
+mod value;
+mod vars;
+mod yaml;
+
+pub use diagnostics::{Diagnostics, Item};
+pub use schema::schema;
+
+use diagnostics::Source;
+use places::Places;
+use report::Report;
+use std::fmt;
+use std::path::Path;
+use steading_model::spec::{Problem, Spec};
+
+/// A valid spec, and the means to point at its parts.
+pub struct Loaded {
+    pub spec: Spec,
+    source: Source,
+    places: Places,
+}
+
+/// Reads the spec at `path` and the content files that it names. `vars` override the declared ones.
+///
+/// Images given by path must exist, but are not read.
+pub fn load(path: &Path, vars: &[(String, String)]) -> Result<Loaded, Diagnostics> {
+    let file = path.display().to_string();
+    let text = files::read_text(path, limits::SPEC_BYTES).map_err(|mistake| Diagnostics::of_file(&file, mistake))?;
+    let source = Source { file, text };
+    let mut report = Report::default();
+    let read = yaml::parse(&source.text, &mut report)
+        .and_then(|root| read::spec(&root, &source.text, &files::folder_of(path), vars, &mut report));
+    match read {
+        Some((spec, places)) if report.is_empty() => Ok(Loaded { spec, source, places }),
+        _ => Err(Diagnostics::new(&source, report)),
+    }
+}
+
+impl Loaded {
+    /// Places each problem where its key was written, or else at the nearest parent that was.
+    /// What several machines inherit from one place is reported once.
+    pub fn explain(&self, problems: &[Problem]) -> Diagnostics {
+        Diagnostics::new(&self.source, self.places.report(problems))
+    }
+}
+
+impl fmt::Debug for Loaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loaded").field("spec", &self.spec).finish_non_exhaustive()
+    }
+}

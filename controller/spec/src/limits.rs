@@ -1,0 +1,37 @@
+//! The stated limits. `docs/spec.md` lists them for users.
+
+use steading_model::{GIB, MIB};
+
+pub const SPEC_BYTES: u64 = 4 * MIB;
+pub const NESTING: usize = 64;
+/// How much aliases may add to a document.
+pub const ALIAS_NODES: u64 = 1_000_000;
+/// How much text aliases may add, and vars as much again.
+pub const EXPANSION_BYTES: u64 = 32 * MIB;
+
+pub const MACHINES: usize = 10_000;
+/// Of one machine, the first included.
+pub const NICS: usize = 16;
+pub const EXTRA_DISKS: usize = 20;
+pub const CPUS: u32 = 1024;
+/// Less than this holds no kernel, so it is a mistaken unit.
+pub const LEAST_MEMORY: u64 = 16 * MIB;
+/// Small enough that all the disks of all the machines add up within 64 bits.
+pub const SIZE: u64 = 64 * 1024 * GIB;
+/// The length of a virtio disk's serial number.
+pub const DISK_NAME: usize = 20;
+/// One DNS label.
+pub const PLATFORM_NAME: usize = 63;
+
+pub const CONTENT_BYTES: u64 = MIB;
+pub const DOCUMENTS_BYTES: u64 = 32 * MIB;
+/// A level of a document takes three levels of protobuf, whose decoder stops at 100.
+pub const DOCUMENT_NESTING: usize = 24;
+
+/// For one machine. A step costs about one unit, as do 64 bytes of data.
+pub const TEMPLATE_FUEL: u64 = 1_000_000;
+/// How much text templates and secrets may give one machine.
+pub const FILLED_BYTES: u64 = MIB;
+
+/// Problems beyond these are only counted.
+pub const REPORTED: usize = 50;

@@ -1,0 +1,222 @@
+//! Merges each machine's layers, and checks the settings against each other.
+//!
+//! No message names the machine that it is about, so a group's shared mistake is reported once.
+
+use super::Reader;
+use super::documents::DocumentId;
+use super::groups::Draft;
+use super::networks::Networks;
+use super::nics::{ONE_EACH, Wiring};
+use super::settings::{Merge, Setting, Settings, too_many_disks};
+use crate::first_boot::login;
+use crate::keys::FirstBoot;
+use crate::places::Origin;
+use crate::report::{Mistake, Span};
+use crate::{defaults, limits};
+use std::collections::{HashMap, HashSet};
+use steading_model::spec::{Addressing, CloudInit, Disk, Machine, Nic};
+use steading_model::target::Ready;
+
+#[derive(Default)]
+pub struct Machines {
+    pub list: Vec<Machine>,
+    pub origins: HashMap<String, Origin>,
+}
+
+/// A machine with its layers merged.
+pub struct Merged {
+    pub draft: Draft,
+    pub origin: Origin,
+    pub settings: Settings,
+    /// None if a mistake leaves it open.
+    pub first_boot: Option<FirstBoot>,
+}
+
+impl Merged {
+    fn new(draft: Draft) -> Self {
+        let mut settings = Settings::default();
+        draft.layers.iter().for_each(|layer| settings.merge(&layer.settings));
+        let first_boot = match (&settings.first_boot, &settings.image) {
+            (Setting::Given(first_boot), _) => Some(*first_boot),
+            (Setting::Invalid, _) | (_, Setting::Invalid) => None,
+            (_, Setting::Given(_)) => Some(FirstBoot::CloudInit),
+            // With no disk either, it is the image that is missing.
+            _ => has_disk_size(&settings).then_some(FirstBoot::None),
+        };
+        let origin = Origin { layers: draft.layers.iter().map(|layer| layer.node.clone()).collect() };
+        Self { draft, origin, settings, first_boot }
+    }
+
+    /// A missing key is reported at the group, so that it is reported once.
+    pub fn span_of_omission(&self) -> Span {
+        self.origin.layers[self.draft.inherited].span
+    }
+}
+
+/// Counts a size that was written with a mistake.
+fn has_disk_size(settings: &Settings) -> bool {
+    settings.disk.is_invalid() || settings.disk.given().is_some_and(|disk| !disk.size.is_absent())
+}
+
+impl Reader<'_> {
+    pub(super) fn resolve_machines(&mut self, drafts: Vec<Draft>, networks: &Networks) -> Machines {
+        let mut machines = Machines::default();
+        let mut wiring = Wiring::new(networks);
+        let mut hostnames = HashMap::new();
+        let mut checked_logins = HashSet::new();
+        for merged in drafts.into_iter().map(Merged::new) {
+            let name = &merged.draft.name;
+            if !merged.draft.is_stand_in && machines.origins.contains_key(name) {
+                let mistake = Mistake::new(format!("there is a machine named `{name}` already"));
+                self.report
+                    .add(merged.origin.span(), mistake.help("machines need different names, even across groups"));
+                continue;
+            }
+            let nics = self.nics(&merged, &mut wiring);
+            let user_data = self.user_data(&merged);
+            if let Some(user_data) = user_data.filter(|id| checked_logins.insert((*id, merged.settings.user.value()))) {
+                self.check_login(&merged, user_data);
+            }
+            let machine = self.machine(&merged, nics, user_data);
+            if merged.draft.is_stand_in {
+                continue;
+            }
+            let owner = hostnames.entry(machine.hostname.clone()).or_insert_with(|| name.clone());
+            if owner != name {
+                let mistake = Mistake::new(format!("`{}` is already the host name of `{owner}`", machine.hostname));
+                self.report.add(merged.origin.locate("hostname"), mistake.help(ONE_EACH));
+            }
+            machines.list.push(machine);
+            machines.origins.insert(merged.draft.name, merged.origin);
+        }
+        wiring.check_room(self.report);
+        machines
+    }
+
+    fn machine(&mut self, merged: &Merged, nics: Vec<Nic>, user_data: Option<DocumentId>) -> Machine {
+        let Merged { draft, settings, first_boot, .. } = merged;
+        self.check_boot_disk(merged);
+        let cloud_init = (*first_boot == Some(FirstBoot::CloudInit) && !draft.is_stand_in).then(|| CloudInit {
+            ssh_keys: settings.ssh_keys.value().map(|id| self.documents.publish(id)),
+            user_data: user_data.map(|id| self.documents.publish(id)),
+        });
+        let disk = settings.disk.value().unwrap_or_default();
+        Machine {
+            name: draft.name.clone(),
+            group: draft.group.clone(),
+            hostname: settings.hostname.value().unwrap_or_else(|| draft.name.clone()),
+            host: settings.host.value(),
+            site: settings.site.value(),
+            image: settings.image.value(),
+            cpus: settings.cpus.value(),
+            memory: settings.memory.value(),
+            disk_size: disk.size.value(),
+            storage: disk.storage.value().or_else(|| settings.storage.value()),
+            extra_disks: self.extra_disks(merged),
+            cloud_init,
+            ready: self.ready(merged, &nics).into(),
+            nics,
+            autostart: settings.autostart.value().unwrap_or(true),
+            guest_agent: settings.guest_agent.value().unwrap_or(true),
+            protect: settings.protect.value().unwrap_or(false),
+            firmware: settings.firmware.value().unwrap_or_default().into(),
+            user: settings.user.value(),
+        }
+    }
+
+    fn check_boot_disk(&mut self, merged: &Merged) {
+        if merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
+            let images = self.images.choices("images");
+            let mistake = Mistake::new("a machine needs an `image`, or a `disk` size for a blank disk");
+            self.report.add(merged.span_of_omission(), mistake.help(format!("add `image:` and {images}")));
+        }
+    }
+
+    fn extra_disks(&mut self, Merged { settings, origin, .. }: &Merged) -> Vec<Disk> {
+        let disks = settings.extra_disks.given().map_or(&[][..], |disks| &disks.items);
+        if disks.len() > limits::EXTRA_DISKS {
+            self.report.add(origin.locate("extra_disks"), too_many_disks());
+        }
+        let disks = disks.iter().map(|(name, disk)| {
+            if disk.size.is_absent() {
+                self.report.add(origin.locate(&format!("extra_disks.{name}")), Mistake::new("a disk needs a `size`"));
+            }
+            Disk {
+                name: name.clone(),
+                size: disk.size.value().unwrap_or_default(),
+                storage: disk.storage.value().or_else(|| settings.storage.value()),
+                keep: disk.keep.value().unwrap_or(true),
+            }
+        });
+        disks.collect()
+    }
+
+    fn ready(&mut self, merged: &Merged, nics: &[Nic]) -> Ready {
+        let has_no_first_boot = merged.first_boot == Some(FirstBoot::None);
+        let default = if has_no_first_boot { Ready::Started } else { Ready::Booted };
+        let ready = merged.settings.ready.value().unwrap_or(default);
+        let mistake = match ready {
+            Ready::Booted if has_no_first_boot => {
+                Mistake::new(format!("`ready: booted` waits for cloud-init, but {}", why_no_first_boot(merged)))
+                    .help("use `started`, `address` or `ssh`")
+            }
+            Ready::Address | Ready::Ssh if nics.iter().all(|nic| nic.addressing() == Addressing::None) => {
+                Mistake::new(format!("`ready: {ready}` needs an address, but every NIC has `ip: none`"))
+                    .help("use `ready: started`")
+            }
+            _ => return ready,
+        };
+        self.report.add(merged.origin.locate("ready"), mistake);
+        ready
+    }
+
+    fn user_data(&mut self, merged: &Merged) -> Option<DocumentId> {
+        if merged.first_boot == Some(FirstBoot::None) {
+            self.check_nothing_is_ignored(merged);
+            return None;
+        }
+        let mut result: Option<super::content::CloudInit> = None;
+        for layer in &merged.draft.layers {
+            result = match (result, &layer.cloud_init) {
+                (lower, Setting::Inherit) => lower,
+                (Some(mut lower), Setting::Given(upper)) if lower.is_inline_map && upper.is_inline_map => {
+                    let span = merged.origin.locate("cloud_init");
+                    lower.document = self.documents.overlay(lower.document, upper.document, span, self.report)?;
+                    Some(lower)
+                }
+                (_, upper) => upper.value(),
+            };
+        }
+        result.map(|cloud_init| cloud_init.document)
+    }
+
+    /// A machine may opt out of first-boot data that it inherits, but not be given some that it cannot use.
+    fn check_nothing_is_ignored(&mut self, merged: &Merged) {
+        let opted_out_at = merged.origin.written("first_boot").map_or(0, |(layer, _)| layer);
+        for key in ["cloud_init", "ssh_keys"] {
+            let Some((layer, node)) = merged.origin.written(key) else { continue };
+            if !node.is_null() && layer >= opted_out_at.max(merged.draft.inherited) {
+                let mistake = Mistake::new(format!("`{key}` would have no effect, as {}", why_no_first_boot(merged)));
+                self.report.add(node.span, mistake.help("remove it, or set `first_boot: cloud_init`"));
+            }
+        }
+    }
+
+    fn check_login(&mut self, merged: &Merged, user_data: DocumentId) {
+        if merged.settings.user.is_invalid() {
+            return;
+        }
+        let user = merged.settings.user.given().map_or(defaults::USER, String::as_str);
+        if let Err((key, mistake)) = login::check(self.documents.get(user_data), user) {
+            self.report.add(merged.origin.locate(&format!("cloud_init.{key}")), mistake);
+        }
+    }
+}
+
+fn why_no_first_boot(merged: &Merged) -> &'static str {
+    if merged.settings.first_boot.is_absent() {
+        "a machine with no `image` gets no first-boot data"
+    } else {
+        "`first_boot` is `none`"
+    }
+}

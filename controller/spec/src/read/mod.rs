@@ -1,0 +1,97 @@
+//! Turns the tree into a spec.
+//!
+//! Throughout, a function that returns `None` has reported why, or has met something that was reported before.
+
+mod addresses;
+mod content;
+mod documents;
+mod fields;
+mod groups;
+mod images;
+mod machines;
+mod names;
+mod networks;
+mod nics;
+mod pools;
+mod scalars;
+mod settings;
+mod subnets;
+
+use crate::keys;
+use crate::places::Places;
+use crate::report::{Mistake, Quoted, Report, Span};
+use crate::vars::Vars;
+use crate::yaml::Node;
+use documents::Documents;
+use names::Declared;
+use std::path::Path;
+use steading_model::spec::Spec;
+
+/// What reading any part of a spec needs.
+struct Reader<'a> {
+    report: &'a mut Report,
+    /// What paths are relative to.
+    folder: &'a Path,
+    /// Empty if it could not be read.
+    prefix: String,
+    images: Declared,
+    networks: Declared,
+    documents: Documents,
+}
+
+/// The spec is complete only if nothing was reported.
+pub fn spec(
+    root: &Node,
+    source: &str,
+    folder: &Path,
+    overrides: &[(String, String)],
+    report: &mut Report,
+) -> Option<(Spec, Places)> {
+    if root.is_null() {
+        report.add(Span::default(), Mistake::new("the spec is empty").help("`steading init` writes one to start from"));
+        return None;
+    }
+    let mut reader = Reader {
+        report,
+        folder,
+        prefix: String::new(),
+        images: Declared::default(),
+        networks: Declared::default(),
+        documents: Documents::default(),
+    };
+    let written = reader.fields(root, &keys::SPEC)?;
+    let mut vars = Vars::declare(source, written.get("vars"), overrides, reader.report);
+    let top =
+        written.with_values(|key, node| if key == "vars" { node.clone() } else { vars.fill(node, reader.report) });
+
+    reader.require(&top, "version", version);
+    let name = reader.require(&top, "name", names::name).unwrap_or_default();
+    reader.prefix = match top.get("prefix") {
+        Some(node) => reader.scalar(node, names::prefix).unwrap_or_default(),
+        None => format!("{name}-"),
+    };
+    let images = reader.read_images(top.get("images"));
+    let pools = reader.read_pools(top.get("pools"));
+    let networks = reader.read_networks(top.get("networks"));
+    let drafts = reader.read_groups(&top);
+    let machines = reader.resolve_machines(drafts, &networks);
+
+    let spec = Spec {
+        name,
+        prefix: reader.prefix,
+        vars: vars.to_map(),
+        images,
+        pools,
+        networks: networks.into_spec(&machines.list),
+        machines: machines.list,
+        documents: reader.documents.into_published(),
+    };
+    Some((spec, Places { root: root.clone(), machines: machines.origins }))
+}
+
+fn version(text: &str) -> Result<(), Mistake> {
+    if text == "1" {
+        return Ok(());
+    }
+    Err(Mistake::new(format!("version {} is not known", Quoted(text))).help("this Steading reads `version: 1`"))
+}

@@ -1,0 +1,139 @@
+//! The `networks` section.
+
+use super::addresses::{self, Family};
+use super::fields::{Fields, unsupported};
+use super::names::{self, Declared};
+use super::subnets::{self, Plan};
+use super::{Reader, scalars};
+use crate::keys;
+use crate::report::{Mistake, Span};
+use crate::suggest;
+use crate::yaml::Node;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use steading_model::spec::{self, Machine, Mode, Range};
+
+/// The NAT network of a spec that declares none.
+const IMPLICIT: &str = "default";
+
+/// The keys that only one mode takes.
+const KEYS_OF_ONE_MODE: [(&str, Mode); 3] = [("dhcp", Mode::Nat), ("bridge", Mode::Bridge), ("name", Mode::Existing)];
+
+pub struct Network {
+    pub span: Span,
+    pub mode: Mode,
+    pub device: String,
+    pub dhcp: bool,
+    pub ipv4: Plan,
+    pub ipv6: Plan,
+    dns: Vec<IpAddr>,
+    domain: Option<String>,
+}
+
+/// The networks that were read without a mistake.
+pub struct Networks {
+    pub by_name: BTreeMap<String, Network>,
+    is_implicit: bool,
+}
+
+impl Networks {
+    pub fn into_spec(self, machines: &[Machine]) -> BTreeMap<String, spec::Network> {
+        let is_needed = !self.is_implicit || !machines.is_empty();
+        self.by_name.into_iter().filter(|_| is_needed).map(|(name, network)| (name, network.into_spec())).collect()
+    }
+}
+
+impl Network {
+    fn implicit() -> Self {
+        let (ipv4, ipv6) = Default::default();
+        let (span, device) = Default::default();
+        Self { span, mode: Mode::Nat, device, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None }
+    }
+
+    pub fn plan(&self, family: Family) -> &Plan {
+        match family {
+            Family::V4 => &self.ipv4,
+            Family::V6 => &self.ipv6,
+        }
+    }
+
+    fn into_spec(self) -> spec::Network {
+        let plans = [&self.ipv4, &self.ipv6];
+        let ranges = plans.iter().filter_map(|plan| plan.range);
+        spec::Network {
+            mode: self.mode.into(),
+            ipv4: self.ipv4.subnet.map(|(subnet, _)| subnet.to_string()),
+            ipv6: self.ipv6.subnet.map(|(subnet, _)| subnet.to_string()),
+            gateways: plans.iter().filter_map(|plan| Some(plan.gateway?.to_string())).collect(),
+            ranges: ranges.map(|(first, last)| Range { first: first.to_string(), last: last.to_string() }).collect(),
+            dns: self.dns.iter().map(ToString::to_string).collect(),
+            device: self.device,
+            domain: self.domain,
+            dhcp: self.dhcp,
+        }
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn read_networks(&mut self, section: Option<&Node>) -> Networks {
+        let entries = self.named(section);
+        if entries.as_ref().is_some_and(Vec::is_empty) {
+            self.networks = Declared::new([IMPLICIT]);
+            return Networks { by_name: [(IMPLICIT.into(), Network::implicit())].into(), is_implicit: true };
+        }
+        self.networks = Declared::of(entries.as_deref());
+        let networks = entries.into_iter().flatten().filter_map(|(name, entry)| {
+            self.check_platform_name(name, entry.key_span);
+            Some((name.to_owned(), self.network(name, &entry.value)?))
+        });
+        let by_name = networks.collect();
+        subnets::check_overlaps(&by_name, self.report);
+        Networks { by_name, is_implicit: false }
+    }
+
+    fn network(&mut self, name: &str, node: &Node) -> Option<Network> {
+        let fields = self.fields(node, &keys::NETWORK)?;
+        let mode = self.optional(&fields, "mode", mode).map(|mode| mode.unwrap_or(Mode::Nat));
+        let mode = mode.filter(|mode| self.keys_suit(*mode, &fields));
+        let device = mode.and_then(|mode| self.device(mode, name, &fields));
+        let dhcp = self.optional(&fields, "dhcp", scalars::boolean);
+        let domain = self.optional(&fields, "domain", names::domain);
+        let dns = fields
+            .get("dns")
+            .map_or(Some(Vec::new()), |dns| self.many(dns, |reader, server| reader.scalar(server, addresses::address)));
+        let [ipv4, ipv6] = self.address_plans(mode, &fields)?;
+        let mode = mode?;
+        let dhcp = dhcp?.unwrap_or(mode == Mode::Nat);
+        Some(Network { span: fields.span, mode, device: device?, dhcp, ipv4, ipv6, dns: dns?, domain: domain? })
+    }
+
+    fn keys_suit(&mut self, mode: Mode, fields: &Fields) -> bool {
+        let spelling = |mode| keys::MODES.iter().find(|(_, known)| *known == mode).map_or("", |(word, _)| *word);
+        let mut all_suit = true;
+        for (key, own_mode) in KEYS_OF_ONE_MODE {
+            let written = fields.entry(key).filter(|entry| entry.value.as_str().is_some());
+            if let Some(entry) = written.filter(|_| mode != own_mode) {
+                let mistake = Mistake::new(format!("`{key}` makes no sense with `mode: {}`", spelling(mode)));
+                let help = format!("remove it, or set `mode: {}`", spelling(own_mode));
+                self.report.add(entry.key_span, mistake.help(help));
+                all_suit = false;
+            }
+        }
+        all_suit
+    }
+
+    fn device(&mut self, mode: Mode, name: &str, fields: &Fields) -> Option<String> {
+        match mode {
+            Mode::Nat => Some(String::new()),
+            Mode::Bridge => self.require(fields, "bridge", names::bridge),
+            Mode::Existing => Some(self.optional(fields, "name", names::on_host)?.unwrap_or_else(|| name.into())),
+        }
+    }
+}
+
+fn mode(text: &str) -> Result<Mode, Mistake> {
+    if text.eq_ignore_ascii_case("private") {
+        return Err(unsupported("mode: private").help(format!("use {}", suggest::one_of(keys::spellings(keys::MODES)))));
+    }
+    scalars::word(text, keys::MODES)
+}

@@ -1,0 +1,78 @@
+//! Numbers, sizes, booleans and words.
+
+use crate::keys::{Words, spellings};
+use crate::report::{Mistake, Quoted};
+use crate::{limits, suggest, yaml};
+use steading_model::{MIB, Size};
+
+pub fn boolean(text: &str) -> Result<bool, Mistake> {
+    yaml::boolean(text).ok_or_else(|| Mistake::new(format!("{} is not `true` or `false`", Quoted(text))))
+}
+
+pub fn word<T: Copy>(text: &str, words: Words<T>) -> Result<T, Mistake> {
+    let spelling = text.replace('-', "_");
+    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(&spelling));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let mistake = Mistake::new(format!("{} is not {}", Quoted(text), suggest::one_of(spellings(words))));
+        let near = suggest::nearest(text, spellings(words).into_iter());
+        Mistake { help: near.map(suggest::did_you_mean), ..mistake }
+    })
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// A number too large to hold reads as the largest, which is beyond every limit.
+pub fn whole_number(text: &str) -> Result<u32, Mistake> {
+    if !is_digits(text) {
+        return Err(Mistake::new(format!("{} is not a whole number of 0 or more", Quoted(text))));
+    }
+    Ok(text.parse().unwrap_or(u32::MAX))
+}
+
+pub fn cpus(text: &str) -> Result<u32, Mistake> {
+    let cpus = whole_number(text).ok().filter(|cpus| (1..=limits::CPUS).contains(cpus));
+    cpus.ok_or_else(|| Mistake::new(format!("{} is not a number of CPUs from 1 to {}", Quoted(text), limits::CPUS)))
+}
+
+pub fn memory(text: &str) -> Result<u64, Mistake> {
+    let bytes = exact_size(text)?;
+    if bytes < limits::LEAST_MEMORY {
+        let mistake = Mistake::new(format!("{} of memory is too little to boot", Size(bytes)));
+        return Err(mistake.help(format!("the least is {}; check the unit", Size(limits::LEAST_MEMORY))));
+    }
+    Ok(bytes.next_multiple_of(MIB))
+}
+
+pub fn size(text: &str) -> Result<u64, Mistake> {
+    exact_size(text).map(|bytes| bytes.next_multiple_of(MIB))
+}
+
+/// Every unit is a power of 1024, as it is to hypervisors.
+fn exact_size(text: &str) -> Result<u64, Mistake> {
+    let not_a_size =
+        || Mistake::new(format!("{} is not a size", Quoted(text))).help("write it like `512MiB` or `1.5GiB`");
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let amount: f64 = number.parse().map_err(|_| not_a_size())?;
+    let power = match unit.trim_start().to_ascii_lowercase().as_str() {
+        _ if amount == 0.0 => return Err(Mistake::new("a size must be more than zero")),
+        "" => {
+            let mistake = Mistake::new(format!("{} needs a unit", Quoted(text)));
+            return Err(mistake.help(format!("write `{amount}MiB` or `{amount}GiB`")));
+        }
+        "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 1,
+        "m" | "mb" | "mi" | "mib" => 2,
+        "g" | "gb" | "gi" | "gib" => 3,
+        "t" | "tb" | "ti" | "tib" => 4,
+        "p" | "pb" | "pi" | "pib" => 5,
+        _ => return Err(not_a_size()),
+    };
+    // Within the limit, a float holds every whole number of bytes exactly.
+    let bytes = (amount * (1u64 << (10 * power)) as f64).ceil();
+    if bytes > limits::SIZE as f64 {
+        return Err(Mistake::new(format!("{} is more than the limit of {}", Quoted(text), Size(limits::SIZE))));
+    }
+    Ok(bytes as u64)
+}
