@@ -18,6 +18,8 @@ mod qcow2;
 pub mod seed;
 mod sparse;
 mod store;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 pub use cache::Cache;
