@@ -1,6 +1,7 @@
 //! Mistakes as the user sees them: with file, line, column and an excerpt.
 
 use crate::report::{Mistake, Report, Span, position};
+use crate::ssh_keys;
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 use std::sync::Arc;
 use std::{error, fmt, iter};
@@ -14,10 +15,10 @@ pub struct Source {
 }
 
 impl Source {
-    /// The text with each of `spans` starred out, byte for byte, so that offsets still hold.
+    /// The text with `spans` and any private keys starred out, byte for byte, so that offsets still hold.
     fn concealing(&self, spans: &[Span]) -> String {
         let mut bytes = self.text.clone().into_bytes();
-        for span in spans {
+        for span in spans.iter().copied().chain(ssh_keys::private_parts(&self.text)) {
             let secret = bytes.get_mut(span.start..span.end).unwrap_or_default();
             secret.iter_mut().filter(|byte| !byte.is_ascii_whitespace()).for_each(|byte| *byte = b'*');
         }
@@ -56,6 +57,9 @@ impl Diagnostics {
         let shown = Arc::new(NamedSource::new(&source.file, source.concealing(&report.concealed)));
         report.mistakes.sort_by_key(|(span, _)| span.start);
         let placed = report.mistakes.into_iter().map(|(span, mistake)| {
+            if span == Span::NOWHERE {
+                return Item::unplaced(&source.file, mistake);
+            }
             let (line, column) = position(&source.text, span.start);
             let excerpt = source.highlight(span).map(|span| (shown.clone(), span));
             Item { line, column, excerpt, ..Item::unplaced(&source.file, mistake) }

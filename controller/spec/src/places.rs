@@ -76,7 +76,7 @@ impl Places {
         }
         let section = if section.is_empty() { key } else { section };
         let Some(things) = self.root.get(section) else {
-            return self.root.get("name").unwrap_or(&self.root).span;
+            return Span::NOWHERE;
         };
         things.get(name).map_or(things.span, |thing| Origin { layers: vec![thing.clone()] }.locate(key))
     }

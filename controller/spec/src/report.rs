@@ -11,6 +11,11 @@ pub struct Span {
     pub end: usize,
 }
 
+impl Span {
+    /// For what no one line is to blame for. It sorts last.
+    pub const NOWHERE: Self = Self { start: usize::MAX, end: usize::MAX };
+}
+
 /// What is wrong and how to mend it, not yet tied to a place.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mistake {

@@ -1,11 +1,19 @@
 //! Checks text in the form of `authorized_keys`. No message shows any of it.
 
-use crate::report::Mistake;
+use crate::report::{Mistake, Span};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+const PRIVATE_MARK: &str = "PRIVATE KEY--";
+
 pub fn is_private(text: &str) -> bool {
-    text.contains("PRIVATE KEY--") || text.contains("PuTTY-User-Key-File")
+    text.contains(PRIVATE_MARK) || text.contains("PuTTY-User-Key-File")
+}
+
+/// What lies between the first and last line of each PEM private key, under whichever key it was written.
+pub fn private_parts(text: &str) -> impl Iterator<Item = Span> {
+    let mut marks = text.match_indices(PRIVATE_MARK).map(|(at, _)| at);
+    std::iter::from_fn(move || Some(Span { start: marks.next()? + PRIVATE_MARK.len(), end: marks.next()? }))
 }
 
 /// The keys in `text`, one for each line that is neither blank nor a comment.

@@ -2,12 +2,12 @@
 //!
 //! No message names the machine that it is about, so a group's shared mistake is reported once.
 
-use super::Reader;
 use super::documents::DocumentId;
 use super::groups::Draft;
 use super::networks::Networks;
 use super::nics::{ONE_EACH, Wiring};
 use super::settings::{Merge, Setting, Settings, too_many_disks};
+use super::{Reader, content};
 use crate::first_boot::login;
 use crate::keys::FirstBoot;
 use crate::places::Origin;
@@ -126,9 +126,8 @@ impl Reader<'_> {
 
     fn check_boot_disk(&mut self, merged: &Merged) {
         if merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
-            let images = self.images.choices("images");
             let mistake = Mistake::new("a machine needs an `image`, or a `disk` size for a blank disk");
-            self.report.add(merged.span_of_omission(), mistake.help(format!("add `image:` and {images}")));
+            self.report.add(merged.span_of_omission(), mistake.help("add `image: NAME`, with a name from `images`"));
         }
     }
 
@@ -175,7 +174,7 @@ impl Reader<'_> {
             self.check_nothing_is_ignored(merged);
             return None;
         }
-        let mut result: Option<super::content::CloudInit> = None;
+        let mut result: Option<content::CloudInit> = None;
         for layer in &merged.draft.layers {
             result = match (result, &layer.cloud_init) {
                 (lower, Setting::Inherit) => lower,

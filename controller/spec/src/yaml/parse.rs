@@ -96,6 +96,10 @@ impl<'a> Builder<'a> {
             ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
                 mistake.help("indent with spaces")
             }
+            _ if self.text.contains('\u{a0}') => {
+                let (line, column) = position(self.text, self.text.find('\u{a0}').unwrap_or_default());
+                mistake.help(format!("line {line} has a no-break space in column {column}; use an ordinary one"))
+            }
             ErrorKind::MappingValueNotAllowed => mistake.help("check the indentation, and quote text that holds `: `"),
             _ if self.text[..offset].ends_with('$') => {
                 mistake.help("inside `{…}` and `[…]`, a value with a var needs quotes: \"${name}\"")
@@ -112,16 +116,17 @@ impl<'a> Builder<'a> {
     /// `depth` counts the lists and maps around the node.
     fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Option<(Node, Weight)> {
         let anchor = event.anchor_id();
-        let tagged = event.tag().and_then(|tag| self.style_of_tag(tag, span));
+        let tagged = event.tag().map(|tag| self.style_of_tag(tag, span));
         let mut weight = Weight { nodes: 1, ..Weight::default() };
         let kind = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, span, depth),
             Event::Scalar { value, style, .. } => {
                 weight.bytes = value.len() as u64;
                 let is_plain = matches!(style, ScalarStyle::Plain { .. });
-                match tagged.unwrap_or(if is_plain { Style::Plain } else { Style::Text }) {
-                    Style::Plain if matches!(&*value, "" | "~" | "null" | "Null" | "NULL") => Kind::Null,
-                    style => Kind::Scalar(value.into(), style),
+                match tagged.unwrap_or(Some(if is_plain { Style::Plain } else { Style::Text })) {
+                    Some(Style::Plain) if matches!(&*value, "" | "~" | "null" | "Null" | "NULL") => Kind::Null,
+                    Some(style) => Kind::Scalar(value.into(), style),
+                    None => Kind::Invalid,
                 }
             }
             _ if depth >= limits::NESTING => return self.give_up(span, too_deep()),
@@ -198,6 +203,7 @@ impl<'a> Builder<'a> {
                     Some(first) if !merged.remove(&name) => self.duplicate(&name, key.span, first.key_span),
                     _ => drop(map.insert(name, Entry { key_span: key.span, value })),
                 },
+                Kind::Invalid => {}
                 _ => self.report.add(key.span, Mistake::new("a key must be text").help("put it in quotes")),
             }
         }
