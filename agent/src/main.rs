@@ -1,1 +1,55 @@
-fn main() {}
+use clap::{Parser, Subcommand};
+use std::path::PathBuf;
+use steading_proto::daemon;
+
+/// Carries out one hypervisor's share of Steading's plans. It listens on nothing.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Where the agent keeps its key, journal and image cache
+    #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/steading-agent")]
+    state_dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Enrol this host with the controllers
+    Join {
+        /// From `steading token create agent`; `-` reads it from standard input
+        token: String,
+        /// The place that this host is in
+        #[arg(long)]
+        site: String,
+        /// This host's name in specs [default: its host name]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Connect to the controllers and do what they assign
+    Run {
+        /// Serve the local controller whose address is in this file, and exit soon after it does
+        #[arg(long, hide = true)]
+        local: Option<PathBuf>,
+    },
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() {
+    let Arguments { state_dir, command } = Arguments::parse();
+    daemon::init_logging();
+    let result = match command {
+        Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name).await,
+        Command::Run { local } => {
+            if local.is_some() {
+                daemon::detach();
+            }
+            steading_agent::run(&state_dir, local).await
+        }
+    };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    // Every step can be cut short safely, so calls that block are not waited for.
+    std::process::exit(result.is_err().into())
+}

@@ -14,5 +14,14 @@ mod generated {
 
 pub use digest::{BadDigest, Hasher, normalise_digest};
 pub use generated::steading::{inventory::v1 as inventory, spec::v1 as spec, state::v1 as state, target::v1 as target};
-pub use names::is_name;
+pub use names::{is_name, name_from, natural_order};
 pub use size::{GIB, MIB, Size};
+
+/// What an assignment can ask of an agent. Protobuf drops unknown fields silently, so a field that an agent must not
+/// ignore gets a name here. Names are only ever added.
+pub const CAPABILITIES: [&str; 1] = ["machines"];
+
+pub const MAX_SECRET: u64 = MIB;
+
+/// How the message of a failure begins when it only follows from another.
+pub const NOT_ATTEMPTED: &str = "not attempted";

@@ -6,3 +6,16 @@ pub fn is_name(text: &str) -> bool {
         && !text.starts_with('-')
         && !text.ends_with('-')
 }
+
+/// A sort key that puts `web-2` before `web-10`.
+pub fn natural_order(name: &str) -> (String, usize, String) {
+    let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    (stem.into(), name.len(), name.into())
+}
+
+/// The name that a computer or an account goes by in Steading.
+pub fn name_from(text: &str) -> String {
+    let label = text.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let name = label.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned();
+    if is_name(&name) { name } else { "local".into() }
+}

@@ -1,0 +1,70 @@
+//! The agent: it keeps its host's assignment in a journal, and converges on it whether or not a controller is there.
+//!
+//! - `session` dials the controller and serves `service` on that connection, again and again.
+//! - `journal` holds the assignment and each object's progress.
+//! - `work` runs a pass of the driver for each stack that has unfinished objects.
+
+mod join;
+mod journal;
+#[cfg(feature = "libvirt")]
+mod libvirt;
+mod service;
+mod session;
+mod work;
+
+pub use join::join;
+
+use anyhow::Context;
+use journal::Journal;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use steading_driver::Driver;
+use steading_images::Cache;
+use steading_proto::daemon::{StateLock, stop_requested};
+use steading_proto::identity::{CREDENTIALS, controller_set};
+use steading_proto::rpc::Credentials;
+
+const CREDENTIALS_FILE: &str = "credentials";
+
+/// What every task of a running agent shares.
+struct Agent {
+    credentials: Credentials,
+    /// Where a local controller, whose port changes with each start, writes its address.
+    address_file: Option<PathBuf>,
+    journal: Journal,
+    images: Arc<Cache>,
+    driver: Box<dyn Driver>,
+}
+
+pub async fn run(directory: &Path, address_file: Option<PathBuf>) -> anyhow::Result<()> {
+    let credentials: Credentials = CREDENTIALS
+        .read(&directory.join(CREDENTIALS_FILE))?
+        .with_context(|| format!("{} holds no agent; `steading-agent join` enrols one", directory.display()))?;
+    let _lock = StateLock::acquire(directory)?;
+    let controller_set = controller_set(&credentials.ca_certificate);
+    let images = Arc::new(Cache::open(&directory.join("images"))?);
+    let agent = Arc::new(Agent {
+        driver: driver(directory, &controller_set, images.clone())?,
+        journal: Journal::open(directory.join("journal"), controller_set)?,
+        credentials,
+        address_file,
+        images,
+    });
+    tokio::select! {
+        () = session::keep_connected(&agent) => {}
+        () = work::supervise(&agent) => {}
+        () = agent.journal.keep_saved() => {}
+        stopped = stop_requested() => stopped?,
+    }
+    Ok(agent.journal.save().await?)
+}
+
+#[cfg(feature = "libvirt")]
+fn driver(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Box<dyn Driver>> {
+    Ok(Box::new(libvirt::Libvirt::new(directory, controller_set, images)?))
+}
+
+#[cfg(not(feature = "libvirt"))]
+fn driver(_: &Path, _: &str, _: Arc<Cache>) -> anyhow::Result<Box<dyn Driver>> {
+    anyhow::bail!("this agent was built without libvirt, and supports no other hypervisor")
+}

@@ -1,0 +1,143 @@
+//! Finding domains, and what their definitions say.
+
+use super::Fault;
+use super::connections::found;
+use super::domain_xml::GUEST_AGENT;
+use super::xml::{self, MARK_NAMESPACE, attribute, select, text};
+use roxmltree::Node;
+use std::net::IpAddr;
+use steading_driver::DriverError;
+use steading_model::inventory::Nic;
+use steading_model::target::Object;
+use virt::connect::Connect;
+use virt::domain::Domain;
+use virt::sys;
+
+#[derive(Debug, Default)]
+pub struct Description {
+    pub id: String,
+    pub name: String,
+    pub marked: bool,
+    pub active: bool,
+    pub memory: u64,
+    pub nics: Vec<Nic>,
+    pub sources: Vec<Source>,
+    pub nvram: String,
+    guest_agent_connected: bool,
+}
+
+/// A file or volume that a domain reads.
+#[derive(Debug)]
+pub struct Source {
+    /// A path, or `POOL/VOLUME` where the domain names it so.
+    pub location: String,
+    pub writable: bool,
+}
+
+fn source(node: Node<'_, '_>) -> Option<Source> {
+    let by_name = || Some(format!("{}/{}", node.attribute("pool")?, node.attribute("volume")?));
+    let location = node.attribute("file").or(node.attribute("dev")).map(String::from).or_else(by_name)?;
+    let parent = node.parent()?;
+    Some(Source { location, writable: parent.has_tag_name("disk") && select(parent, "readonly").is_empty() })
+}
+
+fn description(domain: Node<'_, '_>) -> Description {
+    let id = text(domain, "uuid");
+    let is_mark = |node: Node<'_, '_>| node.has_tag_name((MARK_NAMESPACE, "mark")) && node.attribute("id") == Some(&id);
+    let nic = |interface: Node<'_, '_>| {
+        let device = ["network", "bridge", "dev"]
+            .map(|key| attribute(interface, "source", key))
+            .into_iter()
+            .find(|name| !name.is_empty());
+        Nic { mac: attribute(interface, "mac", "address"), device: device.unwrap_or_default(), addresses: Vec::new() }
+    };
+    let disks = select(domain, "devices/disk");
+    let connected = |target: &Node<'_, '_>| {
+        target.attribute("name") == Some(GUEST_AGENT) && target.attribute("state") == Some("connected")
+    };
+    Description {
+        name: text(domain, "name"),
+        marked: select(domain, "metadata").iter().flat_map(Node::children).any(is_mark),
+        active: domain.has_attribute("id"),
+        memory: text(domain, "memory").parse::<u64>().unwrap_or(0) << 10,
+        nics: select(domain, "devices/interface").into_iter().map(nic).collect(),
+        sources: disks
+            .iter()
+            .flat_map(Node::descendants)
+            .filter(|node| node.has_tag_name("source"))
+            .filter_map(source)
+            .collect(),
+        nvram: text(domain, "os/nvram"),
+        guest_agent_connected: select(domain, "devices/channel/target").iter().any(connected),
+        id,
+    }
+}
+
+/// `None` if the domain has just gone.
+pub fn describe(domain: &Domain, flags: sys::virDomainXMLFlags) -> Result<Option<Description>, Fault> {
+    found(domain.xml_desc(flags))?.map(|xml| xml::read(&xml, description)).transpose()
+}
+
+pub fn all(libvirt: &Connect) -> Result<Vec<(Domain, Description)>, Fault> {
+    let described = |domain| describe(&domain, 0).map(|description| Some((domain, description?))).transpose();
+    libvirt.list_all_domains(0)?.into_iter().filter_map(described).collect()
+}
+
+/// The domain that is this machine. One that has its UUID but not its mark is an error.
+pub fn ours(libvirt: &Connect, machine: &Object) -> Result<Option<(Domain, Description)>, Fault> {
+    let Some(domain) = found(libvirt.lookup_domain_by_uuid_string(&machine.id))? else { return Ok(None) };
+    match describe(&domain, 0)? {
+        Some(description) if !description.marked => {
+            Err(DriverError::NotOurs { kind: "VM", name: description.name }.into())
+        }
+        description => Ok(description.map(|description| (domain, description))),
+    }
+}
+
+pub fn existing(libvirt: &Connect, machine: &Object) -> Result<(Domain, Description), Fault> {
+    ours(libvirt, machine)?
+        .ok_or_else(|| DriverError::Missing { kind: "VM", name: machine.platform_name.clone() }.into())
+}
+
+pub fn running(libvirt: &Connect, machine: &Object) -> Result<(Domain, Description), Fault> {
+    Some(existing(libvirt, machine)?).filter(|(_, description)| description.active).ok_or(Fault(DriverError::Stopped))
+}
+
+/// For each NIC, from the first source that knows any. A source that fails or knows nothing means "not yet".
+pub fn addresses(domain: &Domain, description: &Description) -> Vec<Vec<IpAddr>> {
+    let mut by_nic = vec![Vec::new(); description.nics.len()];
+    // Somebody else's guest agent is not ours to talk to.
+    let agent = (description.marked && description.guest_agent_connected)
+        .then_some(sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT);
+    for source in
+        [Some(sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE), agent, Some(sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP)]
+            .into_iter()
+            .flatten()
+    {
+        if by_nic.iter().all(|addresses| !addresses.is_empty()) {
+            break;
+        }
+        let seen = domain.interface_addresses(source, 0).unwrap_or_default();
+        for (nic, addresses) in description.nics.iter().zip(&mut by_nic).filter(|(_, addresses)| addresses.is_empty()) {
+            let own = seen
+                .iter()
+                .filter(|interface| interface.hwaddr.as_ref().is_some_and(|mac| mac.eq_ignore_ascii_case(&nic.mac)));
+            addresses.extend(
+                own.flat_map(|interface| &interface.addrs)
+                    .filter_map(|address| address.addr.parse().ok())
+                    .filter(is_usable),
+            );
+            addresses.sort();
+        }
+    }
+    by_nic
+}
+
+/// A guest says what it likes, and must not be able to point a tunnel at the host itself.
+fn is_usable(address: &IpAddr) -> bool {
+    let link_local = match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(link_local || address.to_canonical().is_loopback() || address.is_unspecified() || address.is_multicast())
+}

@@ -1,0 +1,131 @@
+//! Making and starting a machine.
+
+use super::connections::{found, name_is_free};
+use super::domain_xml::{Paths, definition};
+use super::volumes::{self, Volume};
+use super::{Context, Fault, bases, domains, pools};
+use steading_driver::DriverError;
+use steading_model::Size;
+use steading_model::target::{Machine, Object, Task, nic::Attachment};
+use virt::connect::Connect;
+use virt::domain::{DomainPausedReason, DomainStateReason};
+
+/// A volume can bear no mark, so part of the machine's ID is in its name.
+pub fn boot_disk_name(machine: &Object) -> String {
+    format!("{}.{}.qcow2", machine.platform_name, machine.short_id())
+}
+
+pub fn seed_name(machine: &Object) -> String {
+    format!("{}.{}.seed.iso", machine.platform_name, machine.short_id())
+}
+
+/// With its domain gone, a boot disk must also look like one that we made: an overlay, if the machine has an image.
+pub fn looks_ours(boot_disk: &Volume, machine: &Machine) -> bool {
+    machine.image.is_none() || !boot_disk.backing.is_empty()
+}
+
+enum Found {
+    /// In use, and to be left as it is.
+    Built,
+    Unfinished,
+    Nothing,
+}
+
+fn look(libvirt: &Connect, task: &Task) -> Result<Found, Fault> {
+    let name = &task.object().platform_name;
+    match domains::ours(libvirt, task.object())? {
+        Some((_, description)) if task.complete || description.active => Ok(Found::Built),
+        Some(_) => Ok(Found::Unfinished),
+        None => name_is_free("VM", name, libvirt.lookup_domain_by_name(name)).map(|()| Found::Nothing),
+    }
+}
+
+pub fn needs_image(libvirt: &Connect, task: &Task, machine: &Machine) -> Result<bool, Fault> {
+    if matches!(look(libvirt, task)?, Found::Built) {
+        return Ok(false);
+    }
+    match pools::lookup(libvirt, machine.storage())? {
+        Some(pool) if pool.is_active()? => Ok(volumes::disk(&pool, &boot_disk_name(task.object()))?.is_none()),
+        _ => Ok(true),
+    }
+}
+
+pub fn disk_size(machine: &Machine, image_size: u64) -> Result<u64, Fault> {
+    if image_size > machine.disk_size && !machine.disk_size_is_minimum {
+        let (disk, image) = (Size(machine.disk_size), Size(image_size));
+        return Err(Fault::failed(format!(
+            "a disk of {disk} cannot hold the image, which is {image}; make it at least as large"
+        )));
+    }
+    Ok(machine.disk_size.max(image_size))
+}
+
+pub fn ensure(
+    context: &Context,
+    libvirt: &Connect,
+    task: &Task,
+    machine: &Machine,
+    digest: Option<&str>,
+) -> Result<(), Fault> {
+    let (object, found) = (task.object(), look(libvirt, task)?);
+    if matches!(found, Found::Built) {
+        return Ok(());
+    }
+    check_networks(libvirt, machine)?;
+    let pool = pools::open(libvirt, machine.storage())?;
+    let boot_name = boot_disk_name(object);
+    let boot_disk = volumes::disk(&pool, &boot_name)?;
+    if matches!(found, Found::Nothing) && boot_disk.as_ref().is_some_and(|disk| !looks_ours(disk, machine)) {
+        return Err(DriverError::NotOurs { kind: "volume", name: boot_name }.into());
+    }
+    let base = if boot_disk.is_none() { bases::ensure(context, libvirt, &pool, task, machine, digest)? } else { None };
+
+    let folder = pools::folder(&pool)?;
+    let extra = machine.extra_disks.iter().map(|disk| {
+        let missing = || DriverError::Missing { kind: "volume", name: disk.platform_name.clone() };
+        Ok(volumes::disk(&pools::open(libvirt, disk.storage())?, &disk.platform_name)?.ok_or_else(missing)?.path)
+    });
+    let paths = Paths {
+        boot: format!("{folder}/{boot_name}"),
+        extra: extra.collect::<Result<_, Fault>>()?,
+        seed: task.first_boot.as_ref().map(|_| format!("{folder}/{}", seed_name(object))),
+    };
+    // The domain comes before its volumes, so that a machine with no domain has left nothing behind.
+    let kvm = context.acceleration.obstacle(libvirt)?.is_none();
+    let domain = libvirt.define_domain_xml(&definition(task, machine, &paths, &context.controller_set, kvm))?;
+    if boot_disk.is_none() {
+        let size = disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
+        volumes::ensure_disk(&pool, &boot_name, size, base.as_ref())?;
+    }
+    if let Some(first_boot) = &task.first_boot {
+        let iso = steading_images::seed::iso(first_boot).map_err(|error| Fault::failed(error.to_string()))?;
+        volumes::replace(libvirt, &pool, &seed_name(object), |stream| volumes::send(stream, &iso))?;
+    }
+    Ok(domain.set_autostart(machine.autostart)?)
+}
+
+/// A domain names its networks, and something else may have taken the name of one of ours.
+fn check_networks(libvirt: &Connect, machine: &Machine) -> Result<(), Fault> {
+    for nic in &machine.nics {
+        if let Some(Attachment::Network(network)) = &nic.attachment
+            && !network.id.is_empty()
+            && found(libvirt.lookup_network_by_uuid_string(&network.id))?.is_none()
+        {
+            return Err(DriverError::Missing { kind: "network", name: network.platform_name.clone() }.into());
+        }
+    }
+    Ok(())
+}
+
+pub fn start(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
+    let (domain, description) = domains::existing(libvirt, machine)?;
+    if description.active {
+        // A start that a killed agent began may be under way, and may yet fail.
+        let starting = domain.state()?.1 == DomainStateReason::Paused(DomainPausedReason::StartingUp.into()).into();
+        return if starting { Err(DriverError::Unavailable("it is starting".into()).into()) } else { Ok(()) };
+    }
+    match domain.create() {
+        Err(_) if domain.is_active()? => Ok(()),
+        started => Ok(started?),
+    }
+}

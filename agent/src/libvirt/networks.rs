@@ -1,0 +1,104 @@
+//! NAT networks.
+
+use super::connections::{found, name_is_free};
+use super::network_xml::{self, dhcp_host, dns_host, dns_name};
+use super::xml::{self, Element};
+use super::{Context, Fault};
+use std::collections::HashSet;
+use steading_model::target::{self, Object, Task};
+use virt::connect::Connect;
+use virt::network::Network;
+use virt::sys;
+
+/// The network that is this object.
+pub fn find(libvirt: &Connect, object: &Object) -> Result<Option<Network>, Fault> {
+    let network = found(libvirt.lookup_network_by_uuid_string(&object.id))?;
+    if network.is_none() {
+        name_is_free("network", &object.platform_name, libvirt.lookup_network_by_name(&object.platform_name))?;
+    }
+    Ok(network)
+}
+
+pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &target::Network) -> Result<(), Fault> {
+    let network = match find(libvirt, task.object())? {
+        // Guests would lose their links if it were restarted, so it is edited, in its saved form and its live one.
+        Some(network) if task.complete || network.is_active()? => {
+            edit(&network, wanted, sys::VIR_NETWORK_XML_INACTIVE, sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG)?;
+            if network.is_active()? {
+                edit(&network, wanted, 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?;
+            }
+            network
+        }
+        failed_attempt => {
+            failed_attempt.map(|network| network.undefine()).transpose()?;
+            libvirt.define_network_xml(&network_xml::definition(task, wanted, &context.controller_set))?
+        }
+    };
+    if !network.is_active()?
+        && let Err(error) = network.create()
+        && !network.is_active()?
+    {
+        return Err(error.into());
+    }
+    Ok(network.set_autostart(true)?)
+}
+
+/// Deletes the released reservations that are there, and adds the wanted ones that are not.
+fn edit(
+    network: &Network,
+    wanted: &target::Network,
+    view: sys::virNetworkXMLFlags,
+    affect: sys::virNetworkUpdateFlags,
+) -> Result<(), Fault> {
+    let (leases, records) = xml::read(&network.xml_desc(view)?, |root| {
+        (network_xml::describe(root, true).reservations, network_xml::dns_records(root))
+    })?;
+    let (mut leases, mut records) = (HashSet::<_>::from_iter(leases), HashSet::<_>::from_iter(records));
+    let update = |command, section, host: Element| network.update(command, section, -1, &host.to_string(), affect);
+    let update_lease = |command, held: &target::Reservation| {
+        // The `<ip>` elements are in the order of the gateways.
+        let subnet = i32::from(held.address.contains(':'));
+        network.update(command, sys::VIR_NETWORK_SECTION_IP_DHCP_HOST, subnet, &dhcp_host(held).to_string(), affect)
+    };
+    for held in &wanted.released {
+        if leases.remove(held) {
+            update_lease(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, held)?;
+        }
+        if let Some(name) =
+            dns_name(held, &wanted.domain).filter(|name| records.remove(&(held.address.clone(), name.clone())))
+        {
+            update(
+                sys::VIR_NETWORK_UPDATE_COMMAND_DELETE,
+                sys::VIR_NETWORK_SECTION_DNS_HOST,
+                dns_host(&held.address, name),
+            )?;
+        }
+    }
+    for held in &wanted.reservations {
+        if wanted.dhcp && !leases.contains(held) {
+            update_lease(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, held)?;
+        }
+        if let Some(name) =
+            dns_name(held, &wanted.domain).filter(|name| !records.contains(&(held.address.clone(), name.clone())))
+        {
+            update(
+                sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST,
+                sys::VIR_NETWORK_SECTION_DNS_HOST,
+                dns_host(&held.address, name),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+pub fn remove(network: &Network) -> Result<(), Fault> {
+    // A network that was undefined by hand while it ran goes when it stops.
+    let persistent = network.is_persistent()?;
+    if network.is_active()? {
+        network.destroy()?;
+    }
+    if persistent {
+        network.undefine()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! What the controller can ask of the agent.
+
+use crate::journal::AcceptError;
+use crate::{Agent, session};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use steading_driver::DriverError;
+use steading_model::inventory::{Inventory, Query};
+use steading_model::target::{Assignment, Object, Progress};
+use steading_proto::daemon::chain;
+use steading_proto::rpc::agent_server::{self, AgentServer};
+use steading_proto::rpc::{Chunk, Empty, Findings, ImageUpload, MachineId, Report, Text, Ticket, TunnelEnd};
+use steading_proto::{MAX_MESSAGE, streams};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until};
+use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
+
+/// A download's progress changes thousands of times a second.
+const REPORT_INTERVAL: Duration = Duration::from_millis(25);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+struct Service(Arc<Agent>);
+
+pub fn routes(agent: Arc<Agent>) -> Routes {
+    Routes::new(AgentServer::new(Service(agent)).max_decoding_message_size(MAX_MESSAGE))
+}
+
+fn refusal(error: DriverError) -> Status {
+    Status::failed_precondition(error.to_string())
+}
+
+impl Service {
+    /// Tunnels reach only what the assignment holds.
+    fn machine(&self, id: &str) -> Result<Object, Status> {
+        self.0.journal.machine(id).ok_or_else(|| Status::not_found("the host has no such machine"))
+    }
+}
+
+#[tonic::async_trait]
+impl agent_server::Agent for Service {
+    type WatchStream = BoxStream<'static, Result<Report, Status>>;
+    type TunnelStream = BoxStream<'static, Result<Chunk, Status>>;
+
+    async fn assign(&self, request: Request<Assignment>) -> Reply<Empty> {
+        match self.0.journal.accept(request.into_inner()).await {
+            Ok(()) => Ok(Response::new(Empty {})),
+            Err(error) => {
+                tracing::warn!("refused an assignment: {}", chain(&error));
+                let status = if matches!(error, AcceptError::File(_)) {
+                    Status::unavailable
+                } else {
+                    Status::failed_precondition
+                };
+                Err(status(chain(&error)))
+            }
+        }
+    }
+
+    async fn watch(&self, _: Request<Empty>) -> Reply<Self::WatchStream> {
+        let mut all = self.0.journal.progress();
+        all.mark_changed();
+        let start = (all, BTreeMap::<String, Progress>::new(), Instant::now());
+        let reports = stream::unfold(start, |(mut all, sent, not_before)| async move {
+            all.changed().await.ok()?;
+            sleep_until(not_before).await;
+            let now = all.borrow_and_update().clone();
+            let progress = now.values().filter(|progress| sent.get(&progress.id) != Some(progress)).cloned().collect();
+            Some((Ok(Report { progress }), (all, now, Instant::now() + REPORT_INTERVAL)))
+        });
+        Ok(Response::new(reports.boxed()))
+    }
+
+    async fn observe(&self, request: Request<Query>) -> Reply<Inventory> {
+        self.0.driver.observe(request.get_ref()).await.map(Response::new).map_err(refusal)
+    }
+
+    async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
+        Ok(Response::new(Findings { findings: self.0.driver.diagnose().await }))
+    }
+
+    async fn console_tail(&self, request: Request<MachineId>) -> Reply<Text> {
+        Ok(Response::new(Text { text: self.0.driver.console_tail(&self.machine(&request.get_ref().id)?).await }))
+    }
+
+    async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
+        let connection = session::dial(&self.0, request.get_ref().number)
+            .await
+            .map_err(|error| Status::unavailable(chain(&error)))?;
+        tokio::spawn(connection.serve(routes(self.0.clone())));
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<Empty> {
+        let upload: ImageUpload = streams::header(&request)?;
+        let received = self.0.images.receive(&upload.digest, streams::bytes(request.into_inner())).await;
+        received.map(|_| Response::new(Empty {})).map_err(|error| Status::failed_precondition(chain(&error)))
+    }
+
+    async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::TunnelStream> {
+        let end: TunnelEnd = streams::header(&request)?;
+        let (driver, machine) = (&*self.0.driver, self.machine(&end.machine)?);
+        Ok(Response::new(match end.port.map(u16::try_from) {
+            Some(Ok(port)) => {
+                splice(steading_driver::connect(driver, &machine, port).await.map_err(refusal)?, request.into_inner())
+            }
+            Some(Err(_)) => return Err(Status::invalid_argument("that is not a port")),
+            None => splice(driver.console(&machine).await.map_err(refusal)?, request.into_inner()),
+        }))
+    }
+}
+
+/// Each direction ends by itself, and both end when the caller goes away.
+fn splice(
+    guest: impl AsyncRead + AsyncWrite + Send + 'static,
+    incoming: Streaming<Chunk>,
+) -> BoxStream<'static, Result<Chunk, Status>> {
+    let (from_guest, mut to_guest) = tokio::io::split(guest);
+    tokio::spawn(async move {
+        let _ = tokio::io::copy_buf(&mut streams::reader(incoming), &mut to_guest).await;
+        let _ = to_guest.shutdown().await;
+    });
+    streams::chunks(from_guest).map(Ok).boxed()
+}

@@ -1,0 +1,57 @@
+//! The connections that the agent opens and then serves.
+
+use crate::{Agent, service};
+use std::sync::Arc;
+use std::time::Duration;
+use steading_proto::daemon::chain;
+use steading_proto::link::{self, CONTROL_TICKET, Connection, LinkError};
+use tokio::time::{Instant, sleep};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Dialling loopback costs nothing, and a command is waiting.
+const LOCAL_PAUSE: Duration = Duration::from_millis(100);
+/// How long a local agent with nothing to do outlives its controller.
+const LOCAL_LINGER: Duration = Duration::from_secs(10);
+
+pub async fn dial(agent: &Agent, ticket: u64) -> Result<Connection, LinkError> {
+    let mut credentials = agent.credentials.clone();
+    if let Some(path) = &agent.address_file {
+        credentials.controllers = std::fs::read_to_string(path).into_iter().collect();
+    }
+    link::connect_reverse(&credentials, ticket).await
+}
+
+/// Returns only in a local agent, once its controller has gone and its work is done.
+pub async fn keep_connected(agent: &Arc<Agent>) {
+    let local = agent.address_file.is_some();
+    let (mut pause, mut alone_since, mut complaint) = (FIRST_PAUSE, Instant::now(), String::new());
+    loop {
+        let began = Instant::now();
+        let session = async {
+            let connection = dial(agent, CONTROL_TICKET).await?;
+            tracing::info!("connected to the controller");
+            connection.serve(service::routes(agent.clone())).await
+        };
+        match session.await.map_err(|error| chain(&error)) {
+            Ok(()) => {
+                tracing::info!("the connection to the controller has closed");
+                complaint.clear();
+                // A controller that hangs up at once is refusing us, and is not to be hammered.
+                if began.elapsed() > LONGEST_PAUSE {
+                    (pause, alone_since) = (FIRST_PAUSE, Instant::now());
+                }
+            }
+            Err(error) if error != complaint => {
+                tracing::warn!("{error}");
+                complaint = error;
+            }
+            Err(_) => {}
+        }
+        if local && alone_since.elapsed() > LOCAL_LINGER && agent.journal.unfinished().is_empty() {
+            return;
+        }
+        sleep(pause).await;
+        pause = (2 * pause).min(if local { LOCAL_PAUSE } else { LONGEST_PAUSE });
+    }
+}

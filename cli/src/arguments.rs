@@ -1,0 +1,256 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Builds virtual machines from one YAML file, and looks after them.
+#[derive(Parser)]
+#[command(name = "steading", version, after_help = "Start with `steading init`, then `steading apply steading.yaml`.")]
+pub struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write an example spec to steading.yaml
+    Init {
+        #[arg(default_value = "single")]
+        example: Example,
+    },
+    /// Print the JSON Schema of a spec, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Check a spec, offline
+    Validate(SpecFile),
+    /// Print a machine's first-boot data, offline, with stand-ins for what only a controller knows
+    Render {
+        #[command(flatten)]
+        spec: SpecFile,
+        machine: String,
+        /// Which of cloud-init's files to print
+        #[arg(long, default_value = "user-data")]
+        part: Part,
+    },
+    /// Show what applying a spec would change
+    Plan {
+        #[command(flatten)]
+        spec: SpecFile,
+        /// Save the plan, for `steading apply PLAN`
+        #[arg(long, value_name = "PLAN")]
+        out: Option<PathBuf>,
+    },
+    /// Carry out a spec or a saved plan
+    Apply {
+        #[command(flatten)]
+        spec: SpecFile,
+        /// Also allow changes that destroy data
+        #[arg(long)]
+        allow_destroy: bool,
+        #[command(flatten)]
+        run: RunOptions,
+    },
+    /// Delete a stack's machines, networks and pools
+    Destroy {
+        stack: String,
+        /// Also delete its kept disks
+        #[arg(long)]
+        include_kept: bool,
+        #[command(flatten)]
+        run: RunOptions,
+    },
+    /// Show hosts and machines
+    Status {
+        stack: Option<String>,
+        /// Keep showing them as they change
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Log in to a machine, or run a command in it
+    Ssh {
+        /// STACK/NAME, or NAME where that is unique
+        machine: String,
+        /// Record the machine's host key afresh, as after reinstalling it
+        #[arg(long)]
+        forget_host_key: bool,
+        /// One argument is a shell command line; several are passed word for word
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Attach to a machine's serial console; Ctrl-] detaches
+    Console {
+        /// STACK/NAME, or NAME where that is unique
+        machine: String,
+    },
+    /// Connect standard input and output to a port of a machine
+    #[command(hide = true)]
+    Proxy { machine: String, port: u16 },
+    /// List runs, or follow one
+    #[command(subcommand)]
+    Run(RunCommand),
+    /// Keep secrets for specs to use
+    #[command(subcommand)]
+    Secret(SecretCommand),
+    /// Make a token that enrols a host
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Set up and run a controller for several hosts
+    #[command(subcommand)]
+    Controller(ControllerCommand),
+    /// Look for faults in the set-up, and say how to mend them
+    Doctor,
+    /// Manage the controller and agent that start on demand
+    #[command(subcommand)]
+    Local(LocalCommand),
+}
+
+#[derive(Args)]
+pub struct SpecFile {
+    pub file: PathBuf,
+    /// Give a var another value, for this command
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub vars: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// Do not ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Start the run and return at once
+    #[arg(long)]
+    pub detach: bool,
+    /// How long each machine may take to become ready [default: 10m], and how long to wait for the run
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Example {
+    /// One Debian machine
+    Single,
+    /// Groups of machines on a network of their own
+    Cluster,
+    /// Machines on the LAN, through a bridge
+    Bridged,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Part {
+    UserData,
+    MetaData,
+    NetworkConfig,
+}
+
+#[derive(Subcommand)]
+pub enum RunCommand {
+    /// Show who applied what
+    List,
+    /// Follow a run to its end
+    Watch {
+        /// [default: the latest]
+        id: Option<u64>,
+        /// How long to wait for it
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Store a secret, read from standard input
+    Set { name: String },
+    /// Show the secrets' names
+    List,
+    /// Delete a secret
+    Remove { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print a token that can be used once, within an hour
+    Create { role: TokenRole },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum TokenRole {
+    Agent,
+}
+
+#[derive(Subcommand)]
+pub enum ControllerCommand {
+    /// Make a new controller, and log in to it as its admin
+    Init {
+        #[arg(long)]
+        name: String,
+        /// IP:PORT
+        #[arg(long, value_name = "ADDR")]
+        listen: SocketAddr,
+        /// Where agents reach it, if not at --listen
+        #[arg(long, value_name = "HOST:PORT")]
+        advertise: Option<String>,
+        #[command(flatten)]
+        state: StateDirectory,
+    },
+    /// Run the controller until it is stopped
+    Run {
+        #[command(flatten)]
+        state: StateDirectory,
+        /// Leave the terminal, and exit when idle for this long
+        #[arg(long, hide = true, value_parser = duration)]
+        idle_exit: Option<Duration>,
+    },
+}
+
+#[derive(Args)]
+pub struct StateDirectory {
+    /// Where the controller keeps its state and keys
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/steading")]
+    pub state_dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum LocalCommand {
+    /// Stop them now. Machines keep running, and the next command starts both again
+    Stop,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.into()))
+        .ok_or_else(|| "write NAME=VALUE".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+    let parsed = text
+        .to_ascii_lowercase()
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .filter(|duration| (Duration::from_secs(1)..=LONGEST).contains(duration))
+        .ok_or_else(|| "write a time such as 90s or 10m, from 1s to 168h".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        <Arguments as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn a_duration_needs_a_unit() {
+        assert_eq!(["90s", "10M", "1h 30m"].map(|text| duration(text).unwrap().as_secs()), [90, 600, 5400]);
+        assert!(["10", "-1m", "0s", "9999h"].iter().all(|text| duration(text).is_err()));
+    }
+}

@@ -1,0 +1,95 @@
+//! The commands that only look: `status`, `run` and `doctor`.
+
+use crate::exit::Exit;
+use crate::view::{self, machines, runs};
+use crate::{client, follow};
+use anyhow::Context;
+use console::{Term, style};
+use serde_json::{Value, json};
+use std::time::Duration;
+use steading_model::inventory::{Finding, Severity};
+use steading_proto::rpc::{Empty, StatusRequest};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn status(stack: Option<String>, watch: bool, json: bool) -> anyhow::Result<()> {
+    let (request, terminal) = (StatusRequest { stack: stack.unwrap_or_default() }, Term::stdout());
+    let mut shown = None;
+    loop {
+        let overview = client::connect().await?.status(request.clone()).await?.into_inner();
+        if shown.as_ref() != Some(&overview) {
+            match (json, watch) {
+                // One document a line, for a reader that takes them as they come.
+                (true, true) => view::print(&format!("{}\n", machines::status_json(&overview)))?,
+                (true, false) => view::json(&machines::status_json(&overview))?,
+                (false, _) => {
+                    if watch && terminal.is_term() {
+                        terminal.clear_screen()?;
+                    }
+                    view::print(&machines::status_text(&overview))?;
+                }
+            }
+        }
+        if !watch {
+            return Ok(());
+        }
+        shown = Some(overview);
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+pub async fn list_runs(json: bool) -> anyhow::Result<()> {
+    let all = client::connect().await?.list_runs(Empty {}).await?.into_inner().runs;
+    if json {
+        view::json(&json!({"runs": all.iter().map(runs::run_json).collect::<Value>()}))
+    } else {
+        view::print(&runs::runs_text(&all))
+    }
+}
+
+pub async fn watch_run(id: Option<u64>, timeout: Option<Duration>, json: bool) -> anyhow::Result<Exit> {
+    let mut client = client::connect().await?;
+    let id = match id {
+        Some(id) => id,
+        None => client.list_runs(Empty {}).await?.into_inner().runs.last().context("there has been no run")?.id,
+    };
+    follow::follow(client, id, timeout, follow::catch_interrupts()?, json).await
+}
+
+pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
+    let mut findings = match client::connect().await {
+        Ok(mut client) => client.diagnose(Empty {}).await?.into_inner().findings,
+        Err(error) => vec![Finding::new(
+            Severity::Fault,
+            format!("{error:#}"),
+            "nothing else can be checked without a controller and an agent",
+        )],
+    };
+    if std::process::Command::new("ssh").arg("-V").output().is_err() {
+        findings.push(Finding::new(
+            Severity::Notice,
+            "`steading ssh` needs an ssh program here",
+            "`apt install openssh-client`",
+        ));
+    }
+    if json {
+        let findings = findings.iter().map(
+            |found| json!({"severity": found.severity().to_string(), "message": found.message, "help": found.help}),
+        );
+        view::json(&json!({"findings": findings.collect::<Value>()}))?;
+    } else {
+        view::print(&findings.iter().map(finding_text).collect::<String>())?;
+    }
+    Ok(if findings.iter().any(|found| found.severity() == Severity::Fault) { Exit::Error } else { Exit::Done })
+}
+
+fn finding_text(finding: &Finding) -> String {
+    let word = style(format!("{:7}", finding.severity()));
+    let word = match finding.severity() {
+        Severity::Ok => word.green(),
+        Severity::Notice => word.yellow(),
+        Severity::Fault => word.red().bold(),
+    };
+    let help = if finding.help.is_empty() { String::new() } else { format!("{:8}{}\n", "", finding.help) };
+    format!("{word} {}\n{}", view::printable(&finding.message), view::printable(&help))
+}

@@ -1,0 +1,227 @@
+//! The controller and agent that start on demand. They are the ordinary ones, with their own CA, Raft log and
+//! enrolment; this only launches them.
+
+use crate::client::{self, Client};
+use crate::home::Home;
+use anyhow::{Context, anyhow, bail, ensure};
+use rustix::process::{Signal, kill_process};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use steading_controller::{Founding, Layout};
+use steading_proto::daemon::StateLock;
+use steading_proto::files::{self, create_private_directory};
+use steading_proto::identity::CREDENTIALS;
+use steading_proto::rpc::{Credentials, Empty, overview};
+use tokio::time::sleep;
+
+const NAME: &str = "local";
+const IDLE_EXIT: &str = "10m";
+const DEADLINE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(5);
+/// A log past this size is set aside at the next start.
+const LOG_SIZE: u64 = 1 << 20;
+const URI_VARIABLE: &str = "LIBVIRT_DEFAULT_URI";
+
+pub struct Local {
+    folder: PathBuf,
+    controller: PathBuf,
+    agent: PathBuf,
+}
+
+impl Local {
+    pub fn new(home: &Home) -> Self {
+        let folder = home.local();
+        Self { controller: folder.join("controller"), agent: folder.join("agent"), folder }
+    }
+
+    pub fn exists(&self) -> bool {
+        Layout(&self.controller).is_founded()
+    }
+
+    /// Keeps two commands from starting or stopping the same thing at once.
+    fn take_turn(&self) -> anyhow::Result<File> {
+        create_private_directory(&self.folder)?;
+        let folder = File::open(&self.folder)?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let _turn = self.take_turn()?;
+        if !self.exists() {
+            let founding = Founding {
+                name: NAME.into(),
+                listen: ([127, 0, 0, 1], 0).into(),
+                advertise: None,
+                admin: client::user_name(),
+            };
+            steading_controller::found(&self.controller, founding).await?;
+        }
+        let mut client = self.reach_controller().await?;
+        self.reach_agent(&mut client).await?;
+        Ok(client)
+    }
+
+    async fn reach_controller(&self) -> anyhow::Result<Client> {
+        let layout = Layout(&self.controller);
+        let admin: Credentials =
+            CREDENTIALS.read(&layout.admin())?.with_context(|| format!("{} is missing", layout.admin().display()))?;
+        let mut launch = Launch::new("controller", &self.controller);
+        loop {
+            launch.keep_running(|| {
+                // The port of its last run may be someone else's by now.
+                let _ = fs::remove_file(layout.address());
+                Ok(command(std::env::current_exe()?, ["controller", "run", "--idle-exit", IDLE_EXIT], &self.controller))
+            })?;
+            let controllers = fs::read_to_string(layout.address()).into_iter().collect();
+            if let Ok(client) = client::dial(&Credentials { controllers, ..admin.clone() }).await {
+                return Ok(client);
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn reach_agent(&self, client: &mut Client) -> anyhow::Result<()> {
+        let host = async |client: &mut Client| -> anyhow::Result<overview::Host> {
+            let hosts = client.list_hosts(Empty {}).await?.into_inner().hosts;
+            Ok(hosts.into_iter().filter(|host| host.site == NAME).max_by_key(|host| host.online).unwrap_or_default())
+        };
+        let mut seen = host(client).await?;
+        let uri = self.settle_uri(seen.in_use).await?;
+        if !self.agent.join("credentials").exists() {
+            self.enrol(client).await?;
+        }
+        let mut launch = Launch::new("agent", &self.agent);
+        loop {
+            // A link can outlast its agent by a moment.
+            let launched = launch.keep_running(|| {
+                let mut agent = command(agent_program(), ["run"], &self.agent);
+                agent.arg("--local").arg(Layout(&self.controller).address()).env(URI_VARIABLE, &uri);
+                Ok(agent)
+            })?;
+            if seen.online && !launched {
+                return Ok(());
+            }
+            sleep(POLL).await;
+            seen = host(client).await?;
+        }
+    }
+
+    /// The local host is one hypervisor. Shown another, the agent would report every machine gone.
+    async fn settle_uri(&self, in_use: bool) -> anyhow::Result<String> {
+        let record = self.folder.join("libvirt-uri");
+        let last = fs::read_to_string(&record).ok();
+        let asked = std::env::var(URI_VARIABLE).ok().filter(|uri| !uri.is_empty());
+        let uri = asked.or(last.clone().filter(|_| in_use)).unwrap_or_else(|| "qemu:///system".into());
+        match last {
+            Some(last) if last == uri => return Ok(uri),
+            Some(last) if in_use => bail!(
+                "{URI_VARIABLE} is {uri}, but the stacks here are at {last}\n\
+                 Use another STEADING_HOME for another hypervisor. If it is the same one, delete {}.",
+                record.display()
+            ),
+            _ => {}
+        }
+        stop_process("agent", &self.agent).await?;
+        files::replace(&record, uri.as_bytes())?;
+        Ok(uri)
+    }
+
+    async fn enrol(&self, client: &mut Client) -> anyhow::Result<()> {
+        let token = client.invite_host(Empty {}).await?.into_inner();
+        let mut join = command(agent_program(), ["join", "-", "--site", NAME], &self.agent);
+        let mut child = spawn(join.stdin(Stdio::piped()).stderr(Stdio::piped()))?;
+        child.stdin.take().map(|mut input| write!(input, "{token}")).transpose()?;
+        let output = child.wait_with_output()?;
+        ensure!(
+            output.status.success(),
+            "the local agent could not enrol: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(())
+    }
+
+    /// Whether anything was running.
+    pub async fn stop(&self) -> anyhow::Result<bool> {
+        if !self.exists() {
+            return Ok(false);
+        }
+        let _turn = self.take_turn()?;
+        Ok(stop_process("agent", &self.agent).await? | stop_process("controller", &self.controller).await?)
+    }
+}
+
+/// Beside this program, or else on the PATH.
+fn agent_program() -> PathBuf {
+    let beside = std::env::current_exe().map(|own| own.with_file_name("steading-agent"));
+    beside.ok().filter(|path| path.exists()).unwrap_or_else(|| "steading-agent".into())
+}
+
+fn command(program: PathBuf, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>, state: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments).arg("--state-dir").arg(state).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
+    command
+}
+
+fn spawn(command: &mut Command) -> anyhow::Result<Child> {
+    command.spawn().with_context(|| format!("cannot start {}; is it installed?", command.get_program().display()))
+}
+
+/// One daemon on its way up.
+struct Launch<'a> {
+    what: &'static str,
+    state: &'a Path,
+    child: Option<Child>,
+    deadline: Instant,
+}
+
+impl<'a> Launch<'a> {
+    fn new(what: &'static str, state: &'a Path) -> Self {
+        Self { what, state, child: None, deadline: Instant::now() + DEADLINE }
+    }
+
+    /// Starts it unless it is running, and says whether it did. One that was about to exit is thus replaced.
+    fn keep_running(&mut self, command: impl FnOnce() -> anyhow::Result<Command>) -> anyhow::Result<bool> {
+        let log = self.state.with_extension("log");
+        let failure = |how: &str| {
+            let text = fs::read_to_string(&log).unwrap_or_default();
+            anyhow!(
+                "the local {} {how}; the last line of {} is:\n{}",
+                self.what,
+                log.display(),
+                text.lines().last().unwrap_or_default()
+            )
+        };
+        if Instant::now() > self.deadline {
+            return Err(failure("does not answer"));
+        }
+        match &mut self.child {
+            Some(child) => child.try_wait()?.map_or(Ok(false), |_| Err(failure("stopped as it was starting"))),
+            None if StateLock::holder(self.state).is_some() => Ok(false),
+            None => {
+                if fs::metadata(&log).is_ok_and(|log| log.len() > LOG_SIZE) {
+                    fs::rename(&log, log.with_extension("log.old"))?;
+                }
+                self.child = Some(spawn(command()?.stderr(File::options().create(true).append(true).open(&log)?))?);
+                Ok(true)
+            }
+        }
+    }
+}
+
+async fn stop_process(what: &str, state: &Path) -> anyhow::Result<bool> {
+    let Some(holder) = StateLock::holder(state) else { return Ok(false) };
+    let pid =
+        holder.with_context(|| format!("the local {what} runs in another container, and must be stopped there"))?;
+    kill_process(pid, Signal::TERM)?;
+    let deadline = Instant::now() + DEADLINE;
+    while StateLock::holder(state).is_some() {
+        ensure!(Instant::now() < deadline, "the local {what} (process {pid}) does not stop");
+        sleep(POLL).await;
+    }
+    Ok(true)
+}

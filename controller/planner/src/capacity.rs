@@ -1,0 +1,105 @@
+//! Whether each host has the memory and the disk space for what a plan adds.
+
+use crate::changes::storage_of;
+use crate::draft::{Draft, problem};
+use crate::world::Presence;
+use std::collections::BTreeMap;
+use steading_model::Size;
+use steading_model::inventory::{Inventory, Power};
+use steading_model::state::{Action, Change, Target};
+use steading_model::target::{Object, object::Body};
+
+/// What has not been promised to a running machine. Guests take their memory gradually, so what is free today says little.
+pub(crate) fn free_memory(seen: &Inventory) -> u64 {
+    memory_left(seen, |_| false)
+}
+
+fn memory_left(seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
+    let running = seen.machines.iter().filter(|machine| machine.power() != Power::Stopped && !leaving(&machine.id));
+    seen.memory.saturating_sub(running.map(|machine| machine.memory).sum())
+}
+
+pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) {
+    let mut by_host: BTreeMap<&str, Vec<&Object>> = BTreeMap::new();
+    for change in changes.iter().filter(|change| change.action() != Action::Delete) {
+        by_host.entry(&change.host).or_default().push(&target.objects[&change.id]);
+    }
+    for (host, objects) in by_host {
+        if let Some(seen) = draft.world.inventory(host) {
+            memory(draft, target, seen, &objects);
+            disks(draft, target, seen, &objects);
+        }
+    }
+}
+
+fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
+    let world = draft.world;
+    let to_start = |object: &&Object| world.presence(object) != Presence::Present { active: true };
+    let memory = |object: &Object| object.machine().map_or(0, |machine| machine.memory);
+    let starting: Vec<_> = objects.iter().copied().filter(to_start).collect();
+    let Some(largest) = starting.iter().rev().max_by_key(|object| memory(object)) else { return };
+
+    // Other stacks' machines that are accepted but not yet running have a claim too.
+    let others = world.state.stacks.iter().filter(|(name, _)| **name != target.name).flat_map(|(_, stack)| {
+        let coming = |object: &&Object| {
+            object.host == largest.host && !object.tombstone && stack.facts_of(object).settled < object.generation
+        };
+        stack.target().objects.values().filter(coming)
+    });
+    let promised = others.filter(to_start).map(memory).fold(0, u64::saturating_add);
+    let free =
+        memory_left(seen, |id| target.objects.get(id).is_some_and(|ours| ours.tombstone)).saturating_sub(promised);
+    let needed = starting.iter().map(|object| memory(object)).fold(0, u64::saturating_add);
+    if needed > free {
+        let message = format!(
+            "the machines to be started on host {} need {} of memory, but only {} of its {} is not given to others",
+            largest.host,
+            Size(needed),
+            Size(free),
+            Size(seen.memory)
+        );
+        draft.refuse(problem(largest, "memory", message).help("give them less, or run fewer"));
+    }
+}
+
+/// Disks are thin, so together they may promise more than there is. One that could never be filled is a mistake.
+fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
+    let mut by_storage: BTreeMap<&str, Vec<(&Object, &str, u64)>> = BTreeMap::new();
+    for object in objects
+        .iter()
+        .filter(|object| !draft.is_pinned(object) || (!draft.facts(object).created && object.disk().is_some()))
+    {
+        let (key, size) = match &object.body {
+            Some(Body::Machine(machine)) => ("disk", machine.disk_size),
+            Some(Body::Disk(disk)) => ("size", disk.size),
+            _ => continue,
+        };
+        by_storage.entry(storage_of(object).unwrap_or_default()).or_default().push((object, key, size));
+    }
+    for (storage, disks) in by_storage {
+        let host = &disks[0].0.host;
+        let planned = target
+            .objects
+            .values()
+            .find(|object| object.host == *host && object.platform_name == storage && object.pool().is_some());
+        let running =
+            seen.storages.iter().find(|found| found.platform_name == storage && found.active).map(|found| found.free);
+        let Some(free) = running.or_else(|| seen.free_space.get(&planned?.pool()?.path).copied()) else { continue };
+        for (object, key, size) in disks.iter().filter(|(_, _, size)| *size > free) {
+            let message = format!(
+                "a disk of {} does not fit in {storage} on host {host}, which has {} free",
+                Size(*size),
+                Size(free)
+            );
+            draft.refuse(problem(object, key, message).help("make it smaller, or name another `storage`"));
+        }
+        let total = disks.iter().map(|(_, _, size)| *size).fold(0, u64::saturating_add);
+        if total > free {
+            draft.notice(format!(
+                "the new disks in {storage} on host {host} can grow to {}, and it has {} free; a machine is paused if it fills up",
+                Size(total),
+                Size(free)
+            ));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What each network of the spec means on each host that uses it.
+
+use crate::addresses::Nics;
+use crate::draft::{Draft, hash};
+use crate::placement::{Hosts, home_of_unused};
+use ipnet::{IpNet, Ipv4Net};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use steading_model::spec::{self, Mode, Problem};
+use steading_model::target::{Network, Object, Reference, Reservation, nic::Attachment, object::Body};
+
+pub(crate) struct Segment<'a> {
+    pub spec: &'a spec::Network,
+    pub attachment: Attachment,
+    /// The hypervisor's name for it.
+    pub device: String,
+    /// IPv4 first.
+    pub subnets: Vec<Subnet>,
+    pub domain: String,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Subnet {
+    pub net: IpNet,
+    pub gateway: Option<IpAddr>,
+}
+
+/// By the network's name and the host.
+pub(crate) type Segments<'a> = BTreeMap<(String, String), Segment<'a>>;
+
+pub(crate) fn resolve<'a>(draft: &mut Draft<'a>, hosts: &Hosts) -> Segments<'a> {
+    let spec = draft.spec;
+    let mut uses = BTreeSet::new();
+    for machine in &spec.machines {
+        let Some(host) = hosts.get(&machine.name) else { continue };
+        uses.extend(machine.nics.iter().map(|nic| (nic.network.clone(), host.clone())));
+    }
+    let used: BTreeSet<_> = spec.machines.iter().flat_map(|machine| &machine.nics).map(|nic| &nic.network).collect();
+    for (name, _) in spec.networks.iter().filter(|(name, network)| network.mode() == Mode::Nat && !used.contains(name))
+    {
+        uses.extend(home_of_unused(draft, "network", name).map(|host| (name.clone(), host)));
+    }
+
+    let mut segments = Segments::new();
+    for (name, host) in uses {
+        let Some(network) = spec.networks.get(&name) else { continue };
+        let segment = match network.mode() {
+            Mode::Nat => nat(draft, &name, network, &host, &segments),
+            Mode::Bridge | Mode::Existing => provided(draft, network, &host),
+        };
+        segments.insert((name, host), segment);
+    }
+    segments
+}
+
+fn subnet(network: &spec::Network, net: IpNet, fallback: Option<IpAddr>) -> Subnet {
+    let given =
+        network.gateways.iter().filter_map(|text| text.parse().ok()).find(|gateway: &IpAddr| net.contains(gateway));
+    Subnet { net, gateway: given.or(fallback) }
+}
+
+fn nat<'a>(
+    draft: &mut Draft<'a>,
+    name: &str,
+    network: &'a spec::Network,
+    host: &str,
+    others: &Segments<'_>,
+) -> Segment<'a> {
+    let stored = draft.prior("network", name, host).and_then(Object::network);
+    let pinned = stored.and_then(|stored| parse(stored.gateways.first()?));
+    let ipv4 = network.ipv4.as_deref().and_then(parse).or(pinned).or_else(|| free_subnet(draft, name, host, others));
+    if ipv4.is_none() {
+        draft.refuse(
+            Problem::new("networks", name, "", format!("no free subnet was found on host {host}"))
+                .help("give it an `ipv4`"),
+        );
+    }
+    let nets = ipv4.into_iter().chain(network.ipv6.as_deref().and_then(parse)).map(|net| net.trunc());
+    let first_host = |net: IpNet| net.hosts().find(|address| *address != net.network());
+    let device = format!("{}{name}", draft.spec.prefix);
+    let domain = network.domain.clone().or(stored.map(|stored| stored.domain.clone()));
+    Segment {
+        spec: network,
+        attachment: Attachment::Network(Reference {
+            platform_name: device.clone(),
+            id: draft.id("network", name, host),
+        }),
+        device,
+        subnets: nets.map(|net| subnet(network, net, first_host(net))).collect(),
+        domain: domain.unwrap_or_else(|| format!("{name}.{}.internal", draft.spec.name)),
+    }
+}
+
+/// A bridge, or a network that is on the host already and may tell us its subnets.
+fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Segment<'a> {
+    let device = network.device.clone();
+    let existing = draft.world.inventory(host).filter(|_| network.mode() == Mode::Existing);
+    let existing = existing.and_then(|seen| seen.networks.iter().find(|found| found.platform_name == device));
+    let seen: Vec<_> = existing.iter().flat_map(|found| &found.gateways).filter_map(|text| parse(text)).collect();
+    let subnets = [(&network.ipv4, true), (&network.ipv6, false)].into_iter().filter_map(|(given, ipv4)| {
+        let own = seen.iter().find(|own| own.addr().is_ipv4() == ipv4);
+        let net = given.as_deref().and_then(parse).or(own.map(IpNet::trunc))?;
+        Some(subnet(network, net, own.map(IpNet::addr).filter(|own| net.contains(own))))
+    });
+    let attachment = match network.mode() {
+        Mode::Bridge => Attachment::Bridge(device.clone()),
+        _ => Attachment::Network(Reference { platform_name: device.clone(), id: String::new() }),
+    };
+    Segment {
+        spec: network,
+        attachment,
+        device,
+        subnets: subnets.collect(),
+        domain: network.domain.clone().unwrap_or_default(),
+    }
+}
+
+/// A /24 between 10.128.0.0 and 10.191.255.0, clear of the usual LANs and of Kubernetes' default ranges.
+fn free_subnet(draft: &Draft<'_>, name: &str, host: &str, others: &Segments<'_>) -> Option<IpNet> {
+    const CHOICES: u32 = 64 * 256;
+    let seen = draft.world.inventory(host).into_iter().flat_map(|seen| {
+        let interfaces = seen.interfaces.iter().flat_map(|found| &found.addresses);
+        interfaces.chain(seen.networks.iter().flat_map(|found| &found.gateways))
+    });
+    let stored = draft.world.state.stacks.values().flat_map(|stack| stack.target().objects.values());
+    let stored = stored.filter_map(Object::network).flat_map(|network| &network.gateways);
+    let declared = draft.spec.networks.values().flat_map(|network| &network.ipv4);
+    let chosen = others.values().flat_map(|segment| &segment.subnets).map(|subnet| subnet.net);
+    let taken: Vec<_> = seen.chain(stored).chain(declared).filter_map(|text| parse(text)).chain(chosen).collect();
+
+    // Starting from the names gives a stack the same subnet each time that it is made.
+    let [high, low, ..] = hash(&[], &[&draft.spec.name, name]);
+    let start = u32::from(u16::from_be_bytes([high, low]));
+    let candidate =
+        |step: u32| Ipv4Net::new_assert(Ipv4Addr::from_bits(0x0a80_0000 | (((start + step) % CHOICES) << 8)), 24);
+    (0..CHOICES).map(|step| candidate(step).into()).find(|net| !taken.iter().any(|other| overlap(net, other)))
+}
+
+pub(crate) fn parse(text: &str) -> Option<IpNet> {
+    text.parse().ok()
+}
+
+pub(crate) fn overlap(one: &IpNet, other: &IpNet) -> bool {
+    one.contains(&other.network()) || other.contains(&one.network())
+}
+
+/// Adds the NAT networks to the draft, with a reservation for every address on them.
+pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments<'_>, hosts: &Hosts, nics: &Nics) {
+    let mut reservations: BTreeMap<(&str, &str), Vec<Reservation>> = BTreeMap::new();
+    for machine in &draft.spec.machines {
+        let (Some(host), Some(nics)) = (hosts.get(&machine.name), nics.get(&machine.name)) else { continue };
+        let mut named = BTreeSet::new();
+        for nic in nics.iter().filter(|nic| !nic.addresses.is_empty()) {
+            let hostname = if named.insert(nic.device()) { machine.hostname.as_str() } else { "" };
+            reservations.entry((nic.device(), host)).or_default().extend(nic.addresses.iter().map(|address| {
+                Reservation { address: address.ip.clone(), mac: nic.mac.clone(), hostname: hostname.into() }
+            }));
+        }
+    }
+    for ((name, host), segment) in segments.iter().filter(|(_, segment)| segment.spec.mode() == Mode::Nat) {
+        let mut reservations = reservations.remove(&(segment.device.as_str(), host.as_str())).unwrap_or_default();
+        reservations.sort_by_cached_key(|reservation| reservation.address.parse::<IpAddr>().ok());
+        let gateways = segment
+            .subnets
+            .iter()
+            .filter_map(|subnet| Some(format!("{}/{}", subnet.gateway?, subnet.net.prefix_len())));
+        let network = Network {
+            released: released(draft, draft.prior("network", name, host), &reservations),
+            gateways: gateways.collect(),
+            domain: segment.domain.clone(),
+            dhcp: segment.spec.dhcp,
+            forwarders: segment.spec.dns.clone(),
+            reservations,
+        };
+        draft.want(draft.id("network", name, host), name, segment.device.clone(), host, Body::Network(network));
+    }
+}
+
+/// The reservations that the host may still hold and that are no longer wanted.
+fn released(draft: &Draft<'_>, prior: Option<&Object>, wanted: &[Reservation]) -> Vec<Reservation> {
+    let Some((prior, network)) = prior.and_then(|prior| Some((prior, prior.network()?))) else { return Vec::new() };
+    let facts = draft.facts(prior);
+    let unconfirmed = network.released.iter().filter(|_| facts.failed || facts.settled < prior.generation);
+    let wanted: BTreeMap<_, _> = wanted.iter().map(|held| (&held.address, held)).collect();
+    unconfirmed.chain(&network.reservations).filter(|held| wanted.get(&held.address) != Some(held)).cloned().collect()
+}

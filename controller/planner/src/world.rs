@@ -1,0 +1,86 @@
+//! What the planner knows: the stored state, and what each host said when asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use steading_model::inventory::{self, Inventory, Power, Query};
+use steading_model::spec::Spec;
+use steading_model::state::State;
+use steading_model::target::{Object, Volume, image::Source, object::Body};
+
+/// By host: its inventory, or why there is none.
+pub type Inventories = BTreeMap<String, Result<Inventory, String>>;
+
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub state: &'a State,
+    pub inventories: &'a Inventories,
+}
+
+/// Only `Absent` allows something to be made anew.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Present { active: bool },
+    Absent,
+    Unknown,
+}
+
+impl<'a> World<'a> {
+    pub fn inventory(self, host: &str) -> Option<&'a Inventory> {
+        self.inventories.get(host)?.as_ref().ok()
+    }
+
+    pub(crate) fn why_unknown(self, host: &str) -> &'a str {
+        self.inventories.get(host).and_then(|seen| seen.as_ref().err()).map_or("it was not asked", String::as_str)
+    }
+
+    pub(crate) fn site(self, host: &str) -> &'a str {
+        site(self.state, host)
+    }
+
+    pub fn presence(self, object: &Object) -> Presence {
+        let Some(seen) = self.inventory(&object.host) else { return Presence::Unknown };
+        let active = match &object.body {
+            Some(Body::Machine(_)) => find_machine(seen, object).map(|found| found.power() != Power::Stopped),
+            Some(Body::Network(_)) => {
+                seen.networks.iter().find(|found| found.id == object.id).map(|found| found.active)
+            }
+            Some(Body::Pool(_)) => seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active),
+            Some(Body::Disk(disk)) => {
+                let pool = &disk.storage().platform_name;
+                // A pool that is not running says nothing about its files.
+                if !seen.storages.iter().any(|found| found.platform_name == *pool && found.active) {
+                    return Presence::Unknown;
+                }
+                seen.volumes
+                    .iter()
+                    .any(|found| found.pool == *pool && found.name == object.platform_name)
+                    .then_some(true)
+            }
+            None => return Presence::Unknown,
+        };
+        active.map_or(Presence::Absent, |active| Presence::Present { active })
+    }
+}
+
+pub(crate) fn site<'a>(state: &'a State, host: &str) -> &'a str {
+    state.hosts.get(host).map_or("", |host| &host.site)
+}
+
+/// The hypervisor's machine that is this object. Its name proves nothing; its ID and mark do.
+pub fn find_machine<'a>(inventory: &'a Inventory, object: &Object) -> Option<&'a inventory::Machine> {
+    inventory.machines.iter().find(|found| found.id == object.id && found.marked)
+}
+
+/// What to ask the hosts about before planning `stack`.
+pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
+    let images = spec.iter().flat_map(|spec| spec.images.values()).filter_map(|image| match &image.source {
+        Some(Source::Volume(volume)) => Some(volume.clone()),
+        _ => None,
+    });
+    let objects = state.stacks.get(stack).into_iter().flat_map(|stack| stack.target().objects.values());
+    let disks = objects.filter_map(|object| {
+        Some(Volume { pool: object.disk()?.storage().platform_name.clone(), name: object.platform_name.clone() })
+    });
+    let pools = spec.iter().flat_map(|spec| spec.pools.values()).map(|pool| pool.path.clone());
+    let directories: BTreeSet<_> = pools.chain([crate::storage::fallback_path(stack)]).collect();
+    Query { volumes: images.chain(disks).collect(), directories: directories.into_iter().collect() }
+}

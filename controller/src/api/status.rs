@@ -1,0 +1,138 @@
+//! What is there and how it is doing.
+
+use super::runs::heading;
+use crate::Controller;
+use futures::future::join_all;
+use std::collections::BTreeSet;
+use steading_model::inventory::{Finding, Query, Severity};
+use steading_model::natural_order;
+use steading_model::state::{RunState, Stack, State};
+use steading_model::target::Object;
+use steading_planner::{World, find_machine};
+use steading_proto::rpc::{Empty, Findings, Overview, overview};
+use tonic::Status;
+
+pub fn hosts(controller: &Controller, state: &State) -> Overview {
+    let controllers =
+        controller.store.members().into_iter().map(|(name, leader)| overview::Controller { name, leader });
+    let in_use: BTreeSet<_> =
+        state.stacks.values().flat_map(|stack| stack.target().objects.values()).map(|object| &object.host).collect();
+    let hosts = state.hosts.iter().map(|(name, host)| overview::Host {
+        name: name.clone(),
+        site: host.site.clone(),
+        online: controller.links.is_online(name),
+        problem: String::new(),
+        in_use: in_use.contains(name),
+    });
+    Overview { controllers: controllers.collect(), hosts: hosts.collect(), ..Default::default() }
+}
+
+/// Of one stack, or of all if `only` is empty.
+pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, Status> {
+    let state = controller.store.read().await?;
+    if !only.is_empty() && !state.stacks.contains_key(only) {
+        return Err(Status::not_found(format!("there is no stack named `{only}`; `steading status` shows them all")));
+    }
+    let inventories = controller.links.observe(state.hosts.keys(), &Query::default()).await;
+    let world = World { state: &state, inventories: &inventories };
+    let mut overview = hosts(controller, &state);
+    for host in &mut overview.hosts {
+        host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
+    }
+    for (_, stack) in state.stacks.iter().filter(|(name, _)| only.is_empty() || *name == only) {
+        let objects = stack.target().objects.values();
+        overview.machines.extend(objects.filter_map(|object| machine(controller, world, stack, object)));
+        overview.kept_disks.extend(kept_disks(stack));
+        overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
+    }
+    overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
+    overview.kept_disks.sort_by_cached_key(|disk| (disk.stack.clone(), disk.name.clone()));
+    Ok(overview)
+}
+
+fn machine(controller: &Controller, world: World<'_>, stack: &Stack, object: &Object) -> Option<overview::Machine> {
+    let (machine, facts) = (object.machine()?, stack.facts_of(object));
+    let inventory = world.inventory(&object.host);
+    let found = inventory.and_then(|seen| find_machine(seen, object));
+    let unsettled = facts.settled < object.generation;
+    let state = match (inventory, found) {
+        (None, _) => "unknown".into(),
+        (_, Some(found)) => found.power().to_string(),
+        (_, None) if unsettled && !object.tombstone => "pending".into(),
+        (_, None) => "absent".into(),
+    };
+
+    let mut addresses = Vec::new();
+    for nic in &machine.nics {
+        addresses.extend(nic.addresses.iter().map(|address| address.ip.clone()));
+        let seen = found
+            .iter()
+            .flat_map(|found| &found.nics)
+            .filter(|seen| seen.mac == nic.mac)
+            .flat_map(|seen| &seen.addresses);
+        addresses.extend(seen.filter(|seen| !nic.addresses.iter().any(|fixed| fixed.ip == **seen)).cloned());
+    }
+    let note = if unsettled && !controller.links.is_online(&object.host) {
+        format!("{} waits for host {}", if object.tombstone { "its deletion" } else { "work" }, object.host)
+    } else if unsettled {
+        controller.progress.borrow().get(&object.id).map(|live| live.message.clone()).unwrap_or_default()
+    } else if facts.failed {
+        let step = world.state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+        format!("failed: {}", step.map_or("apply again", |step| &step.message))
+    } else {
+        String::new()
+    };
+    Some(overview::Machine {
+        stack: object.stack.clone(),
+        name: object.name.clone(),
+        host: object.host.clone(),
+        state,
+        addresses,
+        note,
+    })
+}
+
+fn kept_disks(stack: &Stack) -> impl Iterator<Item = overview::KeptDisk> {
+    let live = || stack.target().objects.values().filter(|object| !object.tombstone);
+    let attached: BTreeSet<_> =
+        live().filter_map(Object::machine).flat_map(|machine| &machine.extra_disks).map(|disk| &disk.id).collect();
+    live().filter(move |object| !attached.contains(&object.id)).filter_map(|object| {
+        let disk = object.disk()?;
+        Some(overview::KeptDisk {
+            stack: object.stack.clone(),
+            name: object.name.clone(),
+            host: object.host.clone(),
+            size: disk.size,
+            storage: disk.storage().platform_name.clone(),
+            volume: object.platform_name.clone(),
+        })
+    })
+}
+
+pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
+    let state = controller.store.read().await?;
+    let mut findings = vec![Finding::new(
+        Severity::Ok,
+        format!("controller {} answers at {}", controller.name, controller.address),
+        "",
+    )];
+    if state.hosts.is_empty() {
+        findings.push(Finding::new(
+            Severity::Fault,
+            "no host is enrolled",
+            "`steading token create agent` and `steading-agent join` add one",
+        ));
+    }
+    let by_host = state.hosts.keys().map(|host| async move {
+        let asked = controller.links.call(host, |mut agent| async move { agent.diagnose(Empty {}).await }).await;
+        let unreachable = |status: Status| {
+            vec![Finding::new(Severity::Fault, status.message(), "check that `steading-agent run` is running there")]
+        };
+        let findings = asked.map_or_else(unreachable, |answer| answer.findings);
+        findings
+            .into_iter()
+            .map(move |finding| Finding { message: format!("host {host}: {}", finding.message), ..finding })
+    });
+    findings.extend(join_all(by_host).await.into_iter().flatten());
+    Ok(Findings { findings })
+}

@@ -1,0 +1,120 @@
+//! The agents that are connected, and the calls that are made to them.
+
+use crate::random;
+use futures::future::join_all;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use steading_model::inventory::Query;
+use steading_planner::Inventories;
+use steading_proto::MAX_MESSAGE;
+use steading_proto::link::{Connection, LinkError};
+use steading_proto::rpc::{Ticket, agent_client::AgentClient};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::transport::Channel;
+
+/// After a start, agents get this long to come back before their hosts count as offline.
+const GRACE: Duration = Duration::from_secs(3);
+/// A hypervisor answers slowly while it starts dozens of machines.
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
+
+pub type Agent = AgentClient<Channel>;
+
+pub async fn agent_on(connection: Connection) -> Result<Agent, LinkError> {
+    Ok(AgentClient::new(connection.into_channel().await?).max_decoding_message_size(MAX_MESSAGE))
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub agent: Agent,
+    /// Fires when the connection is lost or replaced.
+    pub ended: CancellationToken,
+}
+
+pub struct Links {
+    by_host: watch::Sender<BTreeMap<String, Link>>,
+    /// Connections that were asked for, by host and ticket.
+    expected: Mutex<BTreeMap<(String, u64), oneshot::Sender<Connection>>>,
+    grace_ends: Instant,
+}
+
+impl Links {
+    pub fn new() -> Self {
+        Self { by_host: watch::Sender::default(), expected: Mutex::default(), grace_ends: Instant::now() + GRACE }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<BTreeMap<String, Link>> {
+        self.by_host.subscribe()
+    }
+
+    pub fn is_online(&self, host: &str) -> bool {
+        self.by_host.borrow().contains_key(host)
+    }
+
+    /// A new connection replaces the old one, which may be dead without our knowing yet.
+    pub fn enter(&self, host: &str, link: Link) {
+        self.by_host.send_modify(|links| {
+            if let Some(old) = links.insert(host.into(), link) {
+                old.ended.cancel();
+            }
+        });
+    }
+
+    pub fn drop_ended(&self) {
+        self.by_host.send_modify(|links| links.retain(|_, link| !link.ended.is_cancelled()));
+    }
+
+    /// Makes one call on a host's control connection.
+    pub async fn call<T, F>(&self, host: &str, call: impl FnOnce(Agent) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        let mut links = self.subscribe();
+        let _ = timeout_at(self.grace_ends, links.wait_for(|links| links.contains_key(host))).await;
+        let link =
+            links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable("its agent is not connected"))?;
+        let answer = timeout(CALL_DEADLINE, call(link.agent)).await;
+        Ok(answer.map_err(|_| Status::unavailable("its agent does not answer"))??.into_inner())
+    }
+
+    pub async fn observe(&self, hosts: impl IntoIterator<Item = &String>, query: &Query) -> Inventories {
+        let ask = |host: &String| {
+            let host = host.clone();
+            async move {
+                let seen = self.call(&host, |mut agent| async move { agent.observe(query.clone()).await }).await;
+                (host, seen.map_err(|status| status.message().to_owned()))
+            }
+        };
+        join_all(hosts.into_iter().map(ask)).await.into_iter().collect()
+    }
+
+    /// A connection of its own, for an image or a tunnel. It closes with the last stream on it.
+    pub async fn dedicated(&self, host: &str) -> Result<Agent, Status> {
+        let number = u64::from_be_bytes(random()) | 1;
+        let (sender, arrival) = oneshot::channel();
+        self.expected().retain(|_, waiting| !waiting.is_closed());
+        self.expected().insert((host.into(), number), sender);
+        let failed = |why: &str| Status::unavailable(format!("host {host} cannot be reached: {why}"));
+        self.call(host, |mut agent| async move { agent.dial(Ticket { number }).await })
+            .await
+            .map_err(|status| failed(status.message()))?;
+        let connection = timeout(CALL_DEADLINE, arrival).await.ok().and_then(Result::ok);
+        agent_on(connection.ok_or_else(|| failed("its agent did not call back"))?)
+            .await
+            .map_err(|error| failed(&error.to_string()))
+    }
+
+    /// A connection that nobody expects is closed.
+    pub fn deliver(&self, host: &str, ticket: u64, connection: Connection) {
+        if let Some(waiting) = self.expected().remove(&(host.into(), ticket)) {
+            let _ = waiting.send(connection);
+        }
+    }
+
+    fn expected(&self) -> MutexGuard<'_, BTreeMap<(String, u64), oneshot::Sender<Connection>>> {
+        self.expected.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,144 @@
+//! One agent's session: it is sent its share of the state whenever that changes, and its outcomes are committed.
+
+use crate::links::Agent;
+use crate::seal::{Label, Sealer, Unsealable};
+use crate::state::{subject, unpinned_url};
+use crate::{Controller, booted};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use std::collections::BTreeSet;
+use steading_model::CAPABILITIES;
+use steading_model::state::{Stack, State, command};
+use steading_model::target::{Assignment, Object, Outcome, Progress, Ready, Task, object::Body};
+use steading_proto::identity::controller_set;
+use steading_proto::rpc::Empty;
+
+/// Reports that arrive during one commit go into the next one together.
+const REPORTS_PER_COMMIT: usize = 256;
+
+/// Runs until the connection fails. Dropping it at any point loses nothing, since the agent repeats its reports.
+pub async fn serve(controller: &Controller, host: &str, agent: Agent) -> anyhow::Result<()> {
+    tokio::try_join!(send_assignments(controller, host, agent.clone()), take_reports(controller, host, agent)).map(drop)
+}
+
+fn share<'a>(state: &'a State, host: &'a str) -> impl Iterator<Item = (&'a Stack, &'a Object)> {
+    let objects =
+        state.stacks.values().flat_map(|stack| stack.target().objects.values().map(move |object| (stack, object)));
+    objects.filter(move |(_, object)| object.host == host)
+}
+
+async fn send_assignments(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {
+    let mut states = controller.store.subscribe();
+    let mut sent = None;
+    loop {
+        let state = states.borrow_and_update().clone();
+        // Outcomes alone are no news to the agent that reported them.
+        let generations: Vec<_> =
+            share(&state, host).map(|(_, object)| (object.id.clone(), object.generation)).collect();
+        let assignment = (sent.as_ref() != Some(&generations)).then(|| assignment(&state, host, &controller.sealer));
+        // While anyone holds a state, the next write must copy it.
+        drop(state);
+        if let Some(assignment) = assignment {
+            agent.assign(assignment?).await?;
+            sent = Some(generations);
+        }
+        states.changed().await?;
+    }
+}
+
+fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, Unsealable> {
+    let task = |(stack, object): (&Stack, &Object)| {
+        let facts = stack.facts_of(object);
+        let settled = facts.settled >= object.generation;
+        let sealed = stack.target().first_boot.get(&object.id).filter(|_| !settled);
+        let first_boot =
+            sealed.map(|stored| sealer.open_message(Label::FirstBoot { machine_id: &object.id }, &stored.sealed));
+        let pinned = unpinned_url(object).and_then(|url| stack.image_digests.get(url));
+        let mut object = object.clone();
+        if let (Some(digest), Some(Body::Machine(machine))) = (pinned, &mut object.body) {
+            machine.image.get_or_insert_default().digest.clone_from(digest);
+        }
+        Ok(Task {
+            object: Some(object),
+            stack_id: stack.target().id.clone(),
+            settled,
+            complete: facts.complete,
+            first_boot: first_boot.transpose()?,
+            ready_timeout_seconds: state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds),
+        })
+    };
+    Ok(Assignment {
+        controller_set: controller_set(&state.ca_certificate),
+        epoch: state.epoch,
+        generation: state.revision,
+        needs: CAPABILITIES.map(String::from).into(),
+        tasks: share(state, host).map(task).collect::<Result<_, _>>()?,
+    })
+}
+
+async fn take_reports(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {
+    let mut batches = agent.watch(Empty {}).await?.into_inner().ready_chunks(REPORTS_PER_COMMIT);
+    let mut first_boots = FuturesUnordered::new();
+    let mut awaited = BTreeSet::new();
+    loop {
+        let batch = tokio::select! {
+            batch = batches.next() => batch.ok_or_else(|| anyhow::anyhow!("the agent closed the connection"))?,
+            Some(finished) = first_boots.next() => {
+                awaited.remove(&finished?);
+                continue;
+            }
+        };
+        let state = controller.store.latest();
+        let mut reports = Vec::new();
+        for mut report in
+            batch.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|report| report.progress)
+        {
+            let Some((stack, object)) = subject(&state, host, &report) else { continue };
+            let current = report.generation == object.generation;
+            let boots = !object.tombstone && object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
+            if current && boots && report.outcome() == Outcome::Reached {
+                (report.outcome, report.message) = (Outcome::Pending.into(), "waiting for cloud-init to finish".into());
+                let key = (report.id.clone(), report.generation);
+                if awaited.insert(key.clone()) {
+                    let report = report.clone();
+                    first_boots
+                        .push(async move { booted::await_and_record(controller, host, report).await.map(|()| key) });
+                }
+            }
+            if current {
+                controller.progress.send_modify(|all| drop(all.insert(report.id.clone(), report.clone())));
+            }
+            if is_news(stack, object, &report) {
+                reports.push(report);
+            }
+        }
+        drop(state);
+        if !reports.is_empty() {
+            record(controller, host, reports, false).await?;
+        }
+    }
+}
+
+/// Whether the report holds anything that belongs in Raft.
+fn is_news(stack: &Stack, object: &Object, report: &Progress) -> bool {
+    let facts = stack.facts_of(object);
+    if report.generation != object.generation {
+        return report.created && !facts.created;
+    }
+    let pins = !report.image_digest.is_empty()
+        && unpinned_url(object).is_some_and(|url| !stack.image_digests.contains_key(url));
+    report.outcome() != Outcome::Pending || (report.created && !facts.complete) || pins
+}
+
+pub async fn record(
+    controller: &Controller,
+    host: &str,
+    reports: Vec<Progress>,
+    conclusive: bool,
+) -> anyhow::Result<()> {
+    let finished: Vec<_> =
+        reports.iter().filter(|report| report.outcome() != Outcome::Pending).map(|report| report.id.clone()).collect();
+    controller.store.write(command::Kind::Record(command::Record { host: host.into(), reports, conclusive })).await?;
+    controller.progress.send_modify(|all| finished.iter().for_each(|id| drop(all.remove(id))));
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! The stacks' SSH keys, and SSH to a machine through its agent.
+
+use crate::seal::Label;
+use crate::{Controller, random};
+use anyhow::{Context, anyhow, ensure};
+use russh::ChannelMsg;
+use russh::client::{self, Handle};
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use std::sync::{Arc, OnceLock};
+use steading_model::state::{Stack, command};
+use steading_model::target::Object;
+use steading_proto::rpc::TunnelEnd;
+use steading_proto::streams;
+
+const PORT: u32 = 22;
+const BUFFER: usize = 64 << 10;
+/// A guest is not trusted to keep its answer short.
+const MAX_OUTPUT: usize = 64 << 10;
+
+/// A new key pair in OpenSSH's forms: public, then private.
+pub fn generate_key(stack: &str) -> anyhow::Result<(String, String)> {
+    let key = PrivateKey::new(Ed25519Keypair::from_seed(&random()).into(), format!("steading-{stack}"))?;
+    Ok((key.public_key().to_openssh()?, key.to_openssh(LineEnding::LF)?.to_string()))
+}
+
+pub fn private_key(controller: &Controller, stack: &Stack) -> anyhow::Result<String> {
+    let target = stack.target();
+    Ok(controller.sealer.open_text(Label::StackKey { stack_id: &target.id }, &target.sealed_ssh_key)?)
+}
+
+/// The account to log in to.
+pub fn user(stack: &Stack, machine: &Object) -> String {
+    let built_with = Some(stack.facts_of(machine).user).filter(|user| !user.is_empty());
+    built_with.or_else(|| machine.machine().map(|machine| machine.user.clone())).unwrap_or_default()
+}
+
+struct HostKeyNote(Arc<OnceLock<String>>);
+
+impl client::Handler for HostKeyNote {
+    type Error = russh::Error;
+
+    /// The key is compared in `Session::open`, before anything is sent.
+    async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, russh::Error> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = key else { return Ok(false) };
+        let key = key.to_openssh()?;
+        Ok(*self.0.get_or_init(|| key.clone()) == key)
+    }
+}
+
+pub struct Session {
+    handle: Handle<HostKeyNote>,
+    host_key: String,
+}
+
+impl Session {
+    /// Fails if the machine shows another host key than the one on record.
+    pub async fn open(controller: &Controller, stack: &Stack, machine: &Object) -> anyhow::Result<Self> {
+        let plain = |status: tonic::Status| anyhow!("{}", status.message());
+        let mut agent = controller.links.dedicated(&machine.host).await.map_err(plain)?;
+        let (writer, outgoing) = tokio::io::duplex(BUFFER);
+        let end = TunnelEnd { machine: machine.id.clone(), port: Some(PORT) };
+        let incoming = agent.tunnel(streams::with_header(&end, streams::chunks(outgoing))).await.map_err(plain)?;
+        let stream = tokio::io::join(streams::reader(incoming.into_inner()), writer);
+
+        let noted = Arc::new(OnceLock::new());
+        let handle = client::connect_stream(Arc::default(), stream, HostKeyNote(noted.clone()))
+            .await
+            .context("the SSH handshake failed")?;
+        let host_key = noted.get().context("the SSH server showed no host key")?.clone();
+        let recorded = stack.facts_of(machine).ssh_host_key;
+        ensure!(
+            recorded.is_empty() || recorded == host_key,
+            "its SSH host key is not the one on record; if you know why, run `steading ssh --forget-host-key {}/{}`",
+            machine.stack,
+            machine.name
+        );
+        Ok(Self { handle, host_key })
+    }
+
+    /// Has no effect if a key is on record already.
+    pub async fn record_host_key(&self, controller: &Controller, machine: &Object) -> anyhow::Result<()> {
+        let key =
+            command::SetHostKey { stack: machine.stack.clone(), id: machine.id.clone(), key: self.host_key.clone() };
+        controller.store.write(command::Kind::SetHostKey(key)).await?;
+        Ok(())
+    }
+
+    pub async fn log_in(&mut self, user: &str, private_key: &str) -> anyhow::Result<()> {
+        let key = PrivateKeyWithHashAlg::new(Arc::new(PrivateKey::from_openssh(private_key)?), None);
+        ensure!(
+            self.handle.authenticate_publickey(user, key).await?.success(),
+            "the stack's key is not accepted for user {user}"
+        );
+        Ok(())
+    }
+
+    /// The command's exit status and standard output.
+    pub async fn run(&self, command: &str) -> anyhow::Result<(u32, Vec<u8>)> {
+        let mut channel = self.handle.channel_open_session().await?;
+        channel.exec(true, command).await?;
+        let (mut status, mut output) = (None, Vec::new());
+        while let Some(message) = channel.wait().await {
+            match message {
+                ChannelMsg::Data { data } if output.len() < MAX_OUTPUT => output.extend_from_slice(&data),
+                ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
+                _ => {}
+            }
+        }
+        Ok((status.context("the SSH connection was lost")?, output))
+    }
+}

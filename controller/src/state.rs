@@ -1,0 +1,245 @@
+//! What each command in the log means. Every controller must come to the same state, so this reads no clock and
+//! makes no choices, and a command that is rejected changes nothing.
+
+use steading_model::state::command::{Accept, EnrolHost, Kind, Record, SetHostKey};
+use steading_model::state::{Action, Command, Proposal, Run, RunState, Stack, State, Step, Target};
+use steading_model::target::{Object, Outcome, Progress};
+
+/// Finished runs that are remembered.
+const HISTORY: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    #[error("stack {stack} has changed since this plan was made; plan again")]
+    Stale { stack: String },
+    #[error("another stack has changed since this plan was made: {0}")]
+    Conflict(String),
+    #[error("the token has expired or has been used; `steading token create agent` makes another")]
+    BadToken,
+    #[error("a host named {0} is enrolled already, and has machines, networks or pools; choose another --name")]
+    HostInUse(String),
+    #[error("there is no {0}")]
+    NotFound(String),
+    #[error("the controllers have been founded already")]
+    Founded,
+}
+
+/// The run that carries a command out, or 0.
+pub type Answer = Result<u64, Rejected>;
+
+/// A command from a later version, which must stop this controller rather than be skipped.
+#[derive(Debug, thiserror::Error)]
+#[error("the log holds a command that this version of Steading does not know")]
+pub struct UnknownCommand;
+
+pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownCommand> {
+    let time = command.time;
+    let answer = match command.kind.ok_or(UnknownCommand)? {
+        Kind::Accept(accepted) => accept(state, accepted, time),
+        Kind::Found(_) if !state.ca_certificate.is_empty() => Err(Rejected::Founded),
+        Kind::Found(found) => {
+            (state.ca_certificate, state.sealed_ca_key) = (found.ca_certificate, found.sealed_ca_key);
+            Ok(0)
+        }
+        Kind::Invite(invite) => {
+            state.invitations.retain(|_, invitation| invitation.expires > time);
+            state.invitations.insert(invite.hash, invite.invitation.unwrap_or_default());
+            Ok(0)
+        }
+        Kind::EnrolHost(enrolment) => enrol_host(state, enrolment, time).map(|()| 0),
+        Kind::SetSecret(secret) => match secret.sealed {
+            Some(sealed) => {
+                state.sealed_secrets.insert(secret.name, sealed);
+                Ok(0)
+            }
+            None => state
+                .sealed_secrets
+                .remove(&secret.name)
+                .map(|_| 0)
+                .ok_or(Rejected::NotFound(format!("secret named `{}`", secret.name))),
+        },
+        Kind::Record(reports) => {
+            record(state, reports, time);
+            Ok(0)
+        }
+        Kind::SetHostKey(key) => set_host_key(state, key).map(|()| 0),
+    };
+    state.revision += u64::from(answer.is_ok());
+    Ok(answer)
+}
+
+pub fn is_invited(state: &State, hash: &str, time: i64) -> bool {
+    state.invitations.get(hash).is_some_and(|invitation| invitation.expires > time && invitation.role == "agent")
+}
+
+fn enrol_host(state: &mut State, enrolment: EnrolHost, time: i64) -> Result<(), Rejected> {
+    if !is_invited(state, &enrolment.invitation_hash, time) {
+        return Err(Rejected::BadToken);
+    }
+    // Another computer under the same name would find the machines absent, and they would be made a second time.
+    if state
+        .stacks
+        .values()
+        .flat_map(|stack| stack.target().objects.values())
+        .any(|object| object.host == enrolment.name)
+    {
+        return Err(Rejected::HostInUse(enrolment.name));
+    }
+    state.invitations.remove(&enrolment.invitation_hash);
+    state.hosts.insert(enrolment.name, enrolment.host.unwrap_or_default());
+    Ok(())
+}
+
+fn set_host_key(state: &mut State, SetHostKey { stack, id, key }: SetHostKey) -> Result<(), Rejected> {
+    let stack = state.stacks.get_mut(&stack).filter(|stack| stack.target().objects.contains_key(&id));
+    let facts = stack.ok_or(Rejected::NotFound("such machine".into()))?.facts.entry(id).or_default();
+    if key.is_empty() || facts.ssh_host_key.is_empty() {
+        facts.ssh_host_key = key;
+    }
+    Ok(())
+}
+
+/// Whether the proposal was planned against `stack` as it is now, in every way that matters to it.
+fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
+    let created = |id: &String| stack.facts.get(id).is_some_and(|facts| facts.created);
+    let updates = proposal.changes.iter().filter(|change| change.action() == Action::Update);
+    stack.run == proposal.parent
+        && (stack.run == 0 || stack.target().id == target.id)
+        && !proposal.assumed_uncreated.iter().any(created)
+        && updates.into_iter().all(|change| stack.target().objects.contains_key(&change.id))
+}
+
+fn accept(state: &mut State, Accept { proposal, author, ready_timeout_seconds }: Accept, time: i64) -> Answer {
+    let mut proposal = proposal.unwrap_or_default();
+    let mut target = proposal.target.take().unwrap_or_default();
+    let (name, none) = (target.name.clone(), Stack::default());
+    let stack = state.stacks.get(&name).unwrap_or(&none);
+    if !is_current(&proposal, &target, stack) {
+        return Err(Rejected::Stale { stack: name });
+    }
+    if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
+        return Err(Rejected::Conflict(problem.message));
+    }
+    // A deletion that was confirmed in the meantime stays done.
+    target.objects.retain(|id, object| !object.tombstone || stack.target().objects.contains_key(id));
+    if let Some(earlier) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+        if *stack.target() == target {
+            return Ok(earlier.id);
+        }
+        earlier.set_state(RunState::Superseded);
+        earlier.ended = time;
+    }
+
+    state.last_run += 1;
+    let mut run = Run {
+        id: state.last_run,
+        stack: name.clone(),
+        author,
+        started: time,
+        ready_timeout_seconds,
+        ..Default::default()
+    };
+    let stack = state.stacks.entry(name.clone()).or_default();
+    let before = stack.target.take().unwrap_or_default();
+    for change in proposal.changes {
+        let Some(object) = target.objects.get(&change.id) else { continue };
+        let facts = stack.facts.entry(object.id.clone()).or_default();
+        let prior = before.objects.get(&object.id).filter(|prior| prior.generation < object.generation);
+        if prior.is_some() && change.action() == Action::Create {
+            (facts.complete, facts.ssh_host_key) = (false, String::new());
+        }
+        // A deletion that is called off may have taken a part already.
+        facts.complete &= !prior.is_some_and(|prior| prior.tombstone);
+        let outcome = match (facts.settled >= object.generation, facts.failed) {
+            (false, _) => Outcome::Pending,
+            (true, false) => Outcome::Reached,
+            (true, true) => Outcome::Failed,
+        };
+        let message = if outcome == Outcome::Failed {
+            "it failed while this was being planned; apply again".into()
+        } else {
+            String::new()
+        };
+        run.steps.insert(
+            object.id.clone(),
+            Step { change: Some(change), generation: object.generation, outcome: outcome.into(), message },
+        );
+    }
+    stack
+        .image_digests
+        .retain(|url, _| target.objects.values().any(|object| !object.tombstone && unpinned_url(object) == Some(url)));
+    (stack.target, stack.run) = (Some(target), run.id);
+    state.runs.insert(run.id, run);
+    conclude(state, &name, time);
+
+    let finished: Vec<_> =
+        state.runs.values().rev().filter(|run| run.state() != RunState::Running).map(|run| run.id).collect();
+    for id in finished.iter().skip(HISTORY) {
+        state.runs.remove(id);
+    }
+    Ok(state.last_run)
+}
+
+/// The URL of a machine's image, if the spec gives no checksum for it.
+pub fn unpinned_url(object: &Object) -> Option<&str> {
+    object.machine()?.image.as_ref().filter(|image| image.digest.is_empty())?.url()
+}
+
+/// The object that a host's report is about, if that is the host's own and still awaits an outcome.
+pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
+    let stack = state.stacks.get(&report.stack)?;
+    let object = stack.target().objects.get(&report.id).filter(|object| object.host == host)?;
+    (stack.facts_of(object).settled < object.generation).then_some((stack, object))
+}
+
+fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
+    let mut touched = std::collections::BTreeSet::new();
+    for report in reports {
+        let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
+        let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
+        let facts = stack.facts.entry(object.id.clone()).or_default();
+        // That it exists is true whichever generation made it.
+        facts.created |= report.created;
+        if report.generation != object.generation {
+            continue;
+        }
+        if report.created && !facts.complete {
+            facts.complete = true;
+            facts.user = object.machine().map(|machine| machine.user.clone()).unwrap_or_default();
+        }
+        if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
+            stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
+        }
+        let outcome = report.outcome();
+        if outcome == Outcome::Pending {
+            continue;
+        }
+        (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
+        if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
+            target.objects.remove(&object.id);
+            stack.facts.remove(&object.id);
+        }
+        if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
+            (step.outcome, step.message) = (outcome.into(), report.message);
+        }
+        touched.insert(report.stack);
+    }
+    for name in touched {
+        conclude(state, &name, time);
+    }
+}
+
+/// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
+fn conclude(state: &mut State, name: &str, time: i64) {
+    let Some(stack) = state.stacks.get(name) else { return };
+    if let Some(run) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+        let any = |outcome| run.steps.values().any(|step| step.outcome() == outcome);
+        if !any(Outcome::Pending) {
+            let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
+            (run.state, run.ended) = (end.into(), time);
+        }
+    }
+    if stack.target().objects.is_empty() {
+        state.stacks.remove(name);
+    }
+}

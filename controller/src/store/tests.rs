@@ -1,0 +1,45 @@
+use super::*;
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+struct OnDisk;
+
+impl StoreBuilder<Types, Disk, Machine, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, Disk, Machine), StorageError<Types>> {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = Disk::create(&directory.path().join("store")).unwrap();
+        Ok((directory, disk.clone(), Machine::load(disk).await.unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_storage_suite() {
+    Suite::test_all(OnDisk).await.unwrap();
+}
+
+#[tokio::test]
+async fn every_write_is_there_after_a_restart_on_either_side_of_a_snapshot() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("store");
+    let mut store = Store::found(&path, 7, "one").await.unwrap();
+    let mut written = 0;
+    for batch in [3, SNAPSHOT_EVERY + 5, 1] {
+        for _ in 0..batch {
+            written += 1;
+            let secret = command::SetSecret { name: format!("s{written}"), sealed: Some(vec![1]) };
+            store.write(command::Kind::SetSecret(secret)).await.unwrap();
+        }
+        store.close().await;
+        store = Store::open(&path, 7).await.unwrap();
+        assert_eq!(store.latest().sealed_secrets.len(), written);
+    }
+    assert_eq!(store.members(), [("one".to_owned(), true)]);
+}
+
+#[tokio::test]
+async fn a_lost_file_is_an_error_and_not_an_empty_state() {
+    let directory = tempfile::tempdir().unwrap();
+    let error = Store::open(&directory.path().join("store"), 7).await.err().unwrap();
+    assert!(error.to_string().starts_with("cannot open"), "{error}");
+}

@@ -1,0 +1,15 @@
+use std::error::Error;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=steading");
+    let secrets = ["Token", "Credentials", "EnrolHostRequest", "SshLogin", "Secret", "ControllerSettings"];
+    let mut builder = tonic_prost_build::configure()
+        .btree_map(".")
+        .bytes(".steading.rpc.v1.Chunk")
+        .skip_debug(secrets.map(|name| format!(".steading.rpc.v1.{name}")));
+    for package in ["spec", "target", "inventory", "state"] {
+        builder = builder.extern_path(format!(".steading.{package}.v1"), format!("::steading_model::{package}"));
+    }
+    builder.compile_fds(protox::compile(["steading/v1/controller.proto"], ["."])?)?;
+    Ok(())
+}
