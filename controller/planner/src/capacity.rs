@@ -1,7 +1,7 @@
 //! Whether each host has the memory and the disk space for what a plan adds.
 
-use crate::changes::storage_of;
 use crate::draft::{Draft, problem};
+use crate::storage::storage_of;
 use crate::world::Presence;
 use std::collections::BTreeMap;
 use steading_model::Size;
@@ -21,7 +21,8 @@ fn memory_left(seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
 
 pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) {
     let mut by_host: BTreeMap<&str, Vec<&Object>> = BTreeMap::new();
-    for change in changes.iter().filter(|change| change.action() != Action::Delete) {
+    for change in changes.iter().filter(|change| change.action() != Action::Delete && !draft.held.contains(&change.id))
+    {
         by_host.entry(&change.host).or_default().push(&target.objects[&change.id]);
     }
     for (host, objects) in by_host {
@@ -34,7 +35,7 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) 
 
 fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
     let world = draft.world;
-    let to_start = |object: &&Object| world.presence(object) != Presence::Present { active: true };
+    let to_start = |object: &&Object| draft.presence(object) != Presence::Present { active: true };
     let memory = |object: &Object| object.machine().map_or(0, |machine| machine.memory);
     let starting: Vec<_> = objects.iter().copied().filter(to_start).collect();
     let Some(largest) = starting.iter().rev().max_by_key(|object| memory(object)) else { return };
@@ -65,10 +66,9 @@ fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&
 /// Disks are thin, so together they may promise more than there is. One that could never be filled is a mistake.
 fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
     let mut by_storage: BTreeMap<&str, Vec<(&Object, &str, u64)>> = BTreeMap::new();
-    for object in objects
-        .iter()
-        .filter(|object| !draft.is_pinned(object) || (!draft.facts(object).created && object.disk().is_some()))
-    {
+    let is_new =
+        |object: &Object| !draft.facts(object).created && !matches!(draft.presence(object), Presence::Present { .. });
+    for object in objects.iter().filter(|object| is_new(object)) {
         let (key, size) = match &object.body {
             Some(Body::Machine(machine)) => ("disk", machine.disk_size),
             Some(Body::Disk(disk)) => ("size", disk.size),

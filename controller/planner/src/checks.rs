@@ -1,9 +1,9 @@
 //! Holds the changes against what the hosts have, so that a plan that cannot work is refused before it begins.
 
 use crate::Upload;
-use crate::changes::storage_of;
 use crate::draft::{Draft, listed, nic_key, problem};
 use crate::networks::{overlap, parse};
+use crate::storage::pool_of;
 use crate::world::Presence;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::Size;
@@ -25,10 +25,13 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
             continue;
         };
         let facts = draft.facts(object);
+        let held = draft.held.contains(&object.id);
         let mut check = Check { draft, target, object, seen };
         match (&object.body, change.action()) {
             (Some(Body::Network(_)), Action::Delete) => check.network_is_unused(),
             (_, Action::Delete) => {}
+            // No edit could mend it, and it must not hold up the rest.
+            _ if held => {}
             // Only the record changes.
             (_, Action::Update) if facts.settled == object.generation => {}
             (Some(Body::Pool(pool)), _) => check.pool(pool),
@@ -99,7 +102,7 @@ impl Check<'_, '_> {
     fn network(&mut self, network: &Network) {
         let seen = self.seen;
         self.name_is_free("network", seen.networks.iter().map(|found| (&found.id, &found.platform_name)));
-        if self.draft.world.presence(self.object) == (Presence::Present { active: true }) {
+        if self.draft.presence(self.object) == (Presence::Present { active: true }) {
             return;
         }
         let networks = seen.networks.iter().filter(|found| self.is_rival(&found.id));
@@ -143,11 +146,8 @@ impl Check<'_, '_> {
 
     fn storage(&mut self) {
         let (seen, host) = (self.seen, &self.object.host);
-        let Some(name) = storage_of(self.object) else { return };
-        let reference = self.object.machine().map(Machine::storage).or(self.object.disk().map(|disk| disk.storage()));
-        if reference.is_some_and(|reference| !reference.id.is_empty()) {
-            return;
-        }
+        let Some(pool) = pool_of(self.object).filter(|pool| pool.id.is_empty()) else { return };
+        let name = pool.platform_name.as_str();
         match seen.storages.iter().find(|found| found.platform_name == name) {
             None => {
                 let known = listed("host's storages", seen.storages.iter().map(|found| &found.platform_name));
@@ -177,8 +177,9 @@ impl Check<'_, '_> {
 
     fn machine(&mut self, machine: &Machine) {
         let (seen, host) = (self.seen, &self.object.host);
-        self.name_is_free("VM", seen.machines.iter().map(|found| (&found.id, &found.platform_name)));
-        if let Some(found) = seen.machines.iter().find(|found| found.id == self.object.id && !found.marked) {
+        let namesake = self.draft.seen.with_name_of(self.object);
+        self.name_is_free("VM", namesake.into_iter().map(|found| (&found.id, &found.platform_name)));
+        if let Some(found) = self.draft.seen.with_id_of(self.object).filter(|found| !found.marked) {
             self.refuse(
                 "",
                 format!("the VM {} on host {host} has lost Steading's mark", found.platform_name),
@@ -229,6 +230,12 @@ impl Check<'_, '_> {
         let mut size = seen.images.get(&image.digest).copied();
         if let Some(Source::Volume(volume)) = &image.source {
             match seen.volumes.iter().find(|found| found.pool == volume.pool && found.name == volume.name) {
+                None if seen.storages.iter().any(|found| found.platform_name == volume.pool && !found.active) => self
+                    .refuse(
+                        "image",
+                        format!("the storage {} on host {host} is not running", volume.pool),
+                        format!("`virsh pool-start {}` starts it", volume.pool),
+                    ),
                 None => self.refuse(
                     "image",
                     format!("host {host} has no {image}"),

@@ -1,9 +1,10 @@
-//! What no two stacks may share. This needs only stored state, so it is checked again as a plan is committed.
+//! What no two things may share. This needs only stored state, so it is checked again as a plan is committed.
 
-use crate::changes::storage_of;
 use crate::draft::{nic_key, problem};
 use crate::networks::{overlap, parse};
+use crate::storage::storage_of;
 use crate::world::site;
+use ipnet::IpNet;
 use std::collections::BTreeMap;
 use steading_model::spec::Problem;
 use steading_model::state::{State, Target};
@@ -26,6 +27,46 @@ fn claims(object: &Object, state: &State) -> Vec<(Claim, String)> {
     claims
 }
 
+fn taken(object: &Object, key: &str, (place, what): &Claim, holder: &str) -> Problem {
+    problem(object, key, format!("{what} is taken {place} by {holder}"))
+}
+
+fn subnets(object: &Object) -> impl Iterator<Item = IpNet> {
+    object.network().into_iter().flat_map(|network| &network.gateways).filter_map(|text| parse(text))
+}
+
+fn overlaps(object: &Object, other: &Object, holder: &str) -> Vec<Problem> {
+    let clashes = |ours: &IpNet| object.host == other.host && subnets(other).any(|theirs| overlap(ours, &theirs));
+    let describe = |ours: IpNet| {
+        let key = if ours.addr().is_ipv4() { "ipv4" } else { "ipv6" };
+        problem(object, key, format!("{} overlaps {holder}", ours.trunc())).help("choose another subnet")
+    };
+    subnets(object).filter(clashes).map(describe).collect()
+}
+
+/// The ways in which `target` clashes with itself, as it can where the spec meets what earlier plans chose or kept.
+pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
+    let stored = state.stacks.get(&target.name).map(|stack| &stack.target().objects);
+    let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone).collect();
+    // What has not changed comes first, so that the blame falls on what has.
+    staying.sort_by_cached_key(|object| stored.and_then(|objects| objects.get(&object.id)) != Some(*object));
+    let holder = |object: &Object| format!("this stack's {} {}", object.kind(), object.name);
+    let (mut holders, mut networks, mut problems) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for object in staying {
+        for (claim, key) in claims(object, state) {
+            match holders.get(&claim) {
+                Some(&first) => problems.push(taken(object, &key, &claim, &holder(first))),
+                None => drop(holders.insert(claim, object)),
+            }
+        }
+        if object.network().is_some() {
+            problems.extend(networks.iter().flat_map(|&first| overlaps(object, first, &holder(first))));
+            networks.push(object);
+        }
+    }
+    problems
+}
+
 /// The ways in which `target` clashes with the other stacks in `state`.
 pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
     let (leaving, staying): (Vec<_>, Vec<_>) = target.objects.values().partition(|object| object.tombstone);
@@ -42,27 +83,14 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
         let holder = format!("{} {} of stack {}", other.kind(), other.name, other.stack);
         for (claim, _) in claims(other, state) {
             if let Some((object, key)) = ours.get(&claim) {
-                problems.push(problem(object, key, format!("{} is taken {} by {holder}", claim.1, claim.0)));
+                problems.push(taken(object, key, &claim, &holder));
             }
         }
-        for object in networks.iter().filter(|object| object.host == other.host) {
-            let subnets = |object: &Object| {
-                object
-                    .network()
-                    .iter()
-                    .flat_map(|network| &network.gateways)
-                    .filter_map(|text| parse(text))
-                    .collect::<Vec<_>>()
-            };
-            let theirs = subnets(other);
-            for subnet in
-                subnets(object).into_iter().filter(|subnet| theirs.iter().any(|theirs| overlap(subnet, theirs)))
-            {
-                let key = if subnet.addr().is_ipv4() { "ipv4" } else { "ipv6" };
-                problems.push(
-                    problem(object, key, format!("{} overlaps {holder}", subnet.trunc())).help("choose another subnet"),
-                );
-            }
+        problems.extend(networks.iter().flat_map(|object| overlaps(object, other, &holder)));
+        if other.tombstone && storage_of(other).is_none() {
+            let key = if other.pool().is_some() { "storage" } else { "network" };
+            let users = staying.iter().filter(|object| object.host == other.host && uses(object, other));
+            problems.extend(users.map(|user| problem(user, key, format!("{holder} is being deleted"))));
         }
         for object in shared.iter().filter(|object| object.host == other.host && uses(other, object)) {
             problems.push(Problem::new(

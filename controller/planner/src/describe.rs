@@ -3,7 +3,9 @@
 use crate::draft::nic_key;
 use steading_model::Size;
 use steading_model::state::Detail;
-use steading_model::target::{Image, Machine, Object, object::Body};
+use steading_model::target::{Image, Machine, Nic, Object, nic::Attachment, object::Body};
+
+pub(crate) const NAME_ON_HOST: &str = "name on the host";
 
 /// What editing a setting of something that exists takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,8 +86,8 @@ fn image(image: &Image) -> String {
 
 pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     let mut settings = Settings::default();
-    let renaming = if object.machine().is_some() { Edit::Data } else { Edit::Definition };
-    settings.add("name on the host", &object.platform_name, renaming, true);
+    let renaming = if object.network().is_some() { Edit::Definition } else { Edit::Data };
+    settings.add(NAME_ON_HOST, &object.platform_name, renaming, true);
     match &object.body {
         Some(Body::Machine(machine)) => settings.machine(machine),
         Some(Body::Pool(pool)) => settings.add("path", &pool.path, Edit::Data, false),
@@ -111,11 +113,32 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     settings.0
 }
 
+/// Edits to a machine that leave its settings reading the same.
+fn unseen_differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
+    let (Some(old), Some(new)) = (old.machine(), new.machine()) else { return Vec::new() };
+    let mut found = Vec::new();
+    if old.image != new.image && old.image.as_ref().map(image) == new.image.as_ref().map(image) {
+        let detail = Detail { key: "image".into(), old: String::new(), new: "its address has changed".into() };
+        found.push((detail, Edit::NextBuild));
+    }
+    let attachment = |nic: &Nic| {
+        let kind = if matches!(nic.attachment, Some(Attachment::Bridge(_))) { "bridge" } else { "network" };
+        format!("the {kind} {}", nic.device())
+    };
+    for (old, new) in old.nics.iter().zip(&new.nics) {
+        if old.name == new.name && old.device() == new.device() && attachment(old) != attachment(new) {
+            let detail = Detail { key: nic_key(&new.name, "network"), old: attachment(old), new: attachment(new) };
+            found.push((detail, Edit::Definition));
+        }
+    }
+    found
+}
+
 /// The settings that differ, and what changing each takes.
 pub(crate) fn differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
+    let mut found = unseen_differences(old, new);
     let mut old: std::collections::BTreeMap<_, _> =
         settings(old).into_iter().map(|setting| (setting.key.clone(), setting)).collect();
-    let mut found = Vec::new();
     for Setting { key, value, edit, .. } in settings(new) {
         let before = old.remove(&key).map(|setting| setting.value).unwrap_or_default();
         if before != value {

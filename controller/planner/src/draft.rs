@@ -1,6 +1,6 @@
 //! The plan while it is being made.
 
-use crate::world::{Presence, World};
+use crate::world::{Presence, Sightings, World};
 use ring::digest::{Context, SHA256};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
@@ -13,10 +13,13 @@ type Key = (&'static str, String, String);
 pub(crate) struct Draft<'a> {
     pub spec: &'a Spec,
     pub world: World<'a>,
+    pub seen: Sightings<'a>,
     pub stored: Option<&'a Stack>,
     pub stack_id: String,
     /// By ID.
     pub wanted: BTreeMap<String, Object>,
+    /// The IDs of what is wanted only because it outlives its place in the spec.
+    pub held: BTreeSet<String>,
     /// Of every machine's first-boot data, by ID.
     pub fingerprints: BTreeMap<String, Vec<u8>>,
     pub changed_first_boot: BTreeMap<String, FirstBoot>,
@@ -30,17 +33,20 @@ pub(crate) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(spec: &'a Spec, world: World<'a>, seed: [u8; 32]) -> Self {
         let stored = world.state.stacks.get(&spec.name);
-        // Something that is put back before its deletion was done is the same thing, but a live one comes first.
+        // Something that is put back before its deletion was done is the same thing, but a live one comes first,
+        // and then one that may hold data.
         let mut objects: Vec<_> = stored.iter().flat_map(|stack| stack.target().objects.values()).collect();
-        objects.sort_by_key(|object| !object.tombstone);
+        objects.sort_by_key(|object| (!object.tombstone, stored.is_some_and(|stack| stack.facts_of(object).created)));
         let priors =
             objects.into_iter().map(|object| ((object.kind(), object.name.clone(), object.host.clone()), object));
         Self {
             spec,
             world,
+            seen: Sightings::new(world),
             stored,
             stack_id: stored.map_or_else(|| uuid(&seed, &["stack"]), |stack| stack.target().id.clone()),
             wanted: BTreeMap::new(),
+            held: BTreeSet::new(),
             fingerprints: BTreeMap::new(),
             changed_first_boot: BTreeMap::new(),
             problems: Vec::new(),
@@ -66,9 +72,36 @@ impl<'a> Draft<'a> {
         self.stored.map(|stack| stack.facts_of(object)).unwrap_or_default()
     }
 
+    fn stored_object(&self, id: &str) -> Option<&'a Object> {
+        self.stored?.target().objects.get(id)
+    }
+
+    /// As the host has it, except that there is no disk in a pool of ours that has never run.
+    pub fn presence(&self, object: &Object) -> Presence {
+        let pool = object.disk().and_then(|disk| self.stored_object(&disk.storage().id));
+        match self.seen.presence(object) {
+            Presence::Unknown if pool.is_some_and(|pool| self.is_false_start(pool)) && !self.facts(object).created => {
+                Presence::Absent
+            }
+            presence => presence,
+        }
+    }
+
+    /// Its host has been told to make or start it, and may do so at any moment, whatever the inventory says.
+    pub fn is_under_way(&self, object: &Object) -> bool {
+        let stored = self.stored_object(&object.id);
+        stored.is_some_and(|stored| !stored.tombstone && self.facts(stored).settled < stored.generation)
+    }
+
+    /// It has never run, and is not about to. At most its definition is on the host.
+    pub fn is_false_start(&self, object: &Object) -> bool {
+        let idle = matches!(self.seen.presence(object), Presence::Absent | Presence::Present { active: false });
+        idle && !self.facts(object).created && !self.is_under_way(object)
+    }
+
     /// It exists, has existed or may exist, so where it is and what it is stored on are settled.
     pub fn is_pinned(&self, object: &Object) -> bool {
-        self.facts(object).created || self.world.presence(object) != Presence::Absent
+        self.facts(object).created || self.is_under_way(object) || self.presence(object) != Presence::Absent
     }
 
     /// The ID that the object has or will get.

@@ -22,7 +22,7 @@ mod world;
 
 pub use claims::conflicts;
 pub use preview::{preview, rehearse};
-pub use world::{Inventories, Presence, World, find_machine, query};
+pub use world::{Inventories, Presence, Sightings, World, find_machine, query};
 
 use draft::Draft;
 use std::collections::BTreeMap;
@@ -96,10 +96,12 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     // What could not be drafted would look like something that the user took out.
     let whole = draft.problems.is_empty();
     let proposal = changes::propose(&mut draft, include_kept, whole);
-    let target = proposal.target.clone().unwrap_or_default();
-    let uploads = checks::against_hosts(&mut draft, &target, &proposal.changes);
-    capacity::check(&mut draft, &target, &proposal.changes);
-    for problem in conflicts(&target, draft.world.state) {
+    let none = Default::default();
+    let target = proposal.target.as_ref().unwrap_or(&none);
+    let uploads = checks::against_hosts(&mut draft, target, &proposal.changes);
+    capacity::check(&mut draft, target, &proposal.changes);
+    let internal = claims::duplicates(target, draft.world.state);
+    for problem in conflicts(target, draft.world.state).into_iter().chain(internal) {
         draft.refuse(problem);
     }
     if !draft.problems.is_empty() {

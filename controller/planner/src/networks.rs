@@ -66,8 +66,15 @@ fn nat<'a>(
     host: &str,
     others: &Segments<'_>,
 ) -> Segment<'a> {
-    let stored = draft.prior("network", name, host).and_then(Object::network);
-    let pinned = stored.and_then(|stored| parse(stored.gateways.first()?));
+    let prior = draft.prior("network", name, host);
+    let stored = prior.and_then(Object::network);
+    // A subnet on which the network could never start is no choice to keep.
+    let hopeless = |net: &IpNet| {
+        prior.is_some_and(|prior| {
+            draft.is_false_start(prior) && subnets_on(draft, host, &prior.id).any(|other| overlap(net, &other))
+        })
+    };
+    let pinned = stored.and_then(|stored| parse(stored.gateways.first()?)).filter(|net| !hopeless(net));
     let ipv4 = network.ipv4.as_deref().and_then(parse).or(pinned).or_else(|| free_subnet(draft, name, host, others));
     if ipv4.is_none() {
         draft.refuse(
@@ -94,9 +101,14 @@ fn nat<'a>(
 /// A bridge, or a network that is on the host already and may tell us its subnets.
 fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Segment<'a> {
     let device = network.device.clone();
-    let existing = draft.world.inventory(host).filter(|_| network.mode() == Mode::Existing);
-    let existing = existing.and_then(|seen| seen.networks.iter().find(|found| found.platform_name == device));
-    let seen: Vec<_> = existing.iter().flat_map(|found| &found.gateways).filter_map(|text| parse(text)).collect();
+    let seen = match (network.mode(), draft.world.inventory(host)) {
+        (Mode::Existing, Some(seen)) => {
+            let existing = seen.networks.iter().filter(|found| found.platform_name == device);
+            existing.flat_map(|found| &found.gateways).filter_map(|text| parse(text)).collect()
+        }
+        (Mode::Existing, None) => remembered_gateways(draft, network, host),
+        _ => Vec::new(),
+    };
     let subnets = [(&network.ipv4, true), (&network.ipv6, false)].into_iter().filter_map(|(given, ipv4)| {
         let own = seen.iter().find(|own| own.addr().is_ipv4() == ipv4);
         let net = given.as_deref().and_then(parse).or(own.map(IpNet::trunc))?;
@@ -115,18 +127,37 @@ fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Se
     }
 }
 
+/// What an existing network told us about itself still holds while its host is silent.
+fn remembered_gateways(draft: &Draft<'_>, network: &spec::Network, host: &str) -> Vec<IpNet> {
+    let objects = draft.stored.iter().flat_map(|stack| stack.target().objects.values());
+    let nics = objects.filter(|object| object.host == host).filter_map(Object::machine).flat_map(|found| &found.nics);
+    let addresses = nics.filter(|nic| nic.device() == network.device).flat_map(|nic| &nic.addresses);
+    let learnt = addresses.filter(|address| !network.gateways.contains(&address.gateway));
+    learnt.filter_map(|address| parse(&format!("{}/{}", address.gateway, address.prefix_length))).collect()
+}
+
+/// The subnets that a host has, apart from those of one network.
+fn subnets_on<'a>(draft: &Draft<'a>, host: &str, except: &'a str) -> impl Iterator<Item = IpNet> + use<'a> {
+    let subnets = draft.world.inventory(host).into_iter().flat_map(move |seen| {
+        let networks = seen.networks.iter().filter(move |found| found.id != except);
+        seen.interfaces.iter().flat_map(|found| &found.addresses).chain(networks.flat_map(|found| &found.gateways))
+    });
+    subnets.filter_map(|text| parse(text))
+}
+
 /// A /24 between 10.128.0.0 and 10.191.255.0, clear of the usual LANs and of Kubernetes' default ranges.
 fn free_subnet(draft: &Draft<'_>, name: &str, host: &str, others: &Segments<'_>) -> Option<IpNet> {
     const CHOICES: u32 = 64 * 256;
-    let seen = draft.world.inventory(host).into_iter().flat_map(|seen| {
-        let interfaces = seen.interfaces.iter().flat_map(|found| &found.addresses);
-        interfaces.chain(seen.networks.iter().flat_map(|found| &found.gateways))
-    });
     let stored = draft.world.state.stacks.values().flat_map(|stack| stack.target().objects.values());
     let stored = stored.filter_map(Object::network).flat_map(|network| &network.gateways);
     let declared = draft.spec.networks.values().flat_map(|network| &network.ipv4);
     let chosen = others.values().flat_map(|segment| &segment.subnets).map(|subnet| subnet.net);
-    let taken: Vec<_> = seen.chain(stored).chain(declared).filter_map(|text| parse(text)).chain(chosen).collect();
+    let taken: Vec<_> = stored
+        .chain(declared)
+        .filter_map(|text| parse(text))
+        .chain(chosen)
+        .chain(subnets_on(draft, host, ""))
+        .collect();
 
     // Starting from the names gives a stack the same subnet each time that it is made.
     let [high, low, ..] = hash(&[], &[&draft.spec.name, name]);

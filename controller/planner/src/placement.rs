@@ -13,19 +13,17 @@ pub(crate) type Hosts = BTreeMap<String, String>;
 
 pub(crate) fn place(draft: &mut Draft<'_>) -> Hosts {
     let spec = draft.spec;
-    let free = draft
-        .world
-        .inventories
-        .iter()
-        .filter_map(|(host, seen)| Some((host.as_str(), crate::capacity::free_memory(seen.as_ref().ok()?))));
+    let free = draft.world.answers().map(|(host, seen)| (host, crate::capacity::free_memory(seen)));
     let mut placer = Placer { free: free.collect(), nat_hosts: BTreeMap::new() };
 
-    // Those with no choice go first, so that they decide where their NAT networks are.
-    let mut machines: Vec<_> = spec.machines.iter().map(|machine| (machine, anchor(draft, machine))).collect();
-    machines.sort_by_key(|(machine, anchor)| (anchor.is_none(), machine.host.is_none()));
+    // Those with the least choice go first, so that they decide where their NAT networks are.
+    let mut machines: Vec<_> = spec.machines.iter().map(|machine| (machine, anchors(draft, machine))).collect();
+    machines.sort_by_key(|(machine, anchors)| {
+        (anchors.is_empty(), machine.host.is_none(), machine.site.is_none(), Reverse(machine.nics.len()))
+    });
     let mut hosts = Hosts::new();
-    for (machine, anchor) in machines {
-        match placer.choose(draft, machine, anchor) {
+    for (machine, anchors) in machines {
+        match placer.choose(draft, machine, anchors) {
             Ok(host) => drop(hosts.insert(machine.name.clone(), host)),
             Err(problem) => draft.refuse(problem),
         }
@@ -36,15 +34,15 @@ pub(crate) fn place(draft: &mut Draft<'_>) -> Hosts {
 /// A host that the machine cannot leave, and why.
 type Anchor = (String, String);
 
-fn anchor(draft: &Draft<'_>, machine: &Machine) -> Option<Anchor> {
+fn anchors(draft: &Draft<'_>, machine: &Machine) -> Vec<Anchor> {
     let pinned = |kind, name: &str| draft.prior_anywhere(kind, name).filter(|prior| draft.is_pinned(prior));
-    if let Some(prior) = pinned("machine", &machine.name) {
-        return Some((prior.host.clone(), "it was made there, and moving a machine is not supported yet".into()));
-    }
-    machine.extra_disks.iter().find_map(|disk| {
+    let made = pinned("machine", &machine.name)
+        .map(|prior| (prior.host.clone(), "it was made there, and moving a machine is not supported yet".into()));
+    let disks = machine.extra_disks.iter().filter_map(|disk| {
         let kept = pinned("disk", &format!("{}/{}", machine.name, disk.name))?;
-        Some((kept.host.clone(), format!("its kept disk `{}` is there", disk.name)))
-    })
+        Some((kept.host.clone(), format!("its disk `{}` is there", disk.name)))
+    });
+    made.into_iter().chain(disks).collect()
 }
 
 struct Placer<'a> {
@@ -54,7 +52,7 @@ struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    fn choose(&mut self, draft: &Draft<'a>, machine: &'a Machine, anchor: Option<Anchor>) -> Result<String, Problem> {
+    fn choose(&mut self, draft: &Draft<'a>, machine: &'a Machine, anchors: Vec<Anchor>) -> Result<String, Problem> {
         let state = draft.world.state;
         let fault = |key, message: String| Problem::new("machines", &machine.name, key, message);
         if let Some(host) = machine.host.as_ref().filter(|host| !state.hosts.contains_key(*host)) {
@@ -62,12 +60,12 @@ impl<'a> Placer<'a> {
                 fault("host", format!("there is no host named `{host}`")).help(listed("hosts", state.hosts.keys()))
             );
         }
-        let is_new = anchor.is_none();
+        let is_new = anchors.is_empty();
         let nats = || machine.nics.iter().map(|nic| nic.network.as_str()).filter(|name| is_nat(draft.spec, name));
         let by_network = nats()
             .filter_map(|name| Some((self.nat_hosts.get(name)?.clone(), format!("its NAT network `{name}` is there"))));
         let by_key = machine.host.iter().map(|host| (host.clone(), "`host` says so".to_owned()));
-        let mut demands = anchor.into_iter().chain(by_network).chain(by_key);
+        let mut demands = anchors.into_iter().chain(by_network).chain(by_key);
 
         let host = match demands.next() {
             Some((host, reason)) => {
@@ -83,7 +81,10 @@ impl<'a> Placer<'a> {
                 }
                 host
             }
-            None => self.roomiest(draft, machine)?,
+            None => match nats().find_map(|name| silent_home(draft, machine, name)) {
+                Some(host) => host,
+                None => self.roomiest(draft, machine)?,
+            },
         };
         self.nat_hosts.extend(nats().map(|name| (name, host.clone())));
         if let Some(free) = self.free.get_mut(host.as_str()).filter(|_| is_new) {
@@ -123,6 +124,13 @@ impl<'a> Placer<'a> {
             }
         })
     }
+}
+
+/// A NAT network is not made again elsewhere merely because its host does not answer.
+fn silent_home(draft: &Draft<'_>, machine: &Machine, network: &str) -> Option<String> {
+    let host = &draft.prior_anywhere("network", network).filter(|prior| !prior.tombstone)?.host;
+    let in_site = machine.site.as_ref().is_none_or(|site| draft.world.site(host) == site);
+    (in_site && draft.world.inventory(host).is_none()).then(|| host.clone())
 }
 
 fn is_nat(spec: &Spec, network: &str) -> bool {

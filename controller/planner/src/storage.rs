@@ -2,8 +2,9 @@
 
 use crate::draft::Draft;
 use crate::placement::home_of_unused;
+use std::collections::BTreeSet;
 use steading_model::spec;
-use steading_model::target::{AttachedDisk, Disk, Object, Pool, Reference, object::Body};
+use steading_model::target::{AttachedDisk, Disk, Machine, Object, Pool, Reference, object::Body};
 
 /// For a host with no usual storage. AppArmor and SELinux both expect images below this folder.
 pub(crate) fn fallback_path(stack: &str) -> String {
@@ -12,6 +13,15 @@ pub(crate) fn fallback_path(stack: &str) -> String {
 
 fn fallback_name(stack: &str) -> String {
     format!("steading-{stack}")
+}
+
+/// The pool that a machine's boot disk or an extra disk is in.
+pub(crate) fn pool_of(object: &Object) -> Option<&Reference> {
+    object.machine().map(Machine::storage).or(object.disk().map(Disk::storage))
+}
+
+pub(crate) fn storage_of(object: &Object) -> Option<&str> {
+    pool_of(object).map(|pool| pool.platform_name.as_str())
 }
 
 /// The storage that the spec names; else the one that the disk is on already; else the host's usual one.
@@ -39,15 +49,22 @@ fn want_declared(draft: &mut Draft<'_>, name: &str, host: &str) -> Reference {
 }
 
 fn want_pool(draft: &mut Draft<'_>, name: &str, platform_name: String, path: String, host: &str) -> Reference {
-    let id = draft.id("pool", name, host);
+    // A host keeps the definition of a pool that would not start, so another path takes another pool.
+    let differs =
+        |prior: &Object| prior.platform_name != platform_name || prior.pool().is_some_and(|pool| pool.path != path);
+    let id = match draft.prior("pool", name, host) {
+        Some(prior) if differs(prior) && draft.is_false_start(prior) => draft.fresh_id("pool", name, host),
+        _ => draft.id("pool", name, host),
+    };
     draft.want(id.clone(), name, platform_name.clone(), host, Body::Pool(Pool { path }));
     Reference { platform_name, id }
 }
 
 pub(crate) fn want_unused_pools(draft: &mut Draft<'_>) {
-    for name in draft.spec.pools.keys() {
-        let used = draft.wanted.values().any(|object| object.pool().is_some() && object.name == *name);
-        if !used && let Some(host) = home_of_unused(draft, "pool", name) {
+    let pools = draft.wanted.values().filter(|object| object.pool().is_some());
+    let used: BTreeSet<_> = pools.map(|pool| pool.name.clone()).collect();
+    for name in draft.spec.pools.keys().filter(|name| !used.contains(*name)) {
+        if let Some(host) = home_of_unused(draft, "pool", name) {
             want_declared(draft, name, &host);
         }
     }

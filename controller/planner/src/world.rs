@@ -28,6 +28,11 @@ impl<'a> World<'a> {
         self.inventories.get(host)?.as_ref().ok()
     }
 
+    /// The hosts that answered.
+    pub(crate) fn answers(self) -> impl Iterator<Item = (&'a str, &'a Inventory)> {
+        self.inventories.iter().filter_map(|(host, seen)| Some((host.as_str(), seen.as_ref().ok()?)))
+    }
+
     pub(crate) fn why_unknown(self, host: &str) -> &'a str {
         self.inventories.get(host).and_then(|seen| seen.as_ref().err()).map_or("it was not asked", String::as_str)
     }
@@ -36,29 +41,77 @@ impl<'a> World<'a> {
         site(self.state, host)
     }
 
+    /// Searches the host's lists. For many objects, use [`Sightings`].
     pub fn presence(self, object: &Object) -> Presence {
         let Some(seen) = self.inventory(&object.host) else { return Presence::Unknown };
-        let active = match &object.body {
-            Some(Body::Machine(_)) => find_machine(seen, object).map(|found| found.power() != Power::Stopped),
-            Some(Body::Network(_)) => {
-                seen.networks.iter().find(|found| found.id == object.id).map(|found| found.active)
-            }
-            Some(Body::Pool(_)) => seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active),
-            Some(Body::Disk(disk)) => {
-                let pool = &disk.storage().platform_name;
-                // A pool that is not running says nothing about its files.
-                if !seen.storages.iter().any(|found| found.platform_name == *pool && found.active) {
-                    return Presence::Unknown;
-                }
-                seen.volumes
-                    .iter()
-                    .any(|found| found.pool == *pool && found.name == object.platform_name)
-                    .then_some(true)
-            }
-            None => return Presence::Unknown,
-        };
-        active.map_or(Presence::Absent, |active| Presence::Present { active })
+        let has_volume = |pool: &str, name: &str| seen.volumes.iter().any(|it| it.pool == pool && it.name == name);
+        presence(seen, object, || find_machine(seen, object), has_volume)
     }
+}
+
+/// The inventories, indexed for looking up many objects.
+pub struct Sightings<'a> {
+    world: World<'a>,
+    /// By host and ID.
+    machines: BTreeMap<(&'a str, &'a str), &'a inventory::Machine>,
+    /// By host and name.
+    names: BTreeMap<(&'a str, &'a str), &'a inventory::Machine>,
+    /// Host, pool and name.
+    volumes: BTreeSet<[&'a str; 3]>,
+}
+
+impl<'a> Sightings<'a> {
+    pub fn new(world: World<'a>) -> Self {
+        let mut index = Self { world, machines: BTreeMap::new(), names: BTreeMap::new(), volumes: BTreeSet::new() };
+        for (host, seen) in world.answers() {
+            index.machines.extend(seen.machines.iter().map(|found| ((host, found.id.as_str()), found)));
+            index.names.extend(seen.machines.iter().map(|found| ((host, found.platform_name.as_str()), found)));
+            index.volumes.extend(seen.volumes.iter().map(|found| [host, &found.pool, &found.name]));
+        }
+        index
+    }
+
+    /// As [`find_machine`], on the object's host.
+    pub fn machine(&self, object: &Object) -> Option<&'a inventory::Machine> {
+        self.with_id_of(object).filter(|found| found.marked)
+    }
+
+    pub fn presence(&self, object: &Object) -> Presence {
+        let Some(seen) = self.world.inventory(&object.host) else { return Presence::Unknown };
+        presence(seen, object, || self.machine(object), |pool, name| self.volumes.contains(&[&object.host, pool, name]))
+    }
+
+    pub(crate) fn with_id_of(&self, object: &Object) -> Option<&'a inventory::Machine> {
+        self.machines.get(&(object.host.as_str(), object.id.as_str())).copied()
+    }
+
+    pub(crate) fn with_name_of(&self, object: &Object) -> Option<&'a inventory::Machine> {
+        self.names.get(&(object.host.as_str(), object.platform_name.as_str())).copied()
+    }
+}
+
+fn presence<'a>(
+    seen: &Inventory,
+    object: &Object,
+    machine: impl FnOnce() -> Option<&'a inventory::Machine>,
+    has_volume: impl FnOnce(&str, &str) -> bool,
+) -> Presence {
+    let active = match &object.body {
+        Some(Body::Machine(_)) => machine().map(|found| found.power() != Power::Stopped),
+        Some(Body::Network(_)) => seen.networks.iter().find(|found| found.id == object.id).map(|found| found.active),
+        Some(Body::Pool(_)) => seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active),
+        Some(Body::Disk(disk)) => {
+            let pool = disk.storage();
+            // A pool that is not running says nothing about its files, and nor does a stranger that has its name.
+            let named = seen.storages.iter().find(|found| found.platform_name == pool.platform_name);
+            if !named.is_some_and(|found| found.active && (pool.id.is_empty() || found.id == pool.id)) {
+                return Presence::Unknown;
+            }
+            has_volume(&pool.platform_name, &object.platform_name).then_some(true)
+        }
+        None => return Presence::Unknown,
+    };
+    active.map_or(Presence::Absent, |active| Presence::Present { active })
 }
 
 pub(crate) fn site<'a>(state: &'a State, host: &str) -> &'a str {

@@ -1,9 +1,13 @@
 //! What each command in the log means. Every controller must come to the same state, so this reads no clock and
 //! makes no choices, and a command that is rejected changes nothing.
 
+use std::collections::BTreeSet;
 use steading_model::state::command::{Accept, EnrolHost, Kind, Record, SetHostKey};
 use steading_model::state::{Action, Command, Proposal, Run, RunState, Stack, State, Step, Target};
 use steading_model::target::{Object, Outcome, Progress};
+
+#[cfg(test)]
+mod tests;
 
 /// Finished runs that are remembered.
 const HISTORY: usize = 100;
@@ -145,39 +149,35 @@ fn accept(state: &mut State, Accept { proposal, author, ready_timeout_seconds }:
         let Some(object) = target.objects.get(&change.id) else { continue };
         let facts = stack.facts.entry(object.id.clone()).or_default();
         let prior = before.objects.get(&object.id).filter(|prior| prior.generation < object.generation);
-        if prior.is_some() && change.action() == Action::Create {
+        // A deletion that is called off may have taken the boot disk already.
+        if prior.is_some_and(|prior| change.action() == Action::Create || (prior.tombstone && !object.tombstone)) {
             (facts.complete, facts.ssh_host_key) = (false, String::new());
         }
-        // A deletion that is called off may have taken a part already.
-        facts.complete &= !prior.is_some_and(|prior| prior.tombstone);
-        let outcome = match (facts.settled >= object.generation, facts.failed) {
-            (false, _) => Outcome::Pending,
-            (true, false) => Outcome::Reached,
-            (true, true) => Outcome::Failed,
-        };
-        let message = if outcome == Outcome::Failed {
-            "it failed while this was being planned; apply again".into()
-        } else {
-            String::new()
+        let (outcome, message) = match (facts.settled >= object.generation, facts.failed) {
+            (false, _) => (Outcome::Pending, String::new()),
+            (true, false) => (Outcome::Reached, String::new()),
+            (true, true) => (Outcome::Failed, "it failed while this was being planned; apply again".into()),
         };
         run.steps.insert(
             object.id.clone(),
             Step { change: Some(change), generation: object.generation, outcome: outcome.into(), message },
         );
     }
-    stack
-        .image_digests
-        .retain(|url, _| target.objects.values().any(|object| !object.tombstone && unpinned_url(object) == Some(url)));
+    let urls: BTreeSet<_> =
+        target.objects.values().filter(|object| !object.tombstone).filter_map(unpinned_url).collect();
+    stack.image_digests.retain(|url, _| urls.contains(url.as_str()));
     (stack.target, stack.run) = (Some(target), run.id);
     state.runs.insert(run.id, run);
     conclude(state, &name, time);
+    Ok(state.last_run)
+}
 
+fn forget_old_runs(state: &mut State) {
     let finished: Vec<_> =
         state.runs.values().rev().filter(|run| run.state() != RunState::Running).map(|run| run.id).collect();
     for id in finished.iter().skip(HISTORY) {
         state.runs.remove(id);
     }
-    Ok(state.last_run)
 }
 
 /// The URL of a machine's image, if the spec gives no checksum for it.
@@ -193,7 +193,7 @@ pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&
 }
 
 fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
-    let mut touched = std::collections::BTreeSet::new();
+    let mut touched = BTreeSet::new();
     for report in reports {
         let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
         let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
@@ -242,4 +242,5 @@ fn conclude(state: &mut State, name: &str, time: i64) {
     if stack.target().objects.is_empty() {
         state.stacks.remove(name);
     }
+    forget_old_runs(state);
 }

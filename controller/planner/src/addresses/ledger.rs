@@ -1,0 +1,156 @@
+//! Who holds which address and MAC. An address is unique on its network in its site, and a MAC in its site.
+
+use super::slot::Slot;
+use crate::draft::Draft;
+use crate::networks::Segments;
+use crate::placement::Hosts;
+use crate::world::World;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use steading_model::target::Object;
+
+/// Site, network or bridge, and address.
+type Place = (String, String, IpAddr);
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    addresses: BTreeMap<Place, String>,
+    /// By site and MAC.
+    macs: BTreeMap<(String, String), String>,
+    /// Site, network and MAC of the reservations that others made.
+    reserved_macs: BTreeSet<[String; 3]>,
+    /// The host and name of each machine that is to be deleted, by the addresses that it may still be using.
+    leaving: BTreeMap<Place, (String, String)>,
+}
+
+impl Ledger {
+    /// Everything that is held by something other than this spec's machines.
+    pub fn of_others(draft: &Draft<'_>, hosts: &Hosts, segments: &Segments<'_>) -> Self {
+        let (mut ledger, world) = (Self::default(), draft.world);
+        let others = world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
+        for object in others.flat_map(|(_, stack)| stack.target().objects.values()) {
+            for nic in object.machine().iter().flat_map(|machine| &machine.nics) {
+                let (addresses, holder) =
+                    (nic.addresses.iter().map(|held| &held.ip), format!("{}/{}", object.stack, object.name));
+                ledger.note(world, &object.host, nic.device(), &nic.mac, addresses, holder);
+            }
+        }
+        let ours: Vec<_> = draft.stored.iter().flat_map(|stack| stack.target().objects.values()).collect();
+        for object in ours.iter().filter(|object| hosts.get(&object.name) != Some(&object.host)) {
+            ledger.note_leaving(draft, object);
+        }
+        ledger.note_hosts(draft, &ours);
+        for ((_, host), segment) in segments {
+            let gateways: Vec<_> =
+                segment.subnets.iter().filter_map(|subnet| Some(subnet.gateway?.to_string())).collect();
+            ledger.note(world, host, &segment.device, "", &gateways, "the network's gateway".into());
+        }
+        ledger
+    }
+
+    fn note_leaving(&mut self, draft: &Draft<'_>, object: &Object) {
+        let Some(machine) = object.machine().filter(|_| draft.is_pinned(object)) else { return };
+        for nic in &machine.nics {
+            for address in nic.addresses.iter().filter_map(|held| held.ip.parse().ok()) {
+                let place = (draft.world.site(&object.host).into(), nic.device().into(), address);
+                self.leaving.insert(place, (object.host.clone(), object.name.clone()));
+            }
+        }
+    }
+
+    fn note_hosts(&mut self, draft: &Draft<'_>, ours: &[&Object]) {
+        let world = draft.world;
+        let our_machines: BTreeSet<_> =
+            ours.iter().filter_map(|object| Some((object.host.as_str(), &draft.seen.machine(object)?.id))).collect();
+        let mut our_reservations = BTreeSet::new();
+        for (id, network) in ours.iter().filter_map(|object| Some((&object.id, object.network()?))) {
+            let held = network.reservations.iter().chain(&network.released);
+            our_reservations.extend(held.map(|held| (id, &held.address, &held.mac)));
+        }
+        for (host, seen) in world.answers() {
+            for machine in seen.machines.iter().filter(|machine| !our_machines.contains(&(host, &machine.id))) {
+                for nic in &machine.nics {
+                    let holder = format!("the VM {} on {host}", machine.platform_name);
+                    self.note(world, host, &nic.device, &nic.mac, &nic.addresses, holder);
+                }
+            }
+            for network in &seen.networks {
+                for held in &network.reservations {
+                    if !our_reservations.contains(&(&network.id, &held.address, &held.mac)) {
+                        self.note(world, host, &network.platform_name, "", [&held.address], reserved_for(&held.mac));
+                        self.reserved_macs
+                            .insert([world.site(host), &network.platform_name, &held.mac].map(Into::into));
+                    }
+                }
+            }
+            for interface in &seen.interfaces {
+                self.note(world, host, &interface.name, "", &interface.addresses, format!("host {host}"));
+            }
+        }
+    }
+
+    fn note<'t>(
+        &mut self,
+        world: World<'_>,
+        host: &str,
+        device: &str,
+        mac: &str,
+        addresses: impl IntoIterator<Item = &'t String>,
+        holder: String,
+    ) {
+        let site = world.site(host);
+        // A hypervisor's network and its bridge are two names for one wire.
+        let networks = world.inventory(host).into_iter().flat_map(|seen| &seen.networks);
+        let pairs = networks.map(|found| [found.platform_name.as_str(), &found.bridge]);
+        let names: BTreeSet<_> = pairs.filter(|pair| pair.contains(&device)).flatten().chain([device]).collect();
+        for address in addresses.into_iter().filter_map(|text| text.split('/').next()?.parse().ok()) {
+            for name in names.iter().copied().filter(|name| !name.is_empty()) {
+                self.addresses.entry((site.into(), name.into(), address)).or_insert_with(|| holder.clone());
+            }
+        }
+        if !mac.is_empty() {
+            self.macs.entry((site.into(), mac.into())).or_insert(holder);
+        }
+    }
+
+    /// Such an address may be asked for by name, but is not handed out.
+    pub fn is_leaving(&self, slot: &Slot<'_>, address: IpAddr) -> bool {
+        self.leaving.contains_key(&place(slot, address))
+    }
+
+    /// Gives the address to the NIC, or returns who has it.
+    pub fn take(&mut self, slot: &Slot<'_>, address: IpAddr) -> Option<String> {
+        let place = place(slot, address);
+        // A host deletes before it creates, but nothing orders the work of two hosts.
+        if let Some((host, name)) = self.leaving.get(&place).filter(|(host, _)| host != slot.host && !slot.is_nat()) {
+            return Some(format!("{name}, until host {host} has deleted it"));
+        }
+        // A reservation that the network's owner made for this very NIC is no rival, unless ours must go beside it.
+        let mac = slot.spec.mac.as_deref().or(slot.prior.map(|prior| prior.mac.as_str()));
+        let own_reservation = mac.filter(|_| !slot.is_nat()).map(reserved_for);
+        let rival = self.addresses.get(&place).filter(|holder| Some(*holder) != own_reservation.as_ref()).cloned();
+        if rival.is_none() {
+            self.addresses.insert(place, slot.machine.name.clone());
+        }
+        rival
+    }
+
+    /// Gives the MAC to the NIC, or returns who has it.
+    pub fn take_mac(&mut self, slot: &Slot<'_>, mac: &str) -> Option<String> {
+        if slot.is_nat() && self.reserved_macs.contains(&[slot.site, &slot.segment.device, mac].map(Into::into)) {
+            return Some("a reservation that was added to the network by hand".into());
+        }
+        let key = (slot.site.to_owned(), mac.to_owned());
+        let holder = self.macs.get(&key).cloned();
+        self.macs.entry(key).or_insert_with(|| slot.machine.name.clone());
+        holder
+    }
+}
+
+fn place(slot: &Slot<'_>, address: IpAddr) -> Place {
+    (slot.site.into(), slot.segment.device.clone(), address)
+}
+
+fn reserved_for(mac: &str) -> String {
+    format!("the network's reservation for {mac}")
+}

@@ -1,0 +1,160 @@
+//! Every NIC's addresses and MAC.
+
+mod ledger;
+mod slot;
+
+use crate::draft::{Draft, hash};
+use crate::networks::{Segments, parse};
+use crate::placement::Hosts;
+use ipnet::IpNet;
+use ledger::Ledger;
+use slot::{Slot, nic, slots};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use steading_model::spec::{Addressing, Mode, Problem};
+use steading_model::target::Nic;
+
+/// By machine name.
+pub(crate) type Nics = BTreeMap<String, Vec<Nic>>;
+
+pub(crate) fn assign<'a>(draft: &mut Draft<'a>, hosts: &Hosts, segments: &Segments<'a>) -> Nics {
+    let mut allocator = Allocator { ledger: Ledger::of_others(draft, hosts, segments), cursors: BTreeMap::new() };
+    let mut slots = slots(draft, hosts, segments);
+    // What exists has the first claim, then what the spec asks for, then what an earlier plan chose.
+    for slot in slots.iter_mut().filter(|slot| slot.pinned) {
+        allocator.claim_given(draft, slot);
+        allocator.retain(slot);
+    }
+    slots.iter_mut().filter(|slot| !slot.pinned).for_each(|slot| allocator.claim_given(draft, slot));
+    slots.iter_mut().filter(|slot| !slot.pinned).for_each(|slot| allocator.retain(slot));
+
+    let mut nics = Nics::new();
+    for mut slot in slots {
+        allocator.allocate(draft, &mut slot);
+        slot.addresses.sort();
+        let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(&draft.stack_id, &slot));
+        nics.entry(slot.machine.name.clone()).or_default().push(nic(&slot, mac));
+    }
+    nics
+}
+
+struct Allocator {
+    ledger: Ledger,
+    /// What is left of each subnet's ranges, so that filling a subnet takes one pass over it.
+    cursors: BTreeMap<(String, String, IpNet), Box<dyn Iterator<Item = IpAddr>>>,
+}
+
+impl Allocator {
+    fn claim_given(&mut self, draft: &mut Draft<'_>, slot: &mut Slot<'_>) {
+        for text in &slot.spec.addresses {
+            let Ok(address) = text.split('/').next().unwrap_or(text).parse::<IpAddr>() else { continue };
+            let held = slot.earlier_addresses().into_iter().find(|held| held.addr() == address);
+            let in_subnet = slot.subnet(address).and_then(|subnet| IpNet::new(address, subnet.net.prefix_len()).ok());
+            let family = slot.subnet_of_family(address);
+            // With no first-boot data the address is only where the machine is to be found.
+            let alone = slot.machine.cloud_init.is_none().then(|| IpNet::from(address));
+            let known = if family.is_some() { in_subnet } else { parse(text).or(held).or(alone) };
+            let Some(known) = known else {
+                draft.refuse(match family {
+                    Some(subnet) => {
+                        slot.problem("ip", format!("{address} is outside the network's subnet, {}", subnet.net))
+                    }
+                    None => slot
+                        .problem("ip", format!("the subnet of {address} is not known"))
+                        .help("give the network its subnet, or add a prefix length"),
+                });
+                continue;
+            };
+            // A machine that has its address keeps it, whatever has turned up beside it since.
+            if let Some(holder) = self.ledger.take(slot, address).filter(|_| !(slot.pinned && held.is_some())) {
+                draft.refuse(
+                    slot.problem("ip", format!("{address} is taken by {holder}")).help("choose another address"),
+                );
+            }
+            slot.addresses.push(known);
+        }
+        if let Some(mac) = &slot.spec.mac {
+            let held = slot.pinned && slot.prior.is_some_and(|prior| prior.mac == *mac);
+            if let Some(holder) = self.ledger.take_mac(slot, mac).filter(|_| !held) {
+                draft.refuse(
+                    slot.problem("mac", format!("{mac} is taken by {holder}")).help("choose another, or leave it out"),
+                );
+            }
+            slot.mac = Some(mac.clone());
+        }
+    }
+
+    /// Keeps what an earlier plan chose, wherever it is still a possible choice.
+    fn retain(&mut self, slot: &mut Slot<'_>) {
+        let Some(prior) = slot.prior else { return };
+        let network = slot.segment.spec;
+        for address in slot.earlier_addresses() {
+            let fits = match (slot.subnet(address.addr()), network.mode()) {
+                (Some(subnet), _) => !slot.ranges(subnet).is_empty(),
+                (None, Mode::Existing) => slot.subnet_of_family(address.addr()).is_none() && !network.ranges.is_empty(),
+                (None, _) => false,
+            };
+            if fits && slot.lacks(address.addr()) && (self.ledger.take(slot, address.addr()).is_none() || slot.pinned) {
+                let length = slot.subnet(address.addr()).map_or(address.prefix_len(), |subnet| subnet.net.prefix_len());
+                slot.addresses.extend(IpNet::new(address.addr(), length));
+            }
+        }
+        if slot.mac.is_none() && (self.ledger.take_mac(slot, &prior.mac).is_none() || slot.pinned) {
+            slot.mac = Some(prior.mac.clone());
+        }
+    }
+
+    fn allocate(&mut self, draft: &mut Draft<'_>, slot: &mut Slot<'_>) {
+        let segment = slot.segment;
+        if segment.subnets.is_empty()
+            && !segment.spec.ranges.is_empty()
+            && slot.spec.addressing() == Addressing::Auto
+            && slot.addresses.is_empty()
+        {
+            let message = format!("the subnet of this range is not known on host {}", slot.host);
+            draft.refuse(
+                Problem::new("networks", &slot.spec.network, "range", message).help("give the network an `ipv4`"),
+            );
+        }
+        for subnet in &segment.subnets {
+            let ranges = slot.ranges(subnet);
+            if ranges.is_empty() || !slot.lacks(subnet.net.addr()) {
+                continue;
+            }
+            let key = (slot.site.to_owned(), slot.spec.network.clone(), subnet.net);
+            let mut cursor = self.cursors.remove(&key).unwrap_or_else(|| Box::new(ranges.into_iter().flatten()));
+            let usable = |address: &IpAddr| ![subnet.net.network(), subnet.net.broadcast()].contains(address);
+            match cursor.find(|address| {
+                usable(address) && !self.ledger.is_leaving(slot, *address) && self.ledger.take(slot, *address).is_none()
+            }) {
+                Some(address) => slot.addresses.extend(IpNet::new(address, subnet.net.prefix_len())),
+                None => {
+                    let family = if subnet.net.addr().is_ipv4() { "ipv4" } else { "ipv6" };
+                    let key = if segment.spec.ranges.is_empty() { family } else { "range" };
+                    let message = format!("no address is left in {} for {}", subnet.net, slot.machine.name);
+                    draft.refuse(
+                        Problem::new("networks", &slot.spec.network, key, message).help(format!("widen `{key}`")),
+                    );
+                }
+            }
+            self.cursors.insert(key, cursor);
+        }
+    }
+
+    /// An address always gets the same MAC: a DHCP server would not give it to another while the old lease lasts.
+    fn new_mac(&mut self, stack_id: &str, slot: &Slot<'_>) -> String {
+        let subject = slot
+            .addresses
+            .first()
+            .map_or_else(|| format!("{}/{}", slot.machine.name, slot.spec.name), ToString::to_string);
+        let mut attempt = 0u32;
+        loop {
+            let [a, b, c, ..] = hash(&attempt.to_be_bytes(), &[stack_id, &slot.segment.device, &subject]);
+            let mac = format!("52:54:00:{a:02x}:{b:02x}:{c:02x}");
+            if self.ledger.take_mac(slot, &mac).is_none() {
+                return mac;
+            }
+            attempt += 1;
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The planner, the state machine and two hosts, wired together as the controller does it.
+
+use super::host::{Host, Luck};
+use crate::state::{Answer, apply};
+use std::collections::BTreeMap;
+use steading_model::spec::{Problem, Spec};
+use steading_model::state::command::{Accept, Kind, Record};
+use steading_model::state::{self, Command, Proposal, State};
+use steading_model::target::{Object, Progress};
+use steading_planner::{Inputs, Inventories, World};
+use steading_spec::first_boot::Secrets;
+
+pub const HOSTS: [&str; 2] = ["a", "b"];
+
+pub type Planned = Result<Proposal, Vec<Problem>>;
+
+pub fn spec(stack: &str, body: &str) -> Spec {
+    load(stack, body).unwrap_or_else(|problems| panic!("{problems}"))
+}
+
+pub fn load(stack: &str, body: &str) -> Result<Spec, steading_spec::Diagnostics> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let head = "version: 1\nimages: {os: 'https://example.net/os'}\ndefaults: {image: os}";
+    std::fs::write(&file, format!("{head}\nname: {stack}\n{body}")).unwrap();
+    steading_spec::load(file.path(), &[]).map(|loaded| loaded.spec)
+}
+
+#[derive(Default)]
+pub struct Lab {
+    pub state: State,
+    pub hosts: BTreeMap<&'static str, Host>,
+    pub time: i64,
+    plans: u64,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let mut lab = Self::default();
+        for name in HOSTS {
+            lab.state.hosts.insert(name.into(), state::Host { site: "home".into(), ..Default::default() });
+            lab.hosts.insert(name, Host::default());
+        }
+        lab
+    }
+
+    /// Checks on the way that a rejected command changes nothing.
+    pub fn send(&mut self, kind: Kind) -> Answer {
+        let before = self.state.clone();
+        let answer = apply(&mut self.state, Command { time: self.time, kind: Some(kind) }).unwrap();
+        assert!(answer.is_ok() || self.state == before, "{answer:?} changed the state");
+        answer
+    }
+
+    fn inventories(&self) -> Inventories {
+        self.hosts.iter().map(|(name, host)| (name.to_string(), host.inventory())).collect()
+    }
+
+    pub fn plan(&mut self, spec: &Spec) -> Planned {
+        self.plans += 1;
+        let seed = std::array::from_fn(|index| self.plans.to_le_bytes()[index % 8]);
+        let inputs = Inputs { seed, ssh_public_key: "key", secrets: Secrets::StandIns, fingerprint_key: b"key" };
+        let world = World { state: &self.state, inventories: &self.inventories() };
+        steading_planner::plan(spec, world, inputs).map(|plan| plan.proposal)
+    }
+
+    pub fn destroy(&self, stack: &str, include_kept: bool) -> Planned {
+        let world = World { state: &self.state, inventories: &self.inventories() };
+        steading_planner::destroy(stack, include_kept, world).map(|plan| plan.proposal)
+    }
+
+    pub fn accept(&mut self, proposal: Proposal) -> Answer {
+        self.send(Kind::Accept(Accept { proposal: Some(proposal), ..Default::default() }))
+    }
+
+    /// Begins a run of the stack `lab`.
+    pub fn begin(&mut self, body: &str) -> u64 {
+        let proposal = self.plan(&spec("lab", body)).unwrap();
+        self.accept(proposal).unwrap()
+    }
+
+    pub fn record(&mut self, host: &str, reports: Vec<Progress>) {
+        self.send(Kind::Record(Record { host: host.into(), reports, conclusive: false })).unwrap();
+    }
+
+    pub fn work(&mut self, name: &str, mut luck: impl FnMut() -> Luck) {
+        for stack in self.state.stacks.values() {
+            self.hosts.get_mut(name).unwrap().work(name, stack, &mut luck);
+        }
+    }
+
+    pub fn deliver(&mut self, name: &str) {
+        let reports = std::mem::take(&mut self.hosts.get_mut(name).unwrap().outbox);
+        self.record(name, reports);
+    }
+
+    /// Every host answers, and does its work without a fault.
+    pub fn settle(&mut self) {
+        for name in HOSTS {
+            self.hosts.get_mut(name).unwrap().silent = false;
+            self.work(name, || Luck::Good);
+            self.deliver(name);
+        }
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.state.stacks.values().flat_map(|stack| stack.target().objects.values())
+    }
+
+    pub fn object(&self, name: &str) -> Object {
+        self.objects().find(|object| object.name == name).unwrap().clone()
+    }
+}

@@ -1,0 +1,6 @@
+//! The state machine, driven by the real planner.
+
+mod commands;
+mod host;
+mod lab;
+mod random;
