@@ -1,1 +1,52 @@
+//! The end-to-end lab: real libvirt hosts in namespaces with no uplink, driven by the commands that users type and
+//! checked with `virsh`.
 
+mod host;
+mod outcome;
+mod process;
+mod web;
+
+pub use host::{Host, Lab};
+pub use outcome::Outcome;
+pub use process::Process;
+pub use web::WebServer;
+
+use std::time::{Duration, Instant};
+
+/// Far more than anything takes, also on a busy machine that emulates its guests.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The path of a guest image that `tests/run` has built: `tiny` or `cloud`.
+pub fn guest_image(kind: &str) -> String {
+    format!("{}/{kind}.qcow2", from_runner("STEADING_TEST_IMAGES"))
+}
+
+fn from_runner(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run `tests/run libvirt`"))
+}
+
+/// A raw disk whose boot sector halts. Such a guest starts like any other, and then costs no CPU time.
+pub fn halting_disk() -> Vec<u8> {
+    let mut disk = vec![0; 1 << 20];
+    // cli; hlt; jump back to hlt
+    disk[..4].copy_from_slice(&[0xfa, 0xf4, 0xeb, 0xfd]);
+    disk[510..512].copy_from_slice(&[0x55, 0xaa]);
+    disk
+}
+
+/// A spec of stack `s` whose machines boot `halt.img`. `rest` has its `machines` and whatever else it needs.
+pub fn halting_spec(rest: &str) -> String {
+    format!(
+        "version: 1\nname: s\nimages: {{halt: halt.img}}\npools: {{p: {{path: /var/lib/libvirt/p}}}}\n\
+         defaults: {{image: halt, storage: p, memory: 32MiB, disk: 8MiB, ready: started}}\n{rest}\n"
+    )
+}

@@ -19,8 +19,8 @@ pub fn definition(task: &Task, machine: &Machine, paths: &Paths, controller_set:
     let board = element("type").with("arch", "x86_64").with("machine", if uefi { "q35" } else { "pc" }).text("hvm");
     let mut os = element("os").child(board);
     if uefi {
-        let no_secure_boot = element("feature").with("name", "secure-boot").with("enabled", "no");
-        os = os.with("firmware", "efi").child(element("firmware").child(no_secure_boot));
+        // Firmware features would say the same, but libvirt 9.0 cannot read its own live XML back with them.
+        os = os.with("firmware", "efi").child(element("loader").with("secure", "no"));
     }
     // QEMU's default model lacks instructions that current distributions are built for.
     let cpu = element("cpu").with("mode", if kvm { "host-passthrough" } else { "maximum" });

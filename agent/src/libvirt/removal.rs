@@ -188,10 +188,10 @@ fn remove_machine(
     }
     console::remove_log(object);
     if let Some((domain, description)) = domain {
-        // libvirt names the variable store that it makes after the domain. Any other was put there by someone.
-        let own_nvram = Path::new(&description.nvram)
-            .file_stem()
-            .is_some_and(|stem| *stem == *format!("{}_VARS", description.name));
+        // libvirt names the variable store that it makes after the domain, and in older versions leaves it out of
+        // the definition. Any other was put there by someone.
+        let stem = Path::new(&description.nvram).file_stem();
+        let own_nvram = stem.is_none_or(|stem| *stem == *format!("{}_VARS", description.name));
         let nvram = if own_nvram { sys::VIR_DOMAIN_UNDEFINE_NVRAM } else { sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM };
         let records = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
             | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA

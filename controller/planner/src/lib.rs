@@ -22,7 +22,7 @@ mod world;
 
 pub use claims::conflicts;
 pub use preview::{preview, rehearse};
-pub use world::{Inventories, Presence, Sightings, World, find_machine, query};
+pub use world::{Inventories, Presence, Sightings, World, query};
 
 use draft::Draft;
 use std::collections::BTreeMap;

@@ -71,7 +71,7 @@ impl<'a> Sightings<'a> {
         index
     }
 
-    /// As [`find_machine`], on the object's host.
+    /// The hypervisor's machine that is this object.
     pub fn machine(&self, object: &Object) -> Option<&'a inventory::Machine> {
         self.with_id_of(object).filter(|found| found.marked)
     }
@@ -119,7 +119,7 @@ pub(crate) fn site<'a>(state: &'a State, host: &str) -> &'a str {
 }
 
 /// The hypervisor's machine that is this object. Its name proves nothing; its ID and mark do.
-pub fn find_machine<'a>(inventory: &'a Inventory, object: &Object) -> Option<&'a inventory::Machine> {
+fn find_machine<'a>(inventory: &'a Inventory, object: &Object) -> Option<&'a inventory::Machine> {
     inventory.machines.iter().find(|found| found.id == object.id && found.marked)
 }
 

@@ -8,7 +8,7 @@ use steading_model::inventory::{Finding, Query, Severity};
 use steading_model::natural_order;
 use steading_model::state::{RunState, Stack, State};
 use steading_model::target::Object;
-use steading_planner::{World, find_machine};
+use steading_planner::{Sightings, World};
 use steading_proto::rpc::{Empty, Findings, Overview, overview};
 use tonic::Status;
 
@@ -35,13 +35,14 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     }
     let inventories = controller.links.observe(state.hosts.keys(), &Query::default()).await;
     let world = World { state: &state, inventories: &inventories };
+    let sightings = Sightings::new(world);
     let mut overview = hosts(controller, &state);
     for host in &mut overview.hosts {
         host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
     }
     for (_, stack) in state.stacks.iter().filter(|(name, _)| only.is_empty() || *name == only) {
         let objects = stack.target().objects.values();
-        overview.machines.extend(objects.filter_map(|object| machine(controller, world, stack, object)));
+        overview.machines.extend(objects.filter_map(|object| machine(controller, world, &sightings, stack, object)));
         overview.kept_disks.extend(kept_disks(stack));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
@@ -50,10 +51,15 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     Ok(overview)
 }
 
-fn machine(controller: &Controller, world: World<'_>, stack: &Stack, object: &Object) -> Option<overview::Machine> {
+fn machine(
+    controller: &Controller,
+    world: World<'_>,
+    sightings: &Sightings<'_>,
+    stack: &Stack,
+    object: &Object,
+) -> Option<overview::Machine> {
     let (machine, facts) = (object.machine()?, stack.facts_of(object));
-    let inventory = world.inventory(&object.host);
-    let found = inventory.and_then(|seen| find_machine(seen, object));
+    let (inventory, found) = (world.inventory(&object.host), sightings.machine(object));
     let unsettled = facts.settled < object.generation;
     let state = match (inventory, found) {
         (None, _) => "unknown".into(),
