@@ -17,9 +17,12 @@ use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
 use virt::stream::Stream;
 
-/// By pool and name: whether this process has seen the copy to be whole. Its lock lets one machine copy for all.
+/// Whether this process has seen a copy to be whole. The lock lets one machine copy for all.
+type Whole = Arc<Mutex<bool>>;
+
+/// By pool and name.
 #[derive(Default)]
-pub struct Bases(Mutex<BTreeMap<(String, String), Arc<Mutex<bool>>>>);
+pub struct Bases(Mutex<BTreeMap<(String, String), Whole>>);
 
 /// What the names of a stack's bases begin with.
 pub fn prefix(task: &Task) -> String {
