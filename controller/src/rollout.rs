@@ -54,6 +54,8 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
         let first_boot =
             sealed.map(|stored| sealer.open_message(Label::FirstBoot { machine_id: &object.id }, &stored.sealed));
         let pinned = unpinned_url(object).and_then(|url| stack.image_digests.get(url));
+        let mut disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
+        let inherits_disks = disks.any(|disk| stack.facts.get(&disk.id).is_some_and(|facts| facts.created));
         let mut object = object.clone();
         if let (Some(digest), Some(Body::Machine(machine))) = (pinned, &mut object.body) {
             machine.image.get_or_insert_default().digest.clone_from(digest);
@@ -63,6 +65,7 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
             stack_id: stack.target().id.clone(),
             settled,
             complete: facts.complete,
+            inherits_disks,
             first_boot: first_boot.transpose()?,
             ready_timeout_seconds: state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds),
         })
@@ -96,6 +99,7 @@ async fn take_reports(controller: &Controller, host: &str, mut agent: Agent) -> 
             let Some((stack, object)) = subject(&state, host, &report) else { continue };
             let current = report.generation == object.generation;
             let boots = !object.tombstone && object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
+            let boots = boots && (report.new_disk || !stack.facts_of(object).booted);
             if current && boots && report.outcome() == Outcome::Reached {
                 (report.outcome, report.message) = (Outcome::Pending.into(), "waiting for cloud-init to finish".into());
                 let key = (report.id.clone(), report.generation);

@@ -9,12 +9,16 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use steading_model::state::{Stack, command};
 use steading_model::target::Object;
 use steading_proto::rpc::TunnelEnd;
 use steading_proto::streams;
 
 const PORT: u32 = 22;
+/// A guest that resets during first boot leaves its connection open and silent.
+const KEEPALIVE: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(60);
 const BUFFER: usize = 64 << 10;
 /// A guest is not trusted to keep its answer short.
 const MAX_OUTPUT: usize = 64 << 10;
@@ -65,7 +69,9 @@ impl Session {
         let stream = tokio::io::join(streams::reader(incoming.into_inner()), writer);
 
         let noted = Arc::new(OnceLock::new());
-        let handle = client::connect_stream(Arc::default(), stream, HostKeyNote(noted.clone()))
+        let mut config = client::Config::default();
+        (config.keepalive_interval, config.inactivity_timeout) = (Some(KEEPALIVE), Some(SILENCE));
+        let handle = client::connect_stream(Arc::new(config), stream, HostKeyNote(noted.clone()))
             .await
             .context("the SSH handshake failed")?;
         let host_key = noted.get().context("the SSH server showed no host key")?.clone();

@@ -152,7 +152,9 @@ impl<'a> Pass<'a> {
             .collect();
         while let Some((each, Some(result))) = staging.next().await {
             match result {
-                Ok(digest) => each.update(|progress| progress.image_digest = digest.unwrap_or_default()),
+                Ok(digest) => each.update(|progress| {
+                    (progress.new_disk, progress.image_digest) = (digest.is_some(), digest.unwrap_or_default())
+                }),
                 Err(error) => {
                     drop(staging);
                     each.finish(Err(error));

@@ -30,7 +30,7 @@ pub trait Driver: Send + Sync {
     async fn observe(&self, query: &Query) -> Result<Inventory, DriverError>;
 
     /// Does whatever can fail without changing the platform: checks the name and gets the image.
-    /// Returns the digest of the image, if one was needed. May be cancelled.
+    /// If a boot disk is to be made, returns its image's digest, which may be empty. May be cancelled.
     async fn stage(&self, task: &Task, reporter: &Reporter<'_>) -> Result<Option<String>, DriverError>;
 
     /// Makes the object exist. A machine is left ready to start.

@@ -1,6 +1,6 @@
 //! The images that boot disks are overlays of. Each stack has its own copy in each pool, named by content.
 
-use super::removal::Users;
+use super::users::Users;
 use super::volumes::{self, PACKET, Volume};
 use super::{Context, Fault, ffi};
 use rustix::fs::{SeekFrom, seek};
@@ -77,12 +77,16 @@ pub fn ensure(
     // An overlay is made only on a whole copy. So one that is in use is whole, and any other can be made again.
     let mut base = volumes::find(pool, &name)?;
     *whole = match &base {
-        Some(base) => *whole || Users::survey(libvirt, &[pool], |_| false)?.of(pool, base)?.is_some(),
+        Some(base) => *whole || Users::of_volumes(libvirt, |_| false)?.of(pool, base)?.is_some(),
         None => false,
     };
     if !*whole {
         volumes::replace(libvirt, pool, &name, |stream| send_sparse(stream, &image))?;
         (base, *whole) = (volumes::find(pool, &name)?, true);
+        // libvirt does not flush an upload, and after a power cut an overlay would vouch for half a base.
+        if base.as_ref().is_none_or(|base| File::open(&base.path).and_then(|file| file.sync_all()).is_err()) {
+            rustix::fs::sync();
+        }
     }
     let base = base.ok_or(DriverError::Missing { kind: "volume", name })?;
     Ok(Some(Volume { format: format.into(), size: image.virtual_size, ..base }))

@@ -26,8 +26,16 @@ impl Connections {
         std::thread::Builder::new()
             .name("libvirt-events".into())
             .spawn(|| while virt::event::event_run_default_impl().is_ok() {})?;
-        let uri = std::env::var("LIBVIRT_DEFAULT_URI").ok().filter(|uri| !uri.is_empty());
-        Ok(Self { uri: uri.unwrap_or_else(|| SYSTEM_URI.into()), idle: Mutex::default() })
+        let uri = std::env::var("LIBVIRT_DEFAULT_URI")
+            .ok()
+            .filter(|uri| !uri.is_empty())
+            .unwrap_or_else(|| SYSTEM_URI.into());
+        // The agent judges KVM, bridges and free space by its own computer, and reaches guests from there.
+        anyhow::ensure!(
+            uri.contains(":///"),
+            "LIBVIRT_DEFAULT_URI is {uri}, but an agent serves only its own computer; unset it, or enrol that host with `steading-agent join`"
+        );
+        Ok(Self { uri, idle: Mutex::default() })
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connect>> {

@@ -1,8 +1,10 @@
 //! A machine's serial console, live and as logged.
 
-use super::{Fault, domains, ffi};
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use super::connections::found;
+use super::xml::element;
+use super::{Fault, domains, ffi, volumes};
+use std::fs;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use steading_model::target::Object;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -20,8 +22,11 @@ const TAIL_LINES: usize = 20;
 const ROTATED_LOGS: usize = 3;
 
 /// The one folder where SELinux lets virtlogd write.
+const LOG_FOLDER: &str = "/var/log/libvirt/qemu";
+const LOG_POOL: &str = "steading.console-logs";
+
 pub fn log_path(machine: &Object) -> String {
-    format!("/var/log/libvirt/qemu/{}.{}.console.log", machine.platform_name, machine.short_id())
+    format!("{LOG_FOLDER}/{}.{}.console.log", machine.platform_name, machine.short_id())
 }
 
 /// Only root can, and a log that stays does no harm.
@@ -32,24 +37,38 @@ pub fn remove_log(machine: &Object) {
     }
 }
 
-pub fn tail(machine: &Object) -> String {
-    let path = log_path(machine);
-    let read = || -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-        file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+pub fn tail(libvirt: &Connect, machine: &Object) -> Result<String, Fault> {
+    // Only root may read the log, but libvirt will, as a volume of a pool that lasts for this call.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let definition = element("pool")
+        .with("type", "dir")
+        .child(element("name").text(LOG_POOL))
+        .child(element("target").child(element("path").text(LOG_FOLDER)));
+    let pool = found(libvirt.lookup_storage_pool_by_name(LOG_POOL))?
+        .map_or_else(|| libvirt.create_storage_pool_xml(&definition.to_string(), 0), Ok)?;
+    let read = || -> Result<Vec<u8>, Fault> {
+        let path = log_path(machine);
+        let Some(log) = volumes::find_afresh(&pool, &path[LOG_FOLDER.len() + 1..])? else { return Ok(Vec::new()) };
+        let (stream, mut bytes, mut buffer) = (Stream::new(libvirt, 0)?, Vec::new(), vec![0; BUFFER]);
+        log.handle.download(&stream, log.size.saturating_sub(TAIL_BYTES), TAIL_BYTES, 0)?;
+        while let count @ 1.. = stream.recv(&mut buffer)? {
+            bytes.extend_from_slice(&buffer[..count.unsigned_abs()]);
+        }
+        stream.finish()?;
         Ok(bytes)
     };
-    let text = match read() {
-        Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-        Err(error) => return format!("(the agent cannot read {path}: {error})"),
-    };
+    let bytes = read();
+    if !pool.is_persistent()? {
+        pool.destroy()?;
+    }
+    let text = String::from_utf8_lossy(&bytes?).into_owned();
     let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-    if lines.is_empty() {
+    Ok(if lines.is_empty() {
         "(it has written nothing)".into()
     } else {
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
-    }
+    })
 }
 
 /// Fails rather than take the console from someone who is attached.

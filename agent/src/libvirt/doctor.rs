@@ -1,6 +1,6 @@
 //! The usual faults of a libvirt host, and how to mend them.
 
-use super::{Context, Fault, inventory, xml};
+use super::{Context, Fault, host, inventory, xml};
 use std::path::Path;
 use steading_driver::DriverError;
 use steading_model::inventory::{Finding, Severity};
@@ -52,6 +52,7 @@ pub fn examine(context: &Context, libvirt: &Connect) -> Result<Vec<Finding>, Fau
             "turn on virtualisation in the firmware, or nesting on the host below",
         ),
     });
+    findings.extend(host::ipv6_obstacle().map(|(obstacle, remedy)| Finding::new(Severity::Notice, obstacle, remedy)));
     for (program, package, purpose) in
         [("qemu-img", "qemu-utils", "disks"), ("dnsmasq", "dnsmasq-base", "NAT networks")]
     {

@@ -13,15 +13,15 @@ pub struct Paths {
     pub seed: Option<String>,
 }
 
-pub fn definition(task: &Task, machine: &Machine, paths: &Paths, controller_set: &str, kvm: bool) -> String {
+pub fn definition(
+    task: &Task,
+    machine: &Machine,
+    paths: &Paths,
+    os: Element,
+    controller_set: &str,
+    kvm: bool,
+) -> String {
     let uefi = machine.firmware() == Firmware::Uefi;
-    // i440FX starts sooner than Q35, and has room for 31 devices with no further controllers.
-    let board = element("type").with("arch", "x86_64").with("machine", if uefi { "q35" } else { "pc" }).text("hvm");
-    let mut os = element("os").child(board);
-    if uefi {
-        // Firmware features would say the same, but libvirt 9.0 cannot read its own live XML back with them.
-        os = os.with("firmware", "efi").child(element("loader").with("secure", "no"));
-    }
     // QEMU's default model lacks instructions that current distributions are built for.
     let cpu = element("cpu").with("mode", if kvm { "host-passthrough" } else { "maximum" });
     let topology = element("topology").with("sockets", 1).with("cores", machine.cpus).with("threads", 1);

@@ -13,6 +13,8 @@ use virt::connect::Connect;
 use virt::domain::Domain;
 use virt::sys;
 
+const LIFE_NAMESPACE: &str = "urn:steading:life:1";
+
 #[derive(Debug, Default)]
 pub struct Description {
     pub id: String,
@@ -23,7 +25,43 @@ pub struct Description {
     pub nics: Vec<Nic>,
     pub sources: Vec<Source>,
     pub nvram: String,
+    pub life: Life,
     guest_agent_connected: bool,
+}
+
+/// What the domain itself says of its past. Unlike a journal or a controller, it is never behind.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Life {
+    #[default]
+    Defined,
+    Started,
+    /// Its deletion has begun, so a volume may be missing.
+    Dismantled,
+}
+
+impl Life {
+    fn tag(self) -> &'static str {
+        match self {
+            Self::Defined => "defined",
+            Self::Started => "started",
+            Self::Dismantled => "dismantled",
+        }
+    }
+}
+
+pub fn note(domain: &Domain, description: &Description, life: Life) -> Result<(), Fault> {
+    if description.life != life {
+        let (kind, element) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, xml::element(life.tag()).to_string());
+        let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
+        found(domain.set_metadata(
+            kind,
+            Some(&element),
+            Some("life"),
+            Some(LIFE_NAMESPACE),
+            sys::VIR_DOMAIN_AFFECT_CONFIG | live,
+        ))?;
+    }
+    Ok(())
 }
 
 /// A file or volume that a domain reads.
@@ -32,13 +70,15 @@ pub struct Source {
     /// A path, or `POOL/VOLUME` where the domain names it so.
     pub location: String,
     pub writable: bool,
+    pub qcow2: bool,
 }
 
 fn source(node: Node<'_, '_>) -> Option<Source> {
     let by_name = || Some(format!("{}/{}", node.attribute("pool")?, node.attribute("volume")?));
     let location = node.attribute("file").or(node.attribute("dev")).map(String::from).or_else(by_name)?;
     let parent = node.parent()?;
-    Some(Source { location, writable: parent.has_tag_name("disk") && select(parent, "readonly").is_empty() })
+    let writable = parent.has_tag_name("disk") && select(parent, "readonly").is_empty();
+    Some(Source { location, writable, qcow2: attribute(parent, "driver", "type") == "qcow2" })
 }
 
 fn description(domain: Node<'_, '_>) -> Description {
@@ -55,7 +95,9 @@ fn description(domain: Node<'_, '_>) -> Description {
     let connected = |target: &Node<'_, '_>| {
         target.attribute("name") == Some(GUEST_AGENT) && target.attribute("state") == Some("connected")
     };
+    let noted = |life: &Life| domain.descendants().any(|node| node.has_tag_name((LIFE_NAMESPACE, life.tag())));
     Description {
+        life: [Life::Started, Life::Dismantled].into_iter().find(noted).unwrap_or_default(),
         name: text(domain, "name"),
         marked: select(domain, "metadata").iter().flat_map(Node::children).any(is_mark),
         active: domain.has_attribute("id"),

@@ -45,6 +45,21 @@ fn has_virtualisation(cpuinfo: &str) -> bool {
     flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
 }
 
+/// libvirt refuses to turn IPv6 forwarding on where the kernel would then drop a route that a router advertised.
+/// Returns that, and the remedy.
+pub fn ipv6_obstacle() -> Option<(String, String)> {
+    const ADVERTISED_ROUTER: u32 = 0x4_0000 | 0x2;
+    let routes = fs::read_to_string("/proc/net/ipv6_route").ok()?;
+    let interface = routes.lines().find_map(|route| {
+        let mut fields = route.split_whitespace().skip(8);
+        let (flags, interface) = (u32::from_str_radix(fields.next()?, 16).ok()?, fields.next()?);
+        let accept = fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/accept_ra")).ok()?;
+        (flags & ADVERTISED_ROUTER == ADVERTISED_ROUTER && accept.trim() == "1").then_some(interface)
+    })?;
+    let obstacle = format!("a NAT network with IPv6 would cost {interface} its advertised routes");
+    Some((obstacle, format!("`sysctl net/ipv6/conf/{interface}/accept_ra=2` keeps them")))
+}
+
 pub fn interfaces() -> Result<Vec<Interface>, Fault> {
     let failed = |error| Fault::failed(format!("cannot list the host's interfaces: {error}"));
     let mut interfaces: BTreeMap<String, Interface> = BTreeMap::new();

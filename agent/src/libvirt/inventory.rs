@@ -13,22 +13,28 @@ use virt::sys;
 const USUAL_POOL: &str = "default";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
 
-pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<Inventory, Fault> {
+/// Also returns the IDs of the running machines whose addresses are still to be looked up.
+pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<(Inventory, BTreeSet<String>), Fault> {
     let (node, domains) = (libvirt.node_info()?, domains::all(libvirt)?);
     let (networks, storages) = (networks(libvirt)?, storages(libvirt)?);
-    let reserved = networks.iter().flat_map(|network| &network.reservations).map(|held| held.mac.as_str()).collect();
+    let reserved: BTreeSet<_> =
+        networks.iter().flat_map(|network| &network.reservations).map(|held| held.mac.as_str()).collect();
     let in_running_pool =
         |volume: &&target::Volume| storages.iter().any(|pool| pool.platform_name == volume.pool && pool.active);
     let volumes =
         query.volumes.iter().filter(in_running_pool).filter_map(|asked| volume(libvirt, asked, &domains).transpose());
-    Ok(Inventory {
+    let unreserved =
+        |domain: &&Description| domain.active && domain.nics.iter().any(|nic| !reserved.contains(nic.mac.as_str()));
+    let unaddressed =
+        domains.iter().map(|(_, description)| description).filter(unreserved).map(|domain| domain.id.clone()).collect();
+    let inventory = Inventory {
         cpus: node.cpus,
         memory: node.memory << 10,
         emulation: context.acceleration.obstacle(libvirt)?.unwrap_or_default().into(),
         volumes: volumes.collect::<Result<_, _>>()?,
         machines: domains
             .iter()
-            .filter_map(|(domain, description)| machine(domain, description, &reserved).transpose())
+            .filter_map(|(domain, description)| machine(domain, description).transpose())
             .collect::<Result<_, _>>()?,
         free_space: query
             .directories
@@ -39,23 +45,18 @@ pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<Inv
         images: context.images.list().into_iter().map(|image| (image.digest, image.virtual_size)).collect(),
         networks,
         storages,
-    })
+    };
+    Ok((inventory, unaddressed))
 }
 
-fn machine(domain: &Domain, description: &Description, reserved: &BTreeSet<&str>) -> Result<Option<Machine>, Fault> {
+fn machine(domain: &Domain, description: &Description) -> Result<Option<Machine>, Fault> {
     let Some((state, _)) = found(domain.state())? else { return Ok(None) };
     let power = match state.to_raw() {
         sys::VIR_DOMAIN_SHUTOFF => Power::Stopped,
         sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED | sys::VIR_DOMAIN_CRASHED => Power::Paused,
         _ => Power::Running,
     };
-    let mut nics = description.nics.clone();
-    // A reserved address is known already, and asking takes three calls.
-    if power == Power::Running && nics.iter().any(|nic| !reserved.contains(nic.mac.as_str())) {
-        for (nic, addresses) in nics.iter_mut().zip(domains::addresses(domain, description)) {
-            nic.addresses = addresses.iter().map(ToString::to_string).collect();
-        }
-    }
+    let nics = description.nics.clone();
     let Description { id, name, marked, memory, .. } = description;
     Ok(Some(Machine {
         id: id.clone(),

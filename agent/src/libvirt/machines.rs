@@ -2,8 +2,10 @@
 
 use super::connections::{found, name_is_free};
 use super::domain_xml::{Paths, definition};
+use super::domains::Life;
+use super::users::Users;
 use super::volumes::{self, Volume};
-use super::{Context, Fault, bases, domains, pools};
+use super::{Context, Fault, bases, domains, firmware, pools};
 use steading_driver::DriverError;
 use steading_model::Size;
 use steading_model::target::{Machine, Object, Task, nic::Attachment};
@@ -34,7 +36,8 @@ enum Found {
 fn look(libvirt: &Connect, task: &Task) -> Result<Found, Fault> {
     let name = &task.object().platform_name;
     match domains::ours(libvirt, task.object())? {
-        Some((_, description)) if task.complete || description.active => Ok(Found::Built),
+        Some((_, found)) if found.active || found.life == Life::Started => Ok(Found::Built),
+        Some((_, found)) if task.complete && found.life == Life::Defined => Ok(Found::Built),
         Some(_) => Ok(Found::Unfinished),
         None => name_is_free("VM", name, libvirt.lookup_domain_by_name(name)).map(|()| Found::Nothing),
     }
@@ -82,17 +85,31 @@ pub fn ensure(
 
     let folder = pools::folder(&pool)?;
     let extra = machine.extra_disks.iter().map(|disk| {
+        let pool = pools::open(libvirt, disk.storage())?;
         let missing = || DriverError::Missing { kind: "volume", name: disk.platform_name.clone() };
-        Ok(volumes::disk(&pools::open(libvirt, disk.storage())?, &disk.platform_name)?.ok_or_else(missing)?.path)
+        Ok((volumes::disk(&pool, &disk.platform_name)?.ok_or_else(missing)?, pool))
     });
+    let extra = extra.collect::<Result<Vec<_>, Fault>>()?;
+    if boot_disk.is_some() || task.inherits_disks {
+        // A write to a disk that a snapshot is built on, or that another VM has, would corrupt both.
+        let users = Users::of_volumes(libvirt, |domain| domain.id == object.id)?;
+        for (disk, pool) in
+            extra.iter().map(|(disk, pool)| (disk, pool)).chain(boot_disk.iter().map(|disk| (disk, &pool)))
+        {
+            if let Some(user) = users.of(pool, disk)? {
+                return Err(DriverError::InUse { name: disk.name.clone(), user }.into());
+            }
+        }
+    }
     let paths = Paths {
         boot: format!("{folder}/{boot_name}"),
-        extra: extra.collect::<Result<_, Fault>>()?,
+        extra: extra.into_iter().map(|(disk, _)| disk.path).collect(),
         seed: task.first_boot.as_ref().map(|_| format!("{folder}/{}", seed_name(object))),
     };
     // The domain comes before its volumes, so that a machine with no domain has left nothing behind.
     let kvm = context.acceleration.obstacle(libvirt)?.is_none();
-    let domain = libvirt.define_domain_xml(&definition(task, machine, &paths, &context.controller_set, kvm))?;
+    let os = firmware::os(libvirt, machine.firmware(), kvm)?;
+    let domain = libvirt.define_domain_xml(&definition(task, machine, &paths, os, &context.controller_set, kvm))?;
     if boot_disk.is_none() {
         let size = disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
         volumes::ensure_disk(&pool, &boot_name, size, base.as_ref())?;
@@ -122,10 +139,13 @@ pub fn start(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
     if description.active {
         // A start that a killed agent began may be under way, and may yet fail.
         let starting = domain.state()?.1 == DomainStateReason::Paused(DomainPausedReason::StartingUp.into()).into();
-        return if starting { Err(DriverError::Unavailable("it is starting".into()).into()) } else { Ok(()) };
+        if starting {
+            return Err(DriverError::Unavailable("it is starting".into()).into());
+        }
+    } else if let Err(error) = domain.create()
+        && !domain.is_active()?
+    {
+        return Err(error.into());
     }
-    match domain.create() {
-        Err(_) if domain.is_active()? => Ok(()),
-        started => Ok(started?),
-    }
+    domains::note(&domain, &description, Life::Started)
 }

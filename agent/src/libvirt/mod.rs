@@ -10,6 +10,7 @@ mod doctor;
 mod domain_xml;
 mod domains;
 mod ffi;
+mod firmware;
 mod host;
 mod inventory;
 mod machines;
@@ -17,14 +18,17 @@ mod network_xml;
 mod networks;
 mod pools;
 mod removal;
+mod users;
 mod volumes;
 mod xml;
 
 use async_trait::async_trait;
 use connections::Connections;
+use futures::StreamExt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use steading_driver::{Driver, DriverError, Reporter};
 use steading_images::Cache;
 use steading_model::inventory::{Finding, Inventory, Query};
@@ -32,6 +36,10 @@ use steading_model::target::{Image, Object, Task, image::Source, object::Body};
 use steading_proto::daemon::chain;
 use tokio::io::DuplexStream;
 use virt::connect::Connect;
+
+/// A guest that has frozen keeps its agent's channel open, and never answers.
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+const LOOKUPS_AT_ONCE: usize = 8;
 
 /// What the blocking half of the driver works with.
 struct Context {
@@ -76,6 +84,17 @@ impl Libvirt {
         called.await.map_err(|error| DriverError::Failed(error.to_string()))?
     }
 
+    /// The addresses of each of a domain's NICs. No answer in time means "not yet".
+    async fn look_up(&self, id: &str) -> Result<Vec<Vec<IpAddr>>, DriverError> {
+        let lookup = self.call(id.to_owned(), |_, libvirt, id| {
+            let domain = libvirt.lookup_domain_by_uuid_string(&id)?;
+            Ok(domains::describe(&domain, 0)?
+                .map(|description| domains::addresses(&domain, &description))
+                .unwrap_or_default())
+        });
+        tokio::time::timeout(LOOKUP_DEADLINE, lookup).await.unwrap_or(Ok(Vec::new()))
+    }
+
     /// Brings the image into the cache, and returns its digest.
     async fn obtain(&self, image: &Image, reporter: &Reporter<'_>) -> Result<String, DriverError> {
         let Some(url) = image.url() else {
@@ -96,25 +115,36 @@ impl Libvirt {
 #[async_trait]
 impl Driver for Libvirt {
     async fn observe(&self, query: &Query) -> Result<Inventory, DriverError> {
-        self.call(query.clone(), inventory::observe).await
+        let (mut inventory, unaddressed) = self.call(query.clone(), inventory::observe).await?;
+        let lookups =
+            inventory.machines.iter_mut().filter(|machine| unaddressed.contains(&machine.id)).map(|machine| async {
+                for (nic, addresses) in machine.nics.iter_mut().zip(self.look_up(&machine.id).await.unwrap_or_default())
+                {
+                    nic.addresses = addresses.iter().map(ToString::to_string).collect();
+                }
+            });
+        let lookups: Vec<_> = lookups.collect();
+        futures::stream::iter(lookups).buffer_unordered(LOOKUPS_AT_ONCE).count().await;
+        Ok(inventory)
     }
 
     async fn stage(&self, task: &Task, reporter: &Reporter<'_>) -> Result<Option<String>, DriverError> {
         let needs_image = self.call(task.clone(), |_, libvirt, task| match &task.object().body {
             Some(Body::Machine(machine)) => machines::needs_image(libvirt, &task, machine),
-            Some(Body::Network(_)) => networks::find(libvirt, task.object()).map(|_| false),
+            Some(Body::Network(network)) => networks::check(libvirt, task.object(), network).map(|()| false),
             Some(Body::Pool(_)) => pools::find(libvirt, task.object()).map(|_| false),
             _ => Ok(false),
         });
         let machine = task.object().machine();
         let (true, Some(machine)) = (needs_image.await?, machine) else { return Ok(None) };
-        let Some(image) = &machine.image else { return Ok(None) };
+        let Some(image) = &machine.image else { return Ok(Some(String::new())) };
         let digest = match image.source {
             Some(Source::Volume(_)) => None,
             _ => Some(self.obtain(image, reporter).await?),
         };
         let fits = |context: &Context, libvirt: &Connect, (machine, digest): (_, Option<String>)| {
-            machines::disk_size(&machine, bases::size(context, libvirt, &machine, digest.as_deref())?).map(|_| digest)
+            machines::disk_size(&machine, bases::size(context, libvirt, &machine, digest.as_deref())?)
+                .map(|_| Some(digest.unwrap_or_default()))
         };
         self.call((machine.clone(), digest), fits).await
     }
@@ -124,7 +154,7 @@ impl Driver for Libvirt {
             match &task.object().body {
                 Some(Body::Machine(machine)) => machines::ensure(context, libvirt, &task, machine, digest.as_deref()),
                 Some(Body::Network(network)) => networks::ensure(context, libvirt, &task, network),
-                Some(Body::Pool(pool)) => pools::ensure(context, libvirt, task.object(), pool),
+                Some(Body::Pool(pool)) => pools::ensure(context, libvirt, &task, pool),
                 Some(Body::Disk(disk)) => volumes::ensure_disk(
                     &pools::open(libvirt, disk.storage())?,
                     &task.object().platform_name,
@@ -147,11 +177,8 @@ impl Driver for Libvirt {
     }
 
     async fn addresses(&self, machine: &Object) -> Result<Vec<IpAddr>, DriverError> {
-        self.call(machine.clone(), |_, libvirt, machine| {
-            let (domain, description) = domains::running(libvirt, &machine)?;
-            Ok(domains::addresses(&domain, &description).into_iter().flatten().collect())
-        })
-        .await
+        self.check_running(machine).await?;
+        Ok(self.look_up(&machine.id).await?.concat())
     }
 
     async fn check_running(&self, machine: &Object) -> Result<(), DriverError> {
@@ -163,7 +190,8 @@ impl Driver for Libvirt {
     }
 
     async fn console_tail(&self, machine: &Object) -> String {
-        console::tail(machine)
+        let read = self.call(machine.clone(), |_, libvirt, machine| console::tail(libvirt, &machine)).await;
+        read.unwrap_or_else(|error| format!("(it cannot be read: {error})"))
     }
 
     async fn diagnose(&self) -> Vec<Finding> {

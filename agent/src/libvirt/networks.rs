@@ -3,7 +3,7 @@
 use super::connections::{found, name_is_free};
 use super::network_xml::{self, dhcp_host, dns_host, dns_name};
 use super::xml::{self, Element};
-use super::{Context, Fault};
+use super::{Context, Fault, host};
 use std::collections::HashSet;
 use steading_model::target::{self, Object, Task};
 use virt::connect::Connect;
@@ -11,12 +11,20 @@ use virt::network::Network;
 use virt::sys;
 
 /// The network that is this object.
-pub fn find(libvirt: &Connect, object: &Object) -> Result<Option<Network>, Fault> {
+fn find(libvirt: &Connect, object: &Object) -> Result<Option<Network>, Fault> {
     let network = found(libvirt.lookup_network_by_uuid_string(&object.id))?;
     if network.is_none() {
         name_is_free("network", &object.platform_name, libvirt.lookup_network_by_name(&object.platform_name))?;
     }
     Ok(network)
+}
+
+pub fn check(libvirt: &Connect, object: &Object, wanted: &target::Network) -> Result<(), Fault> {
+    let running = find(libvirt, object)?.map(|network| network.is_active()).transpose()? == Some(true);
+    match host::ipv6_obstacle().filter(|_| !running && wanted.gateways.iter().any(|gateway| gateway.contains(':'))) {
+        Some((obstacle, remedy)) => Err(Fault::failed(format!("{obstacle}; {remedy}"))),
+        None => Ok(()),
+    }
 }
 
 pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &target::Network) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use super::xml::{self, element};
 use super::{Context, Fault};
 use std::path::Path;
 use steading_driver::DriverError;
-use steading_model::target::{Object, Pool, Reference};
+use steading_model::target::{Object, Pool, Reference, Task};
 use steading_proto::daemon::chain;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
@@ -48,7 +48,8 @@ pub fn refresh(pool: &StoragePool) {
     }
 }
 
-pub fn ensure(context: &Context, libvirt: &Connect, object: &Object, wanted: &Pool) -> Result<(), Fault> {
+pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &Pool) -> Result<(), Fault> {
+    let object = task.object();
     let pool = match find(libvirt, object)? {
         Some(pool) => pool,
         None => {
@@ -63,6 +64,13 @@ pub fn ensure(context: &Context, libvirt: &Connect, object: &Object, wanted: &Po
     // Building a folder that exists would change its mode, and would make it look like ours to delete.
     if !pool.is_active()? && pool.create(0).is_err() {
         if !Path::new(&wanted.path).exists() {
+            // Made anew, it would be empty, and every disk in it would look deleted.
+            if task.complete {
+                let path = &wanted.path;
+                return Err(Fault::failed(format!(
+                    "{path} is missing: is it mounted? If it is gone for good, make an empty folder there"
+                )));
+            }
             let note = context.made_folders.join(&object.id);
             steading_proto::files::replace(&note, wanted.path.as_bytes())
                 .map_err(|error| Fault::failed(chain(&error)))?;

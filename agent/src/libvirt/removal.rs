@@ -1,11 +1,12 @@
 //! Deleting. Only what an object itself names is deleted, and of that only what nothing else uses.
 
 use super::connections::found;
-use super::domains::{self, Description};
+use super::domains::{self, Description, Life};
 use super::machines::{boot_disk_name, looks_ours, seed_name};
-use super::volumes::{self, Volume};
+use super::users::Users;
+use super::volumes;
 use super::{Context, Fault, bases, console, networks, pools};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use steading_driver::DriverError;
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
@@ -15,72 +16,6 @@ use virt::sys;
 
 /// libvirt looks only every 200 ms whether QEMU has gone, so stopping machines is mostly waiting.
 const STOPS_AT_ONCE: usize = 16;
-
-/// Who on the host uses which volume, pool or network.
-pub struct Users {
-    /// The VM's name, by path, `POOL/VOLUME`, network or bridge.
-    machines: BTreeMap<String, String>,
-    /// The overlays' paths, by the path of their base.
-    overlays: BTreeMap<String, BTreeSet<String>>,
-}
-
-impl Users {
-    /// Looks at every domain but those that are `leaving`, and at every running pool, having refreshed ours.
-    pub fn survey(
-        libvirt: &Connect,
-        ours: &[&StoragePool],
-        leaving: impl Fn(&Description) -> bool,
-    ) -> Result<Self, Fault> {
-        let mut users = Self { machines: BTreeMap::new(), overlays: BTreeMap::new() };
-        for (domain, live) in domains::all(libvirt)?.into_iter().filter(|(_, description)| !leaving(description)) {
-            let saved = if live.active { domains::describe(&domain, sys::VIR_DOMAIN_XML_INACTIVE)? } else { None };
-            for description in saved.into_iter().chain([live]) {
-                let used = description
-                    .sources
-                    .into_iter()
-                    .map(|source| source.location)
-                    .chain(description.nics.into_iter().map(|nic| nic.device));
-                users.machines.extend(used.map(|used| (used, description.name.clone())));
-            }
-        }
-        if !ours.is_empty() {
-            ours.iter().for_each(|pool| pools::refresh(pool));
-            for pool in libvirt.list_all_storage_pools(sys::VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE)? {
-                // Another stack's pool may go at this very moment.
-                let volumes = volumes::all(&pool)
-                    .or_else(|fault| if pool.is_active().unwrap_or(false) { Err(fault) } else { Ok(Vec::new()) })?;
-                for volume in volumes.into_iter().filter(|volume| !volume.backing.is_empty()) {
-                    users.overlays.entry(volume.backing).or_default().insert(volume.path);
-                }
-            }
-        }
-        Ok(users)
-    }
-
-    pub fn of(&self, pool: &StoragePool, volume: &Volume) -> Result<Option<String>, Fault> {
-        let by_name = format!("{}/{}", pool.name()?, volume.name);
-        let machine =
-            self.machines.get(&volume.path).or(self.machines.get(&by_name)).map(|name| format!("the VM {name}"));
-        Ok(machine.or_else(|| self.overlays.get(&volume.path)?.first().map(|path| format!("the overlay {path}"))))
-    }
-
-    /// Returns the user instead, if there is one.
-    fn delete_if_unused(&mut self, pool: &StoragePool, volume: &Volume) -> Result<Option<String>, Fault> {
-        let user = self.of(pool, volume)?;
-        if user.is_none() {
-            found(volume.handle.delete(0))?;
-            self.overlays.entry(volume.backing.clone()).or_default().remove(&volume.path);
-        }
-        Ok(user)
-    }
-
-    fn check_unused(&self, name: &str, uses: impl Fn(&str) -> bool) -> Result<(), Fault> {
-        let user = self.machines.iter().find(|(used, _)| uses(used));
-        user.map_or(Ok(()), |(_, user)| {
-            Err(DriverError::InUse { name: name.into(), user: format!("the VM {user}") }.into())
-        })
-    }
-}
 
 pub fn remove(
     context: &Context,
@@ -104,7 +39,8 @@ pub fn remove(
         objects.iter().copied().filter(|object| object.machine().is_some() && pool_of(object).is_ok()),
     );
     let leaving = |domain: &Description| domain.marked && stopped.get(&domain.id).is_some_and(Result::is_ok);
-    let mut users = Users::survey(libvirt, &in_reach, leaving)?;
+    let mut users =
+        if in_reach.is_empty() { Users::of_networks_and_pools(libvirt) } else { Users::of_volumes(libvirt, leaving) }?;
     let results = objects.iter().map(|object| {
         let pool = pool_of(object)?;
         match &object.body {
@@ -122,16 +58,25 @@ pub fn remove(
             None => Err(Fault::failed("this agent does not know that kind of object")),
         }
     });
-    let results = results.map(|result| result.map_err(|fault| fault.0)).collect();
+    let mut results: Vec<_> = results.map(|result| result.map_err(|fault| fault.0)).collect();
 
     if let Some(task) = tasks.first().filter(|task| task.object().machine().is_some()) {
-        for pool in in_reach {
-            for name in pool.list_volumes()?.iter().filter(|name| name.starts_with(&bases::prefix(task))) {
-                volumes::find(pool, name)?.map(|base| users.delete_if_unused(pool, &base)).transpose()?;
+        match (users.may_be_incomplete(), results.first_mut()) {
+            (Some(disk), Some(Ok(remark))) if remark.is_empty() => {
+                *remark = format!("base images stay, as the agent cannot read {disk} to see what it is built on")
             }
+            (Some(_), _) => {}
+            (None, _) => in_reach.into_iter().try_for_each(|pool| remove_unused_bases(pool, task, &mut users))?,
         }
     }
     Ok(results)
+}
+
+fn remove_unused_bases(pool: &StoragePool, task: &Task, users: &mut Users) -> Result<(), Fault> {
+    for name in pool.list_volumes()?.iter().filter(|name| name.starts_with(&bases::prefix(task))) {
+        volumes::find(pool, name)?.map(|base| users.delete_if_unused(pool, &base)).transpose()?;
+    }
+    Ok(())
 }
 
 fn storage(object: &Object) -> Option<&Reference> {
@@ -177,6 +122,9 @@ fn remove_machine(
     users: &mut Users,
 ) -> Result<String, Fault> {
     let domain = domains::ours(libvirt, object)?;
+    if let Some((domain, description)) = &domain {
+        domains::note(domain, description, Life::Dismantled)?;
+    }
     let mut remarks = Vec::from_iter(pool.is_none().then(|| pool_is_gone(machine.storage())));
     for (pool, name) in pool.into_iter().flat_map(|pool| [(pool, boot_disk_name(object)), (pool, seed_name(object))]) {
         let Some(volume) = volumes::find(pool, &name)? else { continue };

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use steading_model::state::command::{Accept, EnrolHost, Kind, Record, SetHostKey};
 use steading_model::state::{Action, Command, Proposal, Run, RunState, Stack, State, Step, Target};
-use steading_model::target::{Object, Outcome, Progress};
+use steading_model::target::{Object, Outcome, Progress, Ready};
 
 #[cfg(test)]
 mod tests;
@@ -149,8 +149,7 @@ fn accept(state: &mut State, Accept { proposal, author, ready_timeout_seconds }:
         let Some(object) = target.objects.get(&change.id) else { continue };
         let facts = stack.facts.entry(object.id.clone()).or_default();
         let prior = before.objects.get(&object.id).filter(|prior| prior.generation < object.generation);
-        // A deletion that is called off may have taken the boot disk already.
-        if prior.is_some_and(|prior| change.action() == Action::Create || (prior.tombstone && !object.tombstone)) {
+        if prior.is_some() && change.action() == Action::Create {
             (facts.complete, facts.ssh_host_key) = (false, String::new());
         }
         let (outcome, message) = match (facts.settled >= object.generation, facts.failed) {
@@ -203,9 +202,10 @@ fn record(state: &mut State, Record { host, reports, conclusive }: Record, time:
         if report.generation != object.generation {
             continue;
         }
-        if report.created && !facts.complete {
-            facts.complete = true;
+        facts.complete |= report.created;
+        if report.created && (report.new_disk || facts.user.is_empty()) {
             facts.user = object.machine().map(|machine| machine.user.clone()).unwrap_or_default();
+            facts.booted = false;
         }
         if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
             stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
@@ -214,6 +214,8 @@ fn record(state: &mut State, Record { host, reports, conclusive }: Record, time:
         if outcome == Outcome::Pending {
             continue;
         }
+        let awaits_boot = object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
+        facts.booted |= awaits_boot && (outcome == Outcome::Reached || conclusive);
         (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
         if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
             target.objects.remove(&object.id);

@@ -90,6 +90,18 @@ lab_tests! {
         assert_exactly_as_asked(&host);
     }
 
+    fn a_machine_that_has_run_is_not_defined_again_by_a_repeated_pass(host) {
+        host.write("s.yaml", halting_spec("machines: {box: {ready: ssh}}"));
+        let mut apply = host.start("steading apply s.yaml --yes");
+        apply.wait_for_line(&["waiting for SSH"]);
+        apply.signal("KILL");
+        host.kill_local("agent");
+        host.virsh("'destroy s-box; desc s-box --config by-hand'");
+        host.run("steading status").exits(0);
+        steading_tests::wait_until("the run has started it again", || host.running() == ["s-box"]);
+        assert_eq!(host.virsh("desc s-box"), "by-hand");
+    }
+
     fn a_power_cut_in_the_middle(host) {
         host.write("s.yaml", spec());
         let mut apply = host.start("steading apply s.yaml --yes");

@@ -143,6 +143,8 @@ lab_tests! {
 
     fn a_uefi_machine_takes_only_its_own_nvram_with_it(host) {
         host.apply(&halting_spec("machines: {efi: {count: 2, firmware: uefi, memory: 128MiB}}"), "").exits(0);
+        let loader = host.run("virsh dumpxml s-efi-0 | grep '<loader'").ok();
+        assert!(!loader.contains(".ms.") && !loader.contains("secboot"), "{loader}");
         let nvram = "ls /var/lib/libvirt/qemu/nvram";
         assert_eq!(host.list(nvram), ["s-efi-0_VARS.fd", "s-efi-1_VARS.fd"]);
         host.run(

@@ -81,6 +81,30 @@ lab_tests! {
         host.run("steading destroy s --yes && qemu-img check /var/lib/libvirt/p/mine.qcow2").exits(0);
     }
 
+    fn a_base_stays_for_a_stopped_vm_on_a_copy_outside_every_pool(host) {
+        host.apply(&halting_spec("machines: {box: }"), "").exits(0);
+        host.run("virsh destroy s-box && cp /var/lib/libvirt/p/s-box.*.qcow2 /var/lib/libvirt/copy.qcow2").ok();
+        host.define_foreign("copy", &disk_xml("/var/lib/libvirt/copy.qcow2"));
+        host.run("steading destroy s --yes && qemu-img compare /var/lib/libvirt/copy.qcow2 halt.img").exits(0);
+    }
+
+    fn a_kept_disk_with_a_snapshot_on_it_is_not_attached_again(host) {
+        let spec = halting_spec("machines: {nas: {extra_disks: {data: 8MiB}}}");
+        host.apply(&spec, "").exits(0);
+        host.run("steading destroy s --yes && cd /var/lib/libvirt/p && qemu-img create -qf qcow2 -F qcow2 -b *.data.* later.qcow2").ok();
+        host.apply(&spec, "").exits(3).says("is still used by the overlay /var/lib/libvirt/p/later.qcow2");
+        assert!(host.list("virsh list --all --name").is_empty());
+    }
+
+    fn a_pool_whose_folder_is_not_mounted_is_not_made_again(host) {
+        let spec = halting_spec("machines: {nas: {extra_disks: {data: 8MiB}}}");
+        host.apply(&spec, "").exits(0);
+        host.run("virsh 'destroy s-nas; pool-destroy s-p' && mv /var/lib/libvirt/{p,away}").ok();
+        host.apply(&spec, "").exits(3).says("is it mounted?");
+        host.run("mv -T /var/lib/libvirt/{away,p}").ok();
+        host.apply(&spec, "").exits(0);
+    }
+
     fn a_network_stays_while_someone_elses_vm_is_on_it(host) {
         host.apply(&halting_spec("machines: {box: }"), "").exits(0);
         host.define_foreign("guest", "<interface type='network'><source network='s-default'/></interface>");

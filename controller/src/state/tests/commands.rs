@@ -144,7 +144,7 @@ fn a_url_is_pinned_to_its_first_digest_while_any_machine_uses_it() {
 }
 
 #[test]
-fn a_host_key_is_kept_until_the_boot_disk_may_have_gone() {
+fn a_host_key_is_kept_through_edits_and_a_deletion_that_is_called_off() {
     let mut lab = with_web();
     set_host_key(&mut lab, "first");
     set_host_key(&mut lab, "second");
@@ -152,8 +152,8 @@ fn a_host_key_is_kept_until_the_boot_disk_may_have_gone() {
     assert_eq!(facts(&lab, "web").ssh_host_key, "first");
     lab.accept(lab.destroy("lab", false).unwrap()).unwrap();
     lab.begin(WEB);
-    assert_eq!(facts(&lab, "web").ssh_host_key, "");
-    assert!(facts(&lab, "web").created && !facts(&lab, "web").complete);
+    assert_eq!(facts(&lab, "web").ssh_host_key, "first");
+    assert!(facts(&lab, "web").complete);
 }
 
 #[test]
