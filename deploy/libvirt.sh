@@ -93,14 +93,17 @@ restart_libvirtd() {
 # check_machines_start IS_NEW: in a container, libvirt may be unable to give QEMU cgroups and a mount namespace.
 # Doing without them confines QEMU less, so only a libvirt that this run installed is changed.
 check_machines_start() {
-  local is_new=$1 config=/etc/libvirt/qemu.conf failure
+  local is_new=$1 config=/etc/libvirt/qemu.conf failure sudo='' stop
   local settings=('cgroup_controllers = []' 'namespaces = []' 'remember_owner = 0' 'max_core = 0')
   failure=$(start_trial_machine 2>&1) && return
-  if ! $is_new || ! grep -qiE 'cgroup|namespace|mount|xattr|core file' <<<"$failure"; then
+  if ! $is_new || ! grep -qiE 'cgroup|v[12] controller|namespace|mount|xattr|core file' <<<"$failure"; then
+    ((EUID == 0)) || sudo='sudo '
+    if has_systemd; then stop='systemctl stop libvirtd.service'; else stop="kill \$(cat /run/libvirtd.pid)"; fi
     die "libvirt cannot start a machine:
 $failure
-If this is a container, these lines in $config and a restart of libvirtd may help:
-$(printf '  %s\n' "${settings[@]}")"
+If this is a container, these lines in $config may help:
+$(printf '  %s\n' "${settings[@]}")
+After adding them, stop libvirtd with \`$sudo$stop\` and run this again."
   fi
   say "This machine restricts libvirt as a container does; doing without cgroups and namespaces in $config"
   printf '%s\n' '# Added by Steading: this machine lacks what these need.' "${settings[@]}" |
