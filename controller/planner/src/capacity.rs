@@ -3,20 +3,41 @@
 use crate::draft::{Draft, problem};
 use crate::storage::storage_of;
 use crate::world::Presence;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use steading_model::Size;
 use steading_model::inventory::{Inventory, Power};
 use steading_model::state::{Action, Change, Target};
 use steading_model::target::{Object, object::Body};
 
-/// What has not been promised to a running machine. Guests take their memory gradually, so what is free today says little.
-pub(crate) fn free_memory(seen: &Inventory) -> u64 {
-    memory_left(seen, |_| false)
+/// For each host that answered, once the machines that the spec no longer has are gone.
+pub(crate) fn free_memory<'a>(draft: &Draft<'a>) -> BTreeMap<&'a str, u64> {
+    let staying: BTreeSet<_> = draft.spec.machines.iter().map(|machine| &machine.name).collect();
+    let leaving = |id: &str| {
+        draft.stored.and_then(|stack| stack.target().objects.get(id)).is_some_and(|ours| !staying.contains(&ours.name))
+    };
+    draft.world.answers().map(|(host, seen)| (host, memory_left(draft, host, seen, leaving))).collect()
 }
 
-fn memory_left(seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
+/// What has not been promised to a machine. Guests take their memory gradually, so what is free today says little.
+fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
     let running = seen.machines.iter().filter(|machine| machine.power() != Power::Stopped && !leaving(&machine.id));
-    seen.memory.saturating_sub(running.map(|machine| machine.memory).sum())
+    // Other stacks' machines that are accepted but not yet running have a claim too.
+    let others = draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
+    let coming = others.flat_map(|(_, stack)| {
+        stack.target().objects.values().filter(|object| {
+            object.host == host && !object.tombstone && stack.facts_of(object).settled < object.generation
+        })
+    });
+    let promised = coming.filter(|object| !is_running(draft, object)).map(memory_of);
+    running.map(|machine| machine.memory).chain(promised).fold(seen.memory, u64::saturating_sub)
+}
+
+fn is_running(draft: &Draft<'_>, object: &Object) -> bool {
+    draft.presence(object) == Presence::Present { active: true }
+}
+
+fn memory_of(object: &Object) -> u64 {
+    object.machine().map_or(0, |machine| machine.memory)
 }
 
 pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) {
@@ -34,23 +55,10 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) 
 }
 
 fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
-    let world = draft.world;
-    let to_start = |object: &&Object| draft.presence(object) != Presence::Present { active: true };
-    let memory = |object: &Object| object.machine().map_or(0, |machine| machine.memory);
-    let starting: Vec<_> = objects.iter().copied().filter(to_start).collect();
-    let Some(largest) = starting.iter().rev().max_by_key(|object| memory(object)) else { return };
-
-    // Other stacks' machines that are accepted but not yet running have a claim too.
-    let others = world.state.stacks.iter().filter(|(name, _)| **name != target.name).flat_map(|(_, stack)| {
-        let coming = |object: &&Object| {
-            object.host == largest.host && !object.tombstone && stack.facts_of(object).settled < object.generation
-        };
-        stack.target().objects.values().filter(coming)
-    });
-    let promised = others.filter(to_start).map(memory).fold(0, u64::saturating_add);
-    let free =
-        memory_left(seen, |id| target.objects.get(id).is_some_and(|ours| ours.tombstone)).saturating_sub(promised);
-    let needed = starting.iter().map(|object| memory(object)).fold(0, u64::saturating_add);
+    let starting: Vec<_> = objects.iter().copied().filter(|object| !is_running(draft, object)).collect();
+    let Some(largest) = starting.iter().rev().max_by_key(|object| memory_of(object)) else { return };
+    let free = memory_left(draft, &largest.host, seen, |id| target.objects.get(id).is_some_and(|ours| ours.tombstone));
+    let needed = starting.iter().map(|object| memory_of(object)).fold(0, u64::saturating_add);
     if needed > free {
         let message = format!(
             "the machines to be started on host {} need {} of memory, but only {} of its {} is not given to others",

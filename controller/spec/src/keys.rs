@@ -1,6 +1,6 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
-use steading_model::spec::Mode;
+use steading_model::spec::{Mode, Spread};
 use steading_model::target::{Firmware, Ready};
 
 pub struct Table {
@@ -80,6 +80,7 @@ pub enum FirstBoot {
 }
 
 pub const MODES: Words<Mode> = &[("nat", Mode::Nat), ("bridge", Mode::Bridge), ("existing", Mode::Existing)];
+pub const SPREADS: Words<Spread> = &[("host", Spread::Host), ("site", Spread::Site)];
 pub const FIRST_BOOTS: Words<FirstBoot> = &[("cloud_init", FirstBoot::CloudInit), ("none", FirstBoot::None)];
 pub const FIRMWARES: Words<Firmware> = &[("bios", Firmware::Bios), ("uefi", Firmware::Uefi)];
 pub const READINESS: Words<Ready> =
@@ -102,6 +103,7 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("memory", &["ram", "mem"]),
     ("mode", &["type"]),
     ("source", &["url", "path", "file"]),
+    ("spread", &["anti_affinity"]),
     ("ssh_keys", &["ssh_authorized_keys", "keys"]),
     ("storage", &["pool"]),
     ("user", &["username"]),
@@ -221,6 +223,7 @@ pub static MACHINE: Table = Table {
     own: &[
         key("host", Text, "The host to run on."),
         key("site", Text, "The site to run in."),
+        key("spread", Word(|| spellings(SPREADS)), "What no two machines of the group may share."),
         key("image", Text, "A key of images. Without one the disk is blank."),
         key("cpus", Integer, "The number of virtual CPUs."),
         key("memory", Size, "Such as 2GiB."),
@@ -258,7 +261,6 @@ pub static MACHINE: Table = Table {
         "restart",
         "secure_boot",
         "security_groups",
-        "spread",
         "startup",
         "tags",
         "talos_patches",

@@ -2,7 +2,7 @@
 
 use crate::lab::*;
 use steading_model::GIB;
-use steading_model::inventory::{Machine, Nic, Volume};
+use steading_model::inventory::{Inventory, Machine, Nic, Volume};
 
 const WEB: &str = "machines: {web: {}}";
 const BRIDGE: &str = "networks: {lan: {mode: bridge, bridge: br0}}\n";
@@ -34,6 +34,59 @@ fn a_machine_goes_to_a_host_that_has_what_it_needs() {
     assert_says(lab.plan(&format!("{BRIDGE}{WEB}")), "create machine web on b");
     assert_refused(lab.plan(&format!("{BRIDGE}machines: {{web: {{host: a}}}}")), "machines.web.network", "no bridge");
     assert_refused(lab.plan("machines: {web: {storage: ssd}}"), "machines.web.storage", "`ssd` is neither");
+}
+
+#[test]
+fn what_is_there_but_unusable_does_not_attract_a_machine() {
+    let spoilers: [fn(&mut Inventory); 4] = [
+        |seen| seen.interfaces[0].bridge = false,
+        |seen| seen.networks[0].active = false,
+        |seen| seen.storages[0].active = false,
+        |seen| seen.storages[0].free = GIB,
+    ];
+    let spec = "networks: {lan: {mode: bridge, bridge: br0}, default: {mode: existing}}
+machines: {web: {network: lan, extra_nics: {back: default}}}";
+    for spoil in spoilers {
+        let mut lab = Lab::new().with_host("b", "home");
+        spoil(lab.host("a"));
+        assert_says(lab.plan(spec), "create machine web on b");
+    }
+}
+
+#[test]
+fn a_nat_network_goes_to_a_host_that_suits_all_of_its_machines() {
+    let mut lab = Lab::new().with_host("b", "barn");
+    lab.host("b").storages.push(storage("ssd", "ssd", "/ssd"));
+    assert_says(lab.plan("machines: {web: {}, db: {storage: ssd}}"), "create machine web on b");
+
+    let chain = |one: &str, two: &str| {
+        lab.plan(&format!(
+            "networks: {{x: , y: }}
+machines: {{one: {{network: x, {one}}}, two: {{network: y, {two}}}, router: {{network: x, extra_nics: {{y: y}}}}}}"
+        ))
+    };
+    assert_says(chain("host: b", ""), "create machine two on b");
+    assert_refused(chain("site: home", "site: barn"), "machines.two.site", "different sites");
+
+    lab.apply("machines: {old: {}}");
+    let problems = lab.plan("machines: {old: {}, new: {host: b}}").unwrap_err();
+    assert!(problems[0].help.contains("because of old") && problems[0].help.contains("mode: bridge"), "{problems:?}");
+}
+
+#[test]
+fn large_machines_and_those_with_little_choice_are_placed_first() {
+    let mut lab = Lab::new().with_host("b", "home");
+    lab.host("a").storages.push(storage("ssd", "ssd", "/ssd"));
+    lab.plan(&format!("{BRIDGE}machines: {{web: {{count: 2, memory: 8GiB}}, db: {{memory: 16GiB}}}}")).unwrap();
+    lab.plan(&format!("{BRIDGE}machines: {{web: {{memory: 12GiB}}, db: {{memory: 8GiB, storage: ssd}}}}")).unwrap();
+}
+
+#[test]
+fn placement_counts_memory_that_is_promised_or_about_to_be_freed() {
+    let mut lab = Lab::new().with_host("b", "home");
+    lab.accept(lab.plan(&format!("name: other\n{BRIDGE}machines: {{db: {{host: a, memory: 8GiB}}}}")));
+    lab.apply(&format!("{BRIDGE}machines: {{old: {{memory: 12GiB}}}}"));
+    assert_says(lab.plan(&format!("{BRIDGE}machines: {{new: {{memory: 12GiB}}}}")), "create machine new on b");
 }
 
 #[test]

@@ -6,4 +6,5 @@ mod edits;
 mod hosts;
 mod lab;
 mod offline;
+mod spread;
 mod whole;

@@ -7,6 +7,7 @@ use super::groups::Draft;
 use super::networks::Networks;
 use super::nics::{ONE_EACH, Wiring};
 use super::settings::{Merge, Setting, Settings, too_many_disks};
+use super::spread::Spreading;
 use super::{Reader, content};
 use crate::first_boot::login;
 use crate::keys::FirstBoot;
@@ -62,6 +63,7 @@ impl Reader<'_> {
     pub(super) fn resolve_machines(&mut self, drafts: Vec<Draft>, networks: &Networks) -> Machines {
         let mut machines = Machines::default();
         let mut wiring = Wiring::new(networks);
+        let mut spreading = Spreading::default();
         let mut hostnames = HashMap::new();
         let mut checked_logins = HashSet::new();
         for merged in drafts.into_iter().map(Merged::new) {
@@ -86,6 +88,7 @@ impl Reader<'_> {
                 let mistake = Mistake::new(format!("`{}` is already the host name of `{owner}`", machine.hostname));
                 self.report.add(merged.origin.locate("hostname"), mistake.help(ONE_EACH));
             }
+            spreading.check(&merged, &machine, networks, self.report);
             machines.list.push(machine);
             machines.origins.insert(merged.draft.name, merged.origin);
         }
@@ -107,6 +110,7 @@ impl Reader<'_> {
             hostname: settings.hostname.value().unwrap_or_else(|| draft.name.clone()),
             host: settings.host.value(),
             site: settings.site.value(),
+            spread: settings.spread.value().unwrap_or_default().into(),
             image: settings.image.value(),
             cpus: settings.cpus.value(),
             memory: settings.memory.value(),

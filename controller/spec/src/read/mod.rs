@@ -15,6 +15,7 @@ mod nics;
 mod pools;
 mod scalars;
 mod settings;
+mod spread;
 mod subnets;
 
 use crate::keys;

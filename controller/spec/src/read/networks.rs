@@ -5,10 +5,9 @@ use super::fields::{Fields, unsupported};
 use super::names::{self, Declared};
 use super::subnets::{self, Plan};
 use super::{Reader, scalars};
-use crate::keys;
 use crate::report::{Mistake, Span};
-use crate::suggest;
 use crate::yaml::Node;
+use crate::{defaults, keys, suggest};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use steading_model::spec::{self, Machine, Mode, Range};
@@ -37,6 +36,15 @@ pub struct Networks {
 }
 
 impl Networks {
+    /// Help for machines that share a NAT network and cannot share a host.
+    pub fn how_to_span_hosts(&self) -> String {
+        if self.is_implicit {
+            format!("a spec with no `networks` gets that one; {}", defaults::SPANNING_NETWORKS)
+        } else {
+            "use a network for each host, or a bridge".into()
+        }
+    }
+
     pub fn into_spec(self, machines: &[Machine]) -> BTreeMap<String, spec::Network> {
         let is_needed = !self.is_implicit || !machines.is_empty();
         self.by_name.into_iter().filter(|_| is_needed).map(|(name, network)| (name, network.into_spec())).collect()

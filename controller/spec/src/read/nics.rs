@@ -94,7 +94,7 @@ impl<'n> Wiring<'n> {
             if home != wanted {
                 let message =
                     format!("NAT network `{network}` lives on one host, and another machine has `{key}: {home}`");
-                let help = "use a network for each host, or a bridge";
+                let help = self.networks.how_to_span_hosts();
                 return report.add(machine.origin.locate(key), Mistake::new(message).help(help));
             }
         }

@@ -13,6 +13,7 @@ use crate::report::Mistake;
 use crate::yaml::Node;
 use std::collections::HashSet;
 use std::rc::Rc;
+use steading_model::spec::Spread;
 use steading_model::target::{Firmware, Ready};
 
 #[derive(Clone, Default)]
@@ -101,6 +102,7 @@ settings!(Disk {
 settings!(Settings {
     host: Setting<String> => replace,
     site: Setting<String> => replace,
+    spread: Setting<Spread> => replace,
     image: Setting<String> => replace,
     cpus: Setting<u32> => replace,
     memory: Setting<u64> => replace,
@@ -167,6 +169,7 @@ impl Reader<'_> {
         let settings = Settings {
             host: self.parsed(fields, "host", names::name),
             site: self.parsed(fields, "site", names::name),
+            spread: self.parsed(fields, "spread", |text| scalars::word(text, keys::SPREADS)),
             image: self.setting(fields, "image", Self::image_name),
             cpus: self.parsed(fields, "cpus", scalars::cpus),
             memory: self.parsed(fields, "memory", scalars::memory),

@@ -95,6 +95,35 @@ machines:
 }
 
 #[test]
+fn a_group_that_no_hosts_could_spread_is_refused_once() {
+    assert_snapshot!(errors(
+        "networks: {nat: , lan: {mode: bridge, bridge: br0}}
+defaults: {image: base, network: lan}
+machines:
+  a: {count: 3, spread: host, host: one}
+  b: {count: 3, spread: site, site: attic}
+  c: {count: 3, spread: host, extra_nics: {back: nat}}
+  d: {count: 3, spread: host, each: {d-1: {spread: site}}}
+  e: {count: 3, spread: hosts}
+  fine: {count: 3, spread: host, site: attic}
+  alone: {spread: site, network: nat, extra_nics: {again: nat}}"
+    ));
+}
+
+#[test]
+fn a_spec_that_outgrows_the_implicit_network_is_told_what_to_write() {
+    for machines in ["{web: {count: 2, spread: host}}", "{a: {host: one}, b: {host: two}}"] {
+        let body = format!("defaults: {{image: base}}\nmachines: {machines}");
+        let errors = errors(&body);
+        let fixes: Vec<_> = errors.split('`').filter(|quoted| quoted.starts_with("networks: ")).collect();
+        assert_eq!(fixes.len(), 2, "{errors}");
+        for fix in fixes {
+            Folder::new().load(&format!("{fix}\n{body}"));
+        }
+    }
+}
+
+#[test]
 fn content_is_checked_without_being_shown() {
     let folder = Folder::new()
         .with("private", "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n")

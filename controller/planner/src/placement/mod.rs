@@ -1,0 +1,50 @@
+//! Which host each machine is on.
+//!
+//! `parties` gathers the machines that must share a host, and `seating` finds each party one that has what it `needs`.
+//! `refusals` explains why there is none.
+
+mod needs;
+mod parties;
+mod refusals;
+mod seating;
+
+use crate::draft::Draft;
+use seating::Seating;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The host of each machine that could be placed, by name.
+pub(crate) type Hosts = BTreeMap<String, String>;
+
+pub(crate) fn place(draft: &mut Draft<'_>) -> Hosts {
+    let mut parties = parties::gather(draft);
+    // Those with the least choice go first, and then the largest, so that small ones fill the gaps.
+    parties.sort_by_cached_key(|party| {
+        let choices = party.candidates.iter().filter(|candidate| candidate.is_equipped).count();
+        (party.fixed.is_none(), choices, party.is_movable(), Reverse(party.memory), party.spread.is_empty())
+    });
+
+    let mut seating = Seating::new(draft.world, &parties, crate::capacity::free_memory(draft));
+    let mut refused_groups = BTreeSet::new();
+    for (index, party) in parties.iter().enumerate() {
+        // One message says that a group does not fit.
+        if party.spread.iter().any(|member| refused_groups.contains(&member.group)) || seating.seat(index) {
+            continue;
+        }
+        refused_groups.extend(party.spread.iter().map(|member| &member.group));
+        draft.refuse(refusals::no_host(draft, &seating, party));
+    }
+    let members = seating.seated().flat_map(|(party, host)| party.members.iter().map(move |member| (member, host)));
+    members.map(|(member, host)| (member.name.clone(), host.to_owned())).collect()
+}
+
+/// Where a pool or network that no machine uses belongs: where it is, or else on the only host.
+pub(crate) fn home_of_unused(draft: &mut Draft<'_>, kind: &'static str, name: &str) -> Option<String> {
+    let hosts = &draft.world.state.hosts;
+    let home =
+        draft.prior_anywhere(kind, name).map(|prior| &prior.host).or(hosts.keys().next().filter(|_| hosts.len() == 1));
+    if home.is_none() {
+        draft.notice(format!("{kind} {name} will be made once a machine uses it, on that machine's host"));
+    }
+    home.cloned()
+}

@@ -1,0 +1,92 @@
+//! Why a party has no host, and what to do about it.
+
+use super::parties::{Demand, Party};
+use super::seating::{Seating, domain};
+use crate::draft::{Draft, listed};
+use crate::world::World;
+use std::collections::BTreeSet;
+use steading_model::spec::{Machine, Problem, Spread};
+use steading_spec::defaults;
+
+const WAITING: &str = "`steading doctor` looks for the cause; a machine that names its `host` waits for it";
+
+pub(super) fn no_host<'a>(draft: &Draft<'a>, seating: &Seating<'_, 'a>, party: &Party<'a>) -> Problem {
+    let world = draft.world;
+    if let Some(problem) = party.fixed.as_ref().and_then(|fixed| clash(world, seating, party, fixed)) {
+        return problem;
+    }
+    let hosts = world.state.hosts.iter().filter(|(_, host)| party.allows(&host.site));
+    let hosts: Vec<_> = hosts.map(|(name, _)| name.as_str()).collect();
+    let is_blocked = |member: &'a Machine, host: &'a str| seating.rival(member, host).is_some();
+    let blocked = party.spread.iter().max_by_key(|member| hosts.iter().filter(|host| is_blocked(member, host)).count());
+    // A host that is open to the party and was not chosen has not answered.
+    let open = hosts.iter().filter(|host| !party.spread.iter().any(|member| is_blocked(member, host)));
+    let silent: Vec<_> = open.map(|host| format!("{host}: {}", world.why_unknown(host))).collect();
+    let silent = silent.join("; ");
+
+    match (party.sited.zip(party.site()), blocked) {
+        (Some((machine, site)), _) if hosts.is_empty() => {
+            let sites: BTreeSet<_> = world.state.hosts.values().map(|host| &host.site).collect();
+            Problem::new("machines", &machine.name, "site", format!("no host is in site `{site}`"))
+                .help(listed("sites", sites))
+        }
+        _ if hosts.is_empty() => Problem::new("", "", "", "there is no host to put machines on")
+            .help("`steading token create agent` and `steading-agent join` add one"),
+        (_, Some(machine)) if silent.is_empty() => too_few(draft, party, machine, &hosts),
+        (_, Some(machine)) if !party.candidates.is_empty() => {
+            let (name, what) = (&machine.name, unit(machine));
+            at_spread(machine, format!("{name} needs a {what} of its own, and none can take it now ({silent})"))
+                .help(WAITING)
+        }
+        _ => Problem::new("", "", "", format!("no host can take new machines now ({silent})")).help(WAITING),
+    }
+}
+
+/// Two machines of a spread group that must share a host.
+pub(super) fn tied(machine: &Machine, other: &Machine) -> Problem {
+    at_spread(
+        machine,
+        format!("{} and {} cannot be spread: NAT networks tie them to one host", other.name, machine.name),
+    )
+    .help(defaults::SPANNING_NETWORKS)
+}
+
+/// Two machines of a spread group that are both held where they are.
+fn clash<'a>(world: World<'a>, seating: &Seating<'_, 'a>, party: &Party<'a>, fixed: &Demand<'a>) -> Option<Problem> {
+    let (machine, (rival, rivals_party)) =
+        party.spread.iter().find_map(|&member| Some((member, seating.rival(member, fixed.host)?)))?;
+    let why = |Machine { name, .. }: &Machine, Demand { host, machine, reason }: &Demand<'_>| match name == machine {
+        true => format!("{name} is on {host}: {reason}"),
+        false => format!("{name} is on {host}: NAT networks tie it to {machine}"),
+    };
+    let (what, place) = (unit(machine), domain(world, machine, fixed.host));
+    let message =
+        format!("{} and {} share the {what} {place}, which `spread: {what}` forbids", rival.name, machine.name);
+    Some(at_spread(machine, message).help(format!(
+        "{}; {}. Drop `spread`, or take one out (`absent`) and delete its kept disks, so that it can be made elsewhere",
+        why(rival, rivals_party.fixed.as_ref()?),
+        why(machine, fixed)
+    )))
+}
+
+fn too_few<'a>(draft: &Draft<'a>, party: &Party<'_>, machine: &Machine, hosts: &[&'a str]) -> Problem {
+    let (what, group) = (unit(machine), &machine.group);
+    let places: BTreeSet<_> = hosts.iter().map(|host| domain(draft.world, machine, host)).collect();
+    let places = Vec::from_iter(places).join(", ");
+    let within = party.site().map(|site| format!(" in site {site}")).unwrap_or_default();
+    let size = draft.spec.machines.iter().filter(|other| other.group == *group).count();
+    let message = format!(
+        "too few {what}s to spread the {size} machines of `{group}`: none{within} is left for {} (taken: {places})",
+        machine.name
+    );
+    let looser = if machine.spread() == Spread::Site { "use `spread: host`" } else { "drop `spread`" };
+    at_spread(machine, message).help(format!("add a {what}{within}, run fewer machines, or {looser}"))
+}
+
+fn at_spread(machine: &Machine, message: String) -> Problem {
+    Problem::new("machines", &machine.name, "spread", message)
+}
+
+fn unit(machine: &Machine) -> &'static str {
+    if machine.spread() == Spread::Site { "site" } else { "host" }
+}

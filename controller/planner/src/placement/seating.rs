@@ -1,0 +1,114 @@
+//! Gives each party a host, keeping the machines of a spread group apart.
+//!
+//! That is a bipartite matching: where a party's hosts are all taken, another of its group is asked to move. The search
+//! visits one party for each host at most, so its cost does not grow with the number of machines.
+
+use super::parties::{Candidate, Party};
+use crate::world::World;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use steading_model::spec::{Machine, Spread};
+
+pub(super) struct Seating<'p, 'a> {
+    world: World<'a>,
+    parties: &'p [Party<'a>],
+    /// For each party.
+    hosts: Vec<Option<&'a str>>,
+    /// Of the hosts that answered. Below zero where too much is promised.
+    free: BTreeMap<&'a str, i128>,
+    /// By spread group and host or site: the party that is there, and its member of that group.
+    taken: BTreeMap<(&'a str, &'a str), (usize, &'a Machine)>,
+}
+
+/// The host or site that the machine may not share with another of its group.
+pub(super) fn domain<'a>(world: World<'a>, machine: &Machine, host: &'a str) -> &'a str {
+    if machine.spread() == Spread::Site { world.site(host) } else { host }
+}
+
+impl<'p, 'a> Seating<'p, 'a> {
+    pub fn new(world: World<'a>, parties: &'p [Party<'a>], free: BTreeMap<&'a str, u64>) -> Self {
+        let free = free.into_iter().map(|(host, free)| (host, free.into())).collect();
+        Self { world, parties, hosts: vec![None; parties.len()], free, taken: BTreeMap::new() }
+    }
+
+    /// If no host has what the party needs it still gets one, so that the checks can say what that lacks.
+    pub fn seat(&mut self, index: usize) -> bool {
+        let party = &self.parties[index];
+        match &party.fixed {
+            Some(fixed) if self.rivals(party, fixed.host).is_empty() => {
+                self.put(index, fixed.host);
+                true
+            }
+            Some(_) => false,
+            None => [true, false].into_iter().any(|must_fit| self.search(index, must_fit, &mut [index].into())),
+        }
+    }
+
+    pub fn seated(&self) -> impl Iterator<Item = (&'p Party<'a>, &'a str)> {
+        self.parties.iter().zip(&self.hosts).filter_map(|(party, host)| Some((party, (*host)?)))
+    }
+
+    /// The machine that keeps `member` off `host`, and its party.
+    pub fn rival(&self, member: &'a Machine, host: &'a str) -> Option<(&'a Machine, &'p Party<'a>)> {
+        self.taken.get(&self.key(member, host)).map(|&(index, rival)| (rival, &self.parties[index]))
+    }
+
+    fn key(&self, member: &'a Machine, host: &'a str) -> (&'a str, &'a str) {
+        (&member.group, domain(self.world, member, host))
+    }
+
+    fn rivals(&self, party: &Party<'a>, host: &'a str) -> BTreeSet<usize> {
+        party.spread.iter().filter_map(|member| Some(self.taken.get(&self.key(member, host))?.0)).collect()
+    }
+
+    /// Changes nothing if it fails.
+    fn search(&mut self, index: usize, must_fit: bool, asked: &mut BTreeSet<usize>) -> bool {
+        let party = &self.parties[index];
+        let will_do = |seating: &Self, it: &Candidate<'_>| !must_fit || it.is_equipped && seating.has_room(party, it);
+        let mut ranked: Vec<_> = party.candidates.iter().collect();
+        ranked.sort_by_cached_key(|it| {
+            Reverse((it.is_equipped, self.has_room(party, it), it.is_familiar, self.free[it.host]))
+        });
+        if let Some(vacant) = ranked.iter().find(|it| will_do(self, it) && self.rivals(party, it.host).is_empty()) {
+            self.put(index, vacant.host);
+            return true;
+        }
+        for candidate in ranked {
+            let mut rivals = self.rivals(party, candidate.host).into_iter();
+            let (Some(rival), None) = (rivals.next(), rivals.next()) else { continue };
+            let Some(former) = self.hosts[rival].filter(|_| self.parties[rival].is_movable()) else { continue };
+            self.lift(rival);
+            if will_do(self, candidate) && asked.insert(rival) {
+                self.put(index, candidate.host);
+                if self.search(rival, must_fit, asked) {
+                    return true;
+                }
+                self.lift(index);
+            }
+            self.put(rival, former);
+        }
+        false
+    }
+
+    fn has_room(&self, party: &Party<'_>, candidate: &Candidate<'_>) -> bool {
+        self.free[candidate.host] >= party.memory.into()
+    }
+
+    fn put(&mut self, index: usize, host: &'a str) {
+        let party = &self.parties[index];
+        self.hosts[index] = Some(host);
+        self.free.entry(host).and_modify(|free| *free -= i128::from(party.memory));
+        for member in &party.spread {
+            self.taken.insert(self.key(member, host), (index, member));
+        }
+    }
+
+    fn lift(&mut self, index: usize) {
+        let party = &self.parties[index];
+        let Some(host) = self.hosts[index].take() else { return };
+        self.free.entry(host).and_modify(|free| *free += i128::from(party.memory));
+        for member in &party.spread {
+            self.taken.remove(&self.key(member, host));
+        }
+    }
+}
