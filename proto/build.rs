@@ -2,7 +2,8 @@ use std::error::Error;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=steading");
-    let secrets = ["Token", "Credentials", "EnrolHostRequest", "SshLogin", "Secret", "ControllerSettings"];
+    let secrets =
+        ["Token", "Credentials", "EnrolRequest", "Certificate", "Backup", "SshLogin", "Secret", "ControllerSettings"];
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".steading.rpc.v1.Chunk")
@@ -10,6 +11,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     for package in ["spec", "target", "inventory", "state"] {
         builder = builder.extern_path(format!(".steading.{package}.v1"), format!("::steading_model::{package}"));
     }
-    builder.compile_fds(protox::compile(["steading/v1/controller.proto"], ["."])?)?;
+    builder.compile_fds(protox::compile(["steading/v1/controller.proto", "steading/v1/peer.proto"], ["."])?)?;
     Ok(())
 }

@@ -1,32 +1,31 @@
-//! Trading a token for a certificate. The key is made here and never leaves.
+//! Trading a token for a certificate. Joining again keeps the key and the name, and so the host's machines.
 
 use crate::CREDENTIALS_FILE;
-use anyhow::{anyhow, ensure};
-use rcgen::{KeyPair, PublicKeyData};
-use std::io;
 use std::path::Path;
 use steading_proto::daemon::StateLock;
 use steading_proto::files::create_private_directory;
-use steading_proto::identity::CREDENTIALS;
-use steading_proto::link;
-use steading_proto::rpc::enrolment_client::EnrolmentClient;
-use steading_proto::rpc::{Credentials, EnrolHostRequest, Token};
+use steading_proto::identity::{CREDENTIALS, Identity, Role};
+use steading_proto::keyring;
+use steading_proto::rpc::{Credentials, EnrolRequest, Token};
 
 pub async fn join(directory: &Path, token: &str, site: String, name: Option<String>) -> anyhow::Result<()> {
-    let token: Token = if token == "-" { io::read_to_string(io::stdin())?.parse()? } else { token.parse()? };
+    let token = Token::from_argument(token, &[Role::Agent])?;
     create_private_directory(directory)?;
     let _lock = StateLock::acquire(directory)?;
     let path = directory.join(CREDENTIALS_FILE);
-    ensure!(!path.exists(), "{} already holds an enrolled agent", directory.display());
-
-    let name = name.unwrap_or_else(|| steading_model::name_from(&rustix::system::uname().nodename().to_string_lossy()));
-    let key = KeyPair::generate()?;
-    let anonymous = token.anonymous_credentials();
-    let request =
-        EnrolHostRequest { secret: token.secret, name: name.clone(), site, public_key: key.subject_public_key_info() };
-    let answer = EnrolmentClient::new(link::connect(&anonymous).await?).enrol_host(request).await;
-    let certificate = answer.map_err(|status| anyhow!("{}", status.message()))?.into_inner().der;
-    CREDENTIALS.write(&path, &Credentials { certificate, key: key.serialize_der(), ..anonymous })?;
+    let earlier: Option<Credentials> = CREDENTIALS.read(&path)?;
+    let name = match (earlier.as_ref().and_then(|earlier| Identity::of_certificate(&earlier.certificate)), name) {
+        (Some(known), Some(name)) if name != known.name => {
+            anyhow::bail!("{} is the state of host {}, and a host cannot be renamed", directory.display(), known.name)
+        }
+        (Some(known), _) => known.name,
+        (None, name) => {
+            name.unwrap_or_else(|| steading_model::name_from(&rustix::system::uname().nodename().to_string_lossy()))
+        }
+    };
+    let (credentials, _) =
+        keyring::enrol(token, earlier, EnrolRequest { name: name.clone(), site, ..Default::default() }).await?;
+    CREDENTIALS.write(&path, &credentials)?;
     eprintln!("Enrolled as host {name}. `steading-agent run` connects it.");
     Ok(())
 }

@@ -88,6 +88,13 @@ impl Journal {
         rpc::Journal { assignment: Some(assignment), progress }
     }
 
+    /// What is held, with no secret in it.
+    pub fn recall(&self) -> rpc::Journal {
+        let mut assignment = Assignment::clone(&self.assignment.borrow());
+        assignment.tasks.iter_mut().for_each(|task| task.first_boot = None);
+        rpc::Journal { assignment: Some(assignment), progress: self.progress.borrow().clone() }
+    }
+
     pub fn report(&self, progress: &Progress) {
         self.progress.send_modify(|all| drop(all.insert(progress.id.clone(), progress.clone())));
         if progress.outcome() != Outcome::Pending {

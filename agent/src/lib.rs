@@ -21,14 +21,14 @@ use std::sync::Arc;
 use steading_driver::Driver;
 use steading_images::Cache;
 use steading_proto::daemon::{StateLock, stop_requested};
-use steading_proto::identity::{CREDENTIALS, controller_set};
-use steading_proto::rpc::Credentials;
+use steading_proto::identity::controller_set;
+use steading_proto::keyring::Keyring;
 
 const CREDENTIALS_FILE: &str = "credentials";
 
 /// What every task of a running agent shares.
 struct Agent {
-    credentials: Credentials,
+    keyring: Keyring,
     /// Where a local controller, whose port changes with each start, writes its address.
     address_file: Option<PathBuf>,
     journal: Journal,
@@ -37,21 +37,21 @@ struct Agent {
 }
 
 pub async fn run(directory: &Path, address_file: Option<PathBuf>) -> anyhow::Result<()> {
-    let credentials: Credentials = CREDENTIALS
-        .read(&directory.join(CREDENTIALS_FILE))?
+    let keyring = Keyring::open(directory.join(CREDENTIALS_FILE))?
         .with_context(|| format!("{} holds no agent; `steading-agent join` enrols one", directory.display()))?;
     let _lock = StateLock::acquire(directory)?;
-    let controller_set = controller_set(&credentials.ca_certificate);
+    let controller_set = controller_set(&keyring.credentials().ca_certificate);
     let images = Arc::new(Cache::open(&directory.join("images"))?);
     let agent = Arc::new(Agent {
         driver: driver(directory, &controller_set, images.clone())?,
         journal: Journal::open(directory.join("journal"), controller_set)?,
-        credentials,
+        keyring,
         address_file,
         images,
     });
     tokio::select! {
         () = session::keep_connected(&agent) => {}
+        () = session::keep_certified(&agent) => {}
         () = work::supervise(&agent) => {}
         () = agent.journal.keep_saved() => {}
         stopped = stop_requested() => stopped?,

@@ -31,6 +31,9 @@ enum Command {
         /// Serve the local controller whose address is in this file, and exit soon after it does
         #[arg(long, hide = true)]
         local: Option<PathBuf>,
+        /// Leave the terminal
+        #[arg(long, hide = true)]
+        detach: bool,
     },
 }
 
@@ -40,8 +43,8 @@ async fn main() {
     daemon::init_logging();
     let result = match command {
         Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name).await,
-        Command::Run { local } => {
-            if local.is_some() {
+        Command::Run { local, detach } => {
+            if detach {
                 daemon::detach();
             }
             steading_agent::run(&state_dir, local).await

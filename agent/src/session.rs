@@ -3,23 +3,49 @@
 use crate::{Agent, service};
 use std::sync::Arc;
 use std::time::Duration;
-use steading_proto::daemon::chain;
-use steading_proto::link::{self, CONTROL_TICKET, Connection, LinkError};
+use steading_proto::daemon::{chain, now};
+use steading_proto::link::{CONTROL_TICKET, Connection, Dialled, LinkError};
+use steading_proto::rpc::{Greeting, Hello};
 use tokio::time::{Instant, sleep};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Dialling loopback costs nothing, and a command is waiting.
 const LOCAL_PAUSE: Duration = Duration::from_millis(100);
 /// How long a local agent with nothing to do outlives its controller.
 const LOCAL_LINGER: Duration = Duration::from_secs(10);
 
+/// The clock may jump, as it does after a suspend.
+const LONGEST_SLEEP: i64 = 600;
+
+/// Only a leader with a quorum is of any use to an agent.
 pub async fn dial(agent: &Agent, ticket: u64) -> Result<Connection, LinkError> {
-    let mut credentials = agent.credentials.clone();
-    if let Some(path) = &agent.address_file {
-        credentials.controllers = std::fs::read_to_string(path).into_iter().collect();
+    follow_local_controller(agent);
+    let Dialled { connection, greeting, address } =
+        agent.keyring.dial(&Hello { ticket: Some(ticket), ..Default::default() }).await?;
+    if greeting.quorum {
+        Ok(connection)
+    } else {
+        Err(LinkError::Refused { address, greeting: Greeting { refusal: "it has no quorum".into(), ..greeting } })
     }
-    link::connect_reverse(&credentials, ticket).await
+}
+
+fn follow_local_controller(agent: &Agent) {
+    if let Some(path) = &agent.address_file {
+        agent.keyring.point_at(std::fs::read_to_string(path).into_iter().collect());
+    }
+}
+
+/// Connections that are open stay so, and the next shows the new certificate.
+pub async fn keep_certified(agent: &Agent) {
+    loop {
+        let until_due = (agent.keyring.credentials().renew_at - now()).clamp(2, LONGEST_SLEEP);
+        sleep(Duration::from_secs(until_due.unsigned_abs())).await;
+        if agent.keyring.credentials().is_due() {
+            // Why it cannot connect is logged by the session.
+            let _ = agent.keyring.connect().await;
+        }
+    }
 }
 
 /// Returns only in a local agent, once its controller has gone and its work is done.

@@ -23,11 +23,14 @@ pub async fn supervise(agent: &Arc<Agent>) {
     let mut passes: BTreeMap<String, Pass> = BTreeMap::new();
     let mut running = FuturesUnordered::new();
     loop {
-        let assigned = generations(&assignments.borrow_and_update().tasks);
-        for pass in passes.values().filter(|pass| !pass.covers.iter().any(|task| assigned.contains(task))) {
-            pass.superseded.cancel();
-        }
-        for (stack, tasks) in agent.journal.unfinished() {
+        assignments.mark_unchanged();
+        let unfinished = agent.journal.unfinished();
+        // Its run was cancelled, or its objects were forgotten.
+        passes
+            .iter()
+            .filter(|(stack, _)| !unfinished.contains_key(*stack))
+            .for_each(|(_, pass)| pass.superseded.cancel());
+        for (stack, tasks) in unfinished {
             let covers = generations(&tasks);
             match passes.get(&stack) {
                 Some(pass) if covers.is_subset(&pass.covers) => {}

@@ -16,7 +16,7 @@ pub struct Arguments {
     pub command: Command,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum Command {
     /// Write an example spec to steading.yaml
     Init {
@@ -91,16 +91,35 @@ pub enum Command {
     /// Connect standard input and output to a port of a machine
     #[command(hide = true)]
     Proxy { machine: String, port: u16 },
-    /// List runs, or follow one
+    /// List, follow or cancel runs
     #[command(subcommand)]
     Run(RunCommand),
     /// Keep secrets for specs to use
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// Make a token that enrols a host
+    /// Change what Steading knows of a machine
+    #[command(subcommand)]
+    Machine(MachineCommand),
+    /// List or remove hosts
+    #[command(subcommand)]
+    Host(HostCommand),
+    /// Enrol as a user of other controllers
+    Login {
+        /// From `steading token create admin` or `viewer`; `-` reads it from standard input
+        token: String,
+        /// [default: your account's name]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Show which controllers commands use, and as whom
+    Context,
+    /// List or revoke users and agents
+    #[command(subcommand)]
+    Identity(IdentityCommand),
+    /// Make a token that enrols a host, a controller or a user
     #[command(subcommand)]
     Token(TokenCommand),
-    /// Set up and run a controller for several hosts
+    /// Set up, run and recover controllers
     #[command(subcommand)]
     Controller(ControllerCommand),
     /// Look for faults in the set-up, and say how to mend them
@@ -110,7 +129,7 @@ pub enum Command {
     Local(LocalCommand),
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct SpecFile {
     pub file: PathBuf,
     /// Give a var another value, for this command
@@ -118,7 +137,7 @@ pub struct SpecFile {
     pub vars: Vec<(String, String)>,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct RunOptions {
     /// Do not ask for confirmation
     #[arg(long, short)]
@@ -148,10 +167,14 @@ pub enum Part {
     NetworkConfig,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum RunCommand {
     /// Show who applied what
     List,
+    /// Show a run's steps
+    Show { id: u64 },
+    /// Stop a run. What is done stays done, and the next apply takes up the rest
+    Cancel { id: u64 },
     /// Follow a run to its end
     Watch {
         /// [default: the latest]
@@ -162,7 +185,7 @@ pub enum RunCommand {
     },
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum SecretCommand {
     /// Store a secret, read from standard input
     Set { name: String },
@@ -172,7 +195,7 @@ pub enum SecretCommand {
     Remove { name: String },
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum TokenCommand {
     /// Print a token that can be used once, within an hour
     Create { role: TokenRole },
@@ -181,23 +204,89 @@ pub enum TokenCommand {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum TokenRole {
     Agent,
+    Controller,
+    /// A user who may do everything
+    Admin,
+    /// A user who may only look
+    Viewer,
 }
 
-#[derive(Subcommand)]
-pub enum ControllerCommand {
-    /// Make a new controller, and log in to it as its admin
-    Init {
-        #[arg(long)]
-        name: String,
-        /// IP:PORT
-        #[arg(long, value_name = "ADDR")]
-        listen: SocketAddr,
-        /// Where agents reach it, if not at --listen
-        #[arg(long, value_name = "HOST:PORT")]
-        advertise: Option<String>,
-        #[command(flatten)]
-        state: StateDirectory,
+#[derive(Clone, Subcommand)]
+pub enum MachineCommand {
+    /// Drop a machine and its extra disks from the record, and leave them as they are
+    Forget {
+        machine: String,
+        /// Do not ask for confirmation
+        #[arg(long, short)]
+        yes: bool,
     },
+}
+
+#[derive(Clone, Subcommand)]
+pub enum HostCommand {
+    /// Show the hosts
+    List,
+    /// Remove a host, and revoke its agent
+    Remove {
+        name: String,
+        /// Also forget the machines, disks, networks and pools on it
+        #[arg(long)]
+        forget: bool,
+        /// Do not ask for confirmation
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(Clone, Subcommand)]
+pub enum IdentityCommand {
+    /// Show who is enrolled
+    List,
+    /// Shut a user or an agent out at once
+    Revoke {
+        /// ROLE/NAME
+        identity: String,
+    },
+}
+
+#[derive(Clone, Subcommand)]
+pub enum ControllerCommand {
+    /// Make the first controller, and log in as its admin. It takes over the local controller's stacks
+    Init {
+        #[command(flatten)]
+        seat: SeatOptions,
+        /// Certificates are renewed when half of it has passed
+        #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+        certificate_lifetime: Duration,
+    },
+    /// Make a further controller
+    Join {
+        /// From `steading token create controller`; `-` reads it from standard input
+        token: String,
+        #[command(flatten)]
+        seat: SeatOptions,
+    },
+    /// Show the controllers, and which losses they survive
+    List,
+    /// Take a controller out for good
+    Remove {
+        name: String,
+        /// Do not ask for confirmation
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Write an encrypted backup; the passphrase is read from standard input
+    Backup { file: PathBuf },
+    /// Start over with one controller, when quorum is lost for good
+    Recover {
+        #[command(flatten)]
+        seat: SeatOptions,
+        /// A backup; its passphrase is read from standard input [default: the stopped survivor in --state-dir]
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+    },
+    /// End the pause that follows a recovery
+    Resume,
     /// Run the controller until it is stopped
     Run {
         #[command(flatten)]
@@ -208,14 +297,31 @@ pub enum ControllerCommand {
     },
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
+pub struct SeatOptions {
+    #[arg(long)]
+    pub name: String,
+    /// The place that it is in [default: its name]
+    #[arg(long)]
+    pub site: Option<String>,
+    /// IP:PORT. Without it, a controller that joins only dials out
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    /// Where others reach it, if not at --listen
+    #[arg(long, value_name = "HOST:PORT", requires = "listen")]
+    pub advertise: Option<String>,
+    #[command(flatten)]
+    pub state: StateDirectory,
+}
+
+#[derive(Clone, Args)]
 pub struct StateDirectory {
     /// Where the controller keeps its state and keys
     #[arg(long, value_name = "DIR", default_value = "/var/lib/steading")]
     pub state_dir: PathBuf,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum LocalCommand {
     /// Stop them now. Machines keep running, and the next command starts both again
     Stop,
@@ -228,7 +334,7 @@ fn assignment(text: &str) -> Result<(String, String), String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+    const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
     let parsed = text
         .to_ascii_lowercase()
         .parse::<jiff::SignedDuration>()
@@ -236,7 +342,7 @@ fn duration(text: &str) -> Result<Duration, String> {
         .and_then(|signed| Duration::try_from(signed).ok());
     parsed
         .filter(|duration| (Duration::from_secs(1)..=LONGEST).contains(duration))
-        .ok_or_else(|| "write a time such as 90s or 10m, from 1s to 168h".into())
+        .ok_or_else(|| "write a time such as 90s, 10m or 48h".into())
 }
 
 #[cfg(test)]
@@ -251,6 +357,6 @@ mod tests {
     #[test]
     fn a_duration_needs_a_unit() {
         assert_eq!(["90s", "10M", "1h 30m"].map(|text| duration(text).unwrap().as_secs()), [90, 600, 5400]);
-        assert!(["10", "-1m", "0s", "9999h"].iter().all(|text| duration(text).is_err()));
+        assert!(["10", "-1m", "0s", "999999h"].iter().all(|text| duration(text).is_err()));
     }
 }

@@ -1,26 +1,32 @@
-//! The connection to whichever controller is in use.
+//! The connection to whichever controllers are in use.
 
 use crate::home::Home;
 use crate::local::Local;
-use steading_proto::identity::CREDENTIALS;
-use steading_proto::rpc::Credentials;
+use steading_proto::MAX_MESSAGE;
+use steading_proto::keyring::Keyring;
 use steading_proto::rpc::control_client::ControlClient;
-use steading_proto::{MAX_MESSAGE, link};
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 pub type Client = ControlClient<Channel>;
 
 /// Starts the local controller and agent if they are in use and not running. A client never reconnects: call this again.
 pub async fn connect() -> anyhow::Result<Client> {
     let home = Home::find()?;
-    match CREDENTIALS.read(&home.context())? {
-        Some(credentials) => Ok(dial(&credentials).await?),
-        None => Local::new(&home).connect().await,
-    }
+    let Some(keyring) = Keyring::open(home.context())? else { return Local::new(&home).connect().await };
+    let mut client = over(keyring.connect().await?);
+    Local::new(&home).keep_agent_for(&keyring.credentials(), &mut client).await?;
+    Ok(client)
 }
 
-pub async fn dial(credentials: &Credentials) -> Result<Client, link::LinkError> {
-    Ok(ControlClient::new(link::connect(credentials).await?).max_decoding_message_size(MAX_MESSAGE))
+pub fn over(channel: Channel) -> Client {
+    ControlClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
+}
+
+/// Whether a call failed because its connection was cut or its controller deposed, so that another may answer it.
+pub fn is_lost(error: &anyhow::Error) -> bool {
+    let lost = |status: &Status| std::error::Error::source(status).is_some() || status.code() == Code::Unavailable;
+    error.downcast_ref::<Status>().is_some_and(lost)
 }
 
 /// Who is typing, for the history of runs.

@@ -1,6 +1,6 @@
 //! Exit statuses, and how an error is shown.
 
-use crate::view;
+use crate::{client, view};
 use serde_json::json;
 use std::io;
 use steading_spec::Diagnostics;
@@ -42,9 +42,16 @@ impl Exit {
             let items = diagnostics.items().iter();
             items.map(|item| json!({"message": item.message, "help": item.help, "file": item.file, "line": item.line, "column": item.column})).collect()
         } else {
-            let message = error
-                .downcast_ref::<tonic::Status>()
-                .map_or_else(|| format!("{error:#}"), |status| status.message().into());
+            let message = error.downcast_ref::<tonic::Status>().map_or_else(
+                || format!("{error:#}"),
+                |status| match client::is_lost(error) {
+                    true => format!(
+                        "the controller was lost before it answered, so this may or may not have been done: {}",
+                        status.message()
+                    ),
+                    false => status.message().into(),
+                },
+            );
             view::error(&message);
             vec![json!({"message": message})]
         };

@@ -8,6 +8,7 @@ use serde_json::json;
 use std::time::Duration;
 use steading_model::state::{Run, RunState};
 use steading_model::target::Outcome;
+use steading_proto::link::LinkError;
 use steading_proto::rpc::{Overview, RunId, RunUpdate, StatusRequest};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -15,7 +16,7 @@ use tonic::Code;
 
 /// Without `--timeout`, a host that is not back by then is left to do its work later.
 const HOST_PATIENCE: Duration = Duration::from_secs(5);
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(30);
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 /// From here on Ctrl-C no longer ends the process, so that it can say what becomes of the run.
@@ -34,6 +35,7 @@ pub async fn follow(
         id,
         picture: RunUpdate::default(),
         board: Board::new(),
+        lost_since: None,
         deadline: timeout.map(|timeout| Instant::now() + timeout),
     };
     let followed = tokio::select! {
@@ -41,7 +43,7 @@ pub async fn follow(
         _ = interrupts.recv() => None,
     };
     let Follower { picture, board, .. } = follower;
-    let elapsed = board.finish();
+    let watched = board.finish();
     let way_back = format!("`steading run watch {id}` follows it");
     match followed {
         None => {
@@ -59,10 +61,11 @@ pub async fn follow(
     let run = picture.run.clone().unwrap_or_default();
     view::progress::failures(&picture);
     let (exit, verdict) = match run.state() {
-        RunState::Succeeded => (Exit::Done, format!("Run {id} is done ({:.1} s).", elapsed.as_secs_f64())),
+        RunState::Succeeded => (Exit::Done, format!("Run {id} is done ({:.1} s).", duration(&run, watched))),
         RunState::Failed => {
             (Exit::RunFailed, format!("Run {id} failed. Mend the cause and apply again; what was done stays done."))
         }
+        RunState::Cancelled => (Exit::RunFailed, format!("Run {id} was cancelled. What was done stays done.")),
         RunState::Superseded => (
             Exit::Unfinished,
             format!("A later run of stack {} has taken over from run {id}. `steading run list` shows it.", run.stack),
@@ -82,11 +85,21 @@ pub async fn follow(
     Ok(exit)
 }
 
+/// In seconds. The record has only whole ones, so our own clock is better if we saw all of the run.
+fn duration(run: &Run, watched: Duration) -> f64 {
+    let recorded = (run.ended - run.started) as f64;
+    if (watched.as_secs_f64() - recorded).abs() < 1.5 { watched.as_secs_f64() } else { recorded }
+}
+
 /// The result of `apply` and `destroy`: the stack as it now is.
 pub async fn report(client: &mut Client, stack: &str, run: Option<&Run>, json: bool) -> anyhow::Result<()> {
-    let overview = match client.status(StatusRequest { stack: stack.into() }).await {
-        Err(status) if status.code() == Code::NotFound => Overview::default(),
-        other => other?.into_inner(),
+    let ask = async |client: &mut Client| match client.status(StatusRequest { stack: stack.into() }).await {
+        Err(status) if status.code() == Code::NotFound => anyhow::Ok(Overview::default()),
+        other => Ok(other?.into_inner()),
+    };
+    let overview = match ask(client).await {
+        Err(error) if client::is_lost(&error) => ask(&mut client::connect().await?).await?,
+        other => other?,
     };
     if json {
         let (machines, kept_disks) = (machines::machines_json(&overview), machines::kept_disks_json(&overview));
@@ -103,22 +116,35 @@ struct Follower {
     picture: RunUpdate,
     board: Board,
     deadline: Option<Instant>,
+    /// When the updates stopped coming.
+    lost_since: Option<Instant>,
 }
 
 impl Follower {
     async fn until_end(&mut self, client: &mut Client) -> anyhow::Result<()> {
         loop {
-            match self.watch(client).await {
-                Err(status) if status.code() == Code::NotFound => return Err(status.into()),
-                Err(_) => self.board.remark("the controller has gone; reconnecting"),
+            let mut trouble = match self.watch(client).await {
                 Ok(()) => return Ok(()),
+                Err(status) if status.code() == Code::NotFound => return Err(status.into()),
+                Err(status) => anyhow::anyhow!("{}", status.message()),
+            };
+            if self.lost_since.is_none() {
+                self.board.remark("lost the controller; reconnecting");
             }
-            let give_up = Instant::now() + CONTROLLER_PATIENCE;
+            let give_up = *self.lost_since.get_or_insert_with(Instant::now) + CONTROLLER_PATIENCE;
             *client = loop {
+                if Instant::now() > give_up {
+                    return Err(trouble);
+                }
                 sleep(RECONNECT_PAUSE).await;
                 match client::connect().await {
-                    Err(_) if Instant::now() < give_up => {}
-                    connected => break connected?,
+                    Ok(client) => break client,
+                    Err(error)
+                        if matches!(error.downcast_ref(), Some(LinkError::Refused { .. } | LinkError::Expired)) =>
+                    {
+                        return Err(error);
+                    }
+                    Err(error) => trouble = error,
                 }
             };
         }
@@ -136,6 +162,7 @@ impl Follower {
                 () = sleep_until(limit.unwrap_or_else(Instant::now)), if limit.is_some() => return Ok(()),
             };
             let newly_offline = update.offline_hosts.iter().any(|host| !self.picture.offline_hosts.contains(host));
+            self.lost_since = None;
             self.merge(update);
             if self.picture.run.as_ref().is_some_and(|run| run.state() != RunState::Running) {
                 return Ok(());

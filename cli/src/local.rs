@@ -11,15 +11,18 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use steading_controller::{Founding, Layout};
+use steading_controller::{Layout, Origin, Seat};
 use steading_proto::daemon::StateLock;
 use steading_proto::files::{self, create_private_directory};
-use steading_proto::identity::CREDENTIALS;
-use steading_proto::rpc::{Credentials, Empty, overview};
+use steading_proto::identity::{CREDENTIALS, Identity, Role};
+use steading_proto::keyring::Keyring;
+use steading_proto::link::{self, LinkError};
+use steading_proto::rpc::{Credentials, Empty, Hello, Text, overview};
 use tokio::time::sleep;
 
 const NAME: &str = "local";
 const IDLE_EXIT: &str = "10m";
+const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 const DEADLINE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(5);
 /// A log past this size is set aside at the next start.
@@ -53,23 +56,22 @@ impl Local {
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let _turn = self.take_turn()?;
         if !self.exists() {
-            let founding = Founding {
+            let seat = Seat {
                 name: NAME.into(),
-                listen: ([127, 0, 0, 1], 0).into(),
+                site: NAME.into(),
+                listen: Some(([127, 0, 0, 1], 0).into()),
                 advertise: None,
-                admin: client::user_name(),
             };
-            steading_controller::found(&self.controller, founding).await?;
+            let origin = Origin::Nothing { certificate_lifetime: CERTIFICATE_LIFETIME };
+            steading_controller::found(&self.controller, seat, &client::user_name(), origin).await?;
         }
         let mut client = self.reach_controller().await?;
-        self.reach_agent(&mut client).await?;
+        self.reach_agent(&mut client, true).await?;
         Ok(client)
     }
 
     async fn reach_controller(&self) -> anyhow::Result<Client> {
         let layout = Layout(&self.controller);
-        let admin: Credentials =
-            CREDENTIALS.read(&layout.admin())?.with_context(|| format!("{} is missing", layout.admin().display()))?;
         let mut launch = Launch::new("controller", &self.controller);
         loop {
             launch.keep_running(|| {
@@ -78,29 +80,77 @@ impl Local {
                 Ok(command(std::env::current_exe()?, ["controller", "run", "--idle-exit", IDLE_EXIT], &self.controller))
             })?;
             let controllers = fs::read_to_string(layout.address()).into_iter().collect();
-            if let Ok(client) = client::dial(&Credentials { controllers, ..admin.clone() }).await {
-                return Ok(client);
+            // Read after the address, since the controller renews it before it is ready.
+            let admin: Credentials = CREDENTIALS
+                .read(&layout.admin())?
+                .with_context(|| format!("{} is missing", layout.admin().display()))?;
+            match link::dial_any(&Credentials { controllers, ..admin }, &Hello::default()).await {
+                Ok(dialled) => return Ok(client::over(dialled.connection.into_channel().await?)),
+                Err(refused @ LinkError::Refused { .. }) => return Err(refused.into()),
+                Err(_) => {}
             }
             sleep(POLL).await;
         }
     }
 
-    async fn reach_agent(&self, client: &mut Client) -> anyhow::Result<()> {
+    pub fn controller_folder(&self) -> &Path {
+        &self.controller
+    }
+
+    fn agent_keyring(&self) -> anyhow::Result<Option<Keyring>> {
+        Ok(Keyring::open(self.agent.join("credentials"))?)
+    }
+
+    pub fn point_agent_at(&self, controllers: &[String]) -> anyhow::Result<()> {
+        self.agent_keyring()?.inspect(|keyring| keyring.point_at(controllers.into()));
+        Ok(())
+    }
+
+    /// Once the local controller has grown, commands still start its agent, until its folder is moved to a service.
+    pub async fn keep_agent_for(&self, login: &Credentials, client: &mut Client) -> anyhow::Result<()> {
+        let theirs =
+            self.agent_keyring()?.is_some_and(|agent| agent.credentials().ca_certificate == login.ca_certificate);
+        if theirs && StateLock::holder(&self.agent).is_none() {
+            let _turn = self.take_turn()?;
+            if let Err(error) = self.reach_agent(client, false).await {
+                crate::view::notices(&[format!("{error:#}")]);
+            }
+        }
+        Ok(())
+    }
+
+    async fn reach_agent(&self, client: &mut Client, controller_is_local: bool) -> anyhow::Result<()> {
         let host = async |client: &mut Client| -> anyhow::Result<overview::Host> {
-            let hosts = client.list_hosts(Empty {}).await?.into_inner().hosts;
-            Ok(hosts.into_iter().filter(|host| host.site == NAME).max_by_key(|host| host.online).unwrap_or_default())
+            let name = self
+                .agent_keyring()?
+                .and_then(|agent| Identity::of_certificate(&agent.credentials().certificate))
+                .map(|identity| identity.name);
+            let listed = client.list_hosts(Empty {}).await?.into_inner();
+            let host = listed.hosts.into_iter().find(|host| name.as_ref().is_none_or(|name| host.name == *name));
+            // Without a quorum no agent connects, and a host that was removed never will.
+            Ok(host
+                .map(|host| overview::Host { online: host.online || listed.stale, ..host })
+                .unwrap_or(overview::Host { online: !controller_is_local, ..Default::default() }))
         };
         let mut seen = host(client).await?;
         let uri = self.settle_uri(seen.in_use).await?;
-        if !self.agent.join("credentials").exists() {
+        // Its certificate may have run out while nothing was running.
+        let idle = StateLock::holder(&self.agent).is_none();
+        if idle
+            && controller_is_local
+            && self.agent_keyring()?.is_none_or(|agent| agent.credentials().is_due() || seen.name.is_empty())
+        {
             self.enrol(client).await?;
         }
         let mut launch = Launch::new("agent", &self.agent);
         loop {
             // A link can outlast its agent by a moment.
             let launched = launch.keep_running(|| {
-                let mut agent = command(agent_program(), ["run"], &self.agent);
-                agent.arg("--local").arg(Layout(&self.controller).address()).env(URI_VARIABLE, &uri);
+                let mut agent = command(agent_program(), ["run", "--detach"], &self.agent);
+                if controller_is_local {
+                    agent.arg("--local").arg(Layout(&self.controller).address());
+                }
+                agent.env(URI_VARIABLE, &uri);
                 Ok(agent)
             })?;
             if seen.online && !launched {
@@ -132,7 +182,7 @@ impl Local {
     }
 
     async fn enrol(&self, client: &mut Client) -> anyhow::Result<()> {
-        let token = client.invite_host(Empty {}).await?.into_inner();
+        let token = client.invite(Text { text: Role::Agent.as_str().into() }).await?.into_inner();
         let mut join = command(agent_program(), ["join", "-", "--site", NAME], &self.agent);
         let mut child = spawn(join.stdin(Stdio::piped()).stderr(Stdio::piped()))?;
         child.stdin.take().map(|mut input| write!(input, "{token}")).transpose()?;
@@ -147,7 +197,7 @@ impl Local {
 
     /// Whether anything was running.
     pub async fn stop(&self) -> anyhow::Result<bool> {
-        if !self.exists() {
+        if !self.folder.exists() {
             return Ok(false);
         }
         let _turn = self.take_turn()?;

@@ -59,7 +59,7 @@ fn every_example_is_valid_and_never_overwrites_a_spec() {
         let folder = Folder::new();
         folder.result(&format!("init {example}"));
         assert!(folder.result("validate steading.yaml").contains("is valid"));
-        assert!(folder.refusal("init").contains("File exists"));
+        assert!(folder.refusal("init").contains("here already"));
     }
 }
 

@@ -1,44 +1,49 @@
 //! The certificate authority of one set of controllers.
 
+use crate::seal::{Label, Sealer};
+use anyhow::Context;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, date_time_ymd,
+    KeyUsagePurpose, PublicKeyData, SubjectPublicKeyInfo, date_time_ymd,
 };
-use steading_proto::identity::{CONTROLLER_NAME, Role};
-use steading_proto::rpc::Credentials;
+use std::time::Duration;
+use steading_model::state::State;
+use steading_proto::daemon::now;
+use steading_proto::identity::{CONTROLLER_NAME, Identity, Role};
+use steading_proto::rpc::{Certificate, Credentials};
 
-const CA_YEARS: i32 = 30;
-/// Long, because nothing renews certificates.
-const CERTIFICATE_YEARS: i32 = 10;
+const CA_SECONDS: u64 = 30 * 365 * 24 * 3600;
 
 pub struct Authority {
     certificate: Vec<u8>,
     issuer: Issuer<'static, KeyPair>,
+    /// Of the certificates that it issues, in seconds.
+    lifetime: u64,
 }
 
 /// Valid from long ago, since a board with no clock battery starts in the past.
-fn parameters(names: Vec<String>, common_name: &str, years: i32) -> Result<CertificateParams, rcgen::Error> {
+fn parameters(names: Vec<String>, common_name: &str, expires: i64) -> Result<CertificateParams, rcgen::Error> {
     let mut parameters = CertificateParams::new(names)?;
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, common_name);
-    let this_year = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).year();
-    parameters.not_after = date_time_ymd(i32::from(this_year) + years, 12, 31);
+    parameters.not_after = date_time_ymd(1970, 1, 1) + Duration::from_secs(expires.unsigned_abs());
     Ok(parameters)
 }
 
 impl Authority {
-    pub fn generate() -> Result<Self, rcgen::Error> {
-        let mut parameters = parameters(Vec::new(), "Steading CA", CA_YEARS)?;
+    pub fn generate(lifetime: u64) -> Result<Self, rcgen::Error> {
+        let mut parameters = parameters(Vec::new(), "Steading CA", now().saturating_add_unsigned(CA_SECONDS))?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate()?;
         let certificate = parameters.self_signed(&key)?.der().to_vec();
-        Ok(Self { certificate, issuer: Issuer::new(parameters, key) })
+        Ok(Self { certificate, issuer: Issuer::new(parameters, key), lifetime })
     }
 
-    pub fn load(certificate: &[u8], key: &[u8]) -> Result<Self, rcgen::Error> {
-        let issuer = Issuer::from_ca_cert_der(&certificate.into(), KeyPair::try_from(key)?)?;
-        Ok(Self { certificate: certificate.into(), issuer })
+    pub fn of(state: &State, sealer: &Sealer) -> anyhow::Result<Self> {
+        let key = KeyPair::try_from(sealer.open(Label::CaKey, &state.sealed_ca_key)?)?;
+        let issuer = Issuer::from_ca_cert_der(&state.ca_certificate.as_slice().into(), key)?;
+        Ok(Self { certificate: state.ca_certificate.clone(), issuer, lifetime: state.certificate_seconds })
     }
 
     pub fn certificate(&self) -> &[u8] {
@@ -50,25 +55,39 @@ impl Authority {
     }
 
     /// Only a controller's certificate is good for serving, so no agent can pose as one.
-    pub fn certify(&self, role: Role, name: &str, key: &impl PublicKeyData) -> Result<Vec<u8>, rcgen::Error> {
-        let serves = role == Role::Controller;
+    pub fn certify(&self, identity: &Identity) -> Result<Certificate, rcgen::Error> {
+        let (serves, expires) = (identity.role == Role::Controller, now().saturating_add_unsigned(self.lifetime));
         let mut parameters =
-            parameters(Vec::from_iter(serves.then(|| CONTROLLER_NAME.into())), name, CERTIFICATE_YEARS)?;
-        parameters.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
+            parameters(Vec::from_iter(serves.then(|| CONTROLLER_NAME.into())), &identity.name, expires)?;
+        parameters.distinguished_name.push(DnType::OrganizationalUnitName, identity.role.as_str());
+        parameters.serial_number = Some(crate::random::<16>().to_vec().into());
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         parameters.extended_key_usages.extend(serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        Ok(parameters.signed_by(key, &self.issuer)?.der().to_vec())
+        let der =
+            parameters.signed_by(&SubjectPublicKeyInfo::from_der(&identity.public_key)?, &self.issuer)?.der().to_vec();
+        Ok(Certificate {
+            der,
+            renew_at: expires.saturating_sub_unsigned(self.lifetime / 2),
+            expires,
+            sealing_key: Vec::new(),
+        })
     }
 
-    /// For an identity on this machine.
-    pub fn credentials(&self, role: Role, name: &str) -> Result<Credentials, rcgen::Error> {
+    /// For a new identity on this machine.
+    pub fn credentials(&self, role: Role, name: &str) -> Result<(Identity, Credentials), rcgen::Error> {
         let key = KeyPair::generate()?;
-        Ok(Credentials {
-            controllers: Vec::new(),
-            ca_certificate: self.certificate.clone(),
-            certificate: self.certify(role, name, &key)?,
-            key: key.serialize_der(),
-        })
+        let identity = Identity { role, name: name.into(), public_key: key.subject_public_key_info() };
+        let mut credentials =
+            Credentials { ca_certificate: self.certificate.clone(), key: key.serialize_der(), ..Default::default() };
+        credentials.take(&self.certify(&identity)?);
+        Ok((identity, credentials))
+    }
+
+    /// For credentials that a controller keeps. Holding the CA's key, it can do this however long it was off.
+    pub fn renew(&self, credentials: &mut Credentials) -> anyhow::Result<()> {
+        let identity = Identity::of_certificate(&credentials.certificate).context("a certificate cannot be read")?;
+        credentials.take(&self.certify(&identity)?);
+        Ok(())
     }
 }

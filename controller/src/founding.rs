@@ -1,19 +1,22 @@
-//! Making a new set of controllers, and where a controller keeps its files.
+//! Giving a controller its files: as the first of a set, as a further one, or by recovery.
 
 use crate::authority::Authority;
 use crate::random;
 use crate::seal::{Label, Sealer};
+use crate::state::prepare_recovery;
 use crate::store::Store;
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use steading_model::is_name;
-use steading_model::state::command;
-use steading_proto::daemon::StateLock;
+use steading_model::state::{Controller, Member, State, command};
+use steading_proto::daemon::{StateLock, now};
 use steading_proto::files::{Format, create_private_directory};
 use steading_proto::identity::{CREDENTIALS, Role};
-use steading_proto::rpc::ControllerSettings;
+use steading_proto::keyring;
+use steading_proto::rpc::{Backup, ControllerSettings, Credentials, EnrolRequest, Token};
 
 pub(crate) const SETTINGS: Format = Format { kind: "controller", version: 1 };
 const SETTINGS_FILE: &str = "settings";
@@ -36,6 +39,10 @@ impl Layout<'_> {
         self.data().join(SETTINGS_FILE)
     }
 
+    pub(crate) fn read_settings(&self) -> anyhow::Result<ControllerSettings> {
+        SETTINGS.read(&self.settings())?.with_context(|| format!("{} is missing", self.settings().display()))
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.data().join(STORE_FILE)
     }
@@ -51,54 +58,159 @@ impl Layout<'_> {
     }
 }
 
-pub struct Founding {
+/// Who a controller is, and where.
+pub struct Seat {
     pub name: String,
-    pub listen: SocketAddr,
+    pub site: String,
+    /// `None` for one that only dials out.
+    pub listen: Option<SocketAddr>,
     /// Where others reach it, if not at `listen`.
     pub advertise: Option<String>,
-    pub admin: String,
 }
 
-/// Makes the CA, the sealing key and a Raft cluster of one. After a crash the folder has all of them or none.
-pub async fn found(directory: &Path, founding: Founding) -> anyhow::Result<()> {
-    let Founding { name, listen, advertise, admin } = founding;
-    ensure!(is_name(&name), "`{name}` cannot name a controller: use lower-case letters, digits and hyphens");
-    ensure!(
-        advertise.is_some() || !listen.ip().is_unspecified(),
-        "others cannot dial {listen}: add --advertise HOST:PORT"
-    );
-    create_private_directory(directory)?;
-    let _lock = StateLock::acquire(directory)?;
-    let layout = Layout(directory);
-    ensure!(!layout.is_founded(), "{} already holds a controller", directory.display());
-
-    let staging = directory.join("founding");
-    if staging.exists() {
-        fs::remove_dir_all(&staging).context("cannot clear an earlier attempt")?;
+impl Seat {
+    /// Its settings so far, and its address.
+    fn settings(&self) -> anyhow::Result<(ControllerSettings, String)> {
+        let Self { name, site, listen, advertise } = self;
+        for text in [name, site] {
+            ensure!(
+                is_name(text),
+                "`{text}` cannot name a controller or site: use lower-case letters, digits and hyphens"
+            );
+        }
+        if let Some(listen) = listen.filter(|listen| listen.ip().is_unspecified() && advertise.is_none()) {
+            bail!("others cannot dial {listen}: add --advertise HOST:PORT");
+        }
+        let has_port = |address: &String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        ensure!(advertise.as_ref().is_none_or(has_port), "write --advertise as HOST:PORT");
+        let listen = listen.map(|listen| listen.to_string()).unwrap_or_default();
+        let address = advertise.clone().unwrap_or_else(|| listen.clone());
+        let (name, node_id, advertise) =
+            (name.clone(), u64::from_be_bytes(random()), advertise.clone().unwrap_or_default());
+        Ok((ControllerSettings { name, node_id, listen, advertise, ..Default::default() }, address))
     }
-    create_private_directory(&staging)?;
-    let authority = Authority::generate()?;
-    let settings = ControllerSettings {
-        // Random, because Raft must never see a wiped node's ID again.
-        node_id: u64::from_be_bytes(random()),
-        listen: listen.to_string(),
-        advertise: advertise.unwrap_or_default(),
-        credentials: Some(authority.credentials(Role::Controller, &name)?),
-        sealing_key: random::<32>().into(),
-        name,
+}
+
+/// Where a new set of controllers gets its state.
+pub enum Origin<'a> {
+    Nothing {
+        certificate_lifetime: Duration,
+    },
+    /// The stopped local controller in this folder, which is then set aside.
+    Local(&'a Path),
+    Backup(Backup),
+    /// The stopped controller in the folder itself, whose files are then set aside.
+    Survivor,
+}
+
+/// A folder that is being filled. After a crash, the controller is whole or is not there.
+struct Staging<'a> {
+    directory: &'a Path,
+    path: PathBuf,
+    _lock: StateLock,
+}
+
+impl<'a> Staging<'a> {
+    fn begin(directory: &'a Path, occupied: bool) -> anyhow::Result<Self> {
+        create_private_directory(directory)?;
+        let _lock = StateLock::acquire(directory)?;
+        let holds = if occupied { "holds no" } else { "already holds a" };
+        ensure!(Layout(directory).is_founded() == occupied, "{} {holds} controller", directory.display());
+        let path = directory.join("founding");
+        if path.exists() {
+            fs::remove_dir_all(&path).context("cannot clear an earlier attempt")?;
+        }
+        create_private_directory(&path)?;
+        Ok(Self { directory, path, _lock })
+    }
+
+    fn finish(self, settings: &ControllerSettings) -> anyhow::Result<()> {
+        SETTINGS.write(&self.path.join(SETTINGS_FILE), settings)?;
+        set_aside(self.directory)?;
+        fs::rename(&self.path, Layout(self.directory).data())?;
+        Ok(File::open(self.directory)?.sync_all()?)
+    }
+}
+
+fn set_aside(directory: &Path) -> std::io::Result<()> {
+    let data = Layout(directory).data();
+    if data.exists() { fs::rename(data, directory.join(format!("data.until-{}", now()))) } else { Ok(()) }
+}
+
+async fn salvage(directory: &Path) -> anyhow::Result<Backup> {
+    let layout = Layout(directory);
+    Ok(Backup { sealing_key: layout.read_settings()?.sealing_key, state: Some(Store::salvage(&layout.store()).await?) })
+}
+
+fn from_nothing(certificate_lifetime: Duration) -> anyhow::Result<Backup> {
+    let (sealing_key, certificate_seconds) = (random::<32>(), certificate_lifetime.as_secs());
+    let authority = Authority::generate(certificate_seconds)?;
+    let sealed_ca_key = Sealer::new(&sealing_key).seal(Label::CaKey, authority.key());
+    let state = State {
+        ca_certificate: authority.certificate().into(),
+        sealed_ca_key,
+        certificate_seconds,
+        ..Default::default()
     };
-    let store = Store::found(&staging.join(STORE_FILE), settings.node_id, &settings.name).await?;
-    let sealed_ca_key = Sealer::new(&settings.sealing_key).seal(Label::CaKey, authority.key());
-    store
-        .write(command::Kind::Found(command::Found { ca_certificate: authority.certificate().into(), sealed_ca_key }))
-        .await?;
+    Ok(Backup { state: Some(state), sealing_key: sealing_key.into() })
+}
+
+/// Makes a Raft cluster of one, and returns the credentials of its admin.
+pub async fn found(directory: &Path, seat: Seat, admin: &str, origin: Origin<'_>) -> anyhow::Result<Credentials> {
+    let (mut settings, address) = seat.settings()?;
+    ensure!(!address.is_empty(), "the first controller must listen: add --listen IP:PORT");
+    let staging = Staging::begin(directory, matches!(origin, Origin::Survivor))?;
+    let recovers = matches!(origin, Origin::Backup(_) | Origin::Survivor);
+    let local = if let Origin::Local(local) = origin { Some((local, StateLock::acquire(local)?)) } else { None };
+    let Backup { state, sealing_key } = match origin {
+        Origin::Nothing { certificate_lifetime } => from_nothing(certificate_lifetime)?,
+        Origin::Local(local) => salvage(local).await?,
+        Origin::Backup(backup) => backup,
+        Origin::Survivor => salvage(directory).await?,
+    };
+    let mut state =
+        state.filter(|state| !state.ca_certificate.is_empty()).context("there is no state to start from")?;
+    if recovers {
+        prepare_recovery(&mut state, now());
+        state.former_addresses.retain(|former| *former != address);
+    }
+
+    let authority = Authority::of(&state, &Sealer::new(&sealing_key))?;
+    let issue = |role, name| {
+        let (identity, credentials) = authority.credentials(role, name)?;
+        anyhow::Ok((identity, Credentials { controllers: vec![address.clone()], epoch: state.epoch, ..credentials }))
+    };
+    let ((own, credentials), (admin, admin_credentials)) =
+        (issue(Role::Controller, &seat.name)?, issue(Role::Admin, admin)?);
+    let record = Controller {
+        node_id: settings.node_id,
+        site: seat.site,
+        address: address.clone(),
+        public_key: own.public_key,
+        leaving: false,
+    };
+    state.controllers = [(seat.name.clone(), record)].into();
+    state.identities.insert(admin.to_string(), admin.public_key);
+    let store =
+        Store::found(&staging.path.join(STORE_FILE), settings.node_id, Member { name: seat.name, address }).await?;
+    store.write(command::Kind::Found(state)).await?;
     store.close().await;
 
-    let mut admin = authority.credentials(Role::Admin, &admin)?;
-    admin.controllers =
-        vec![if settings.advertise.is_empty() { &settings.listen } else { &settings.advertise }.clone()];
-    CREDENTIALS.write(&staging.join(ADMIN_FILE), &admin)?;
-    SETTINGS.write(&staging.join(SETTINGS_FILE), &settings)?;
-    fs::rename(&staging, layout.data())?;
-    Ok(File::open(directory)?.sync_all()?)
+    CREDENTIALS.write(&staging.path.join(ADMIN_FILE), &admin_credentials)?;
+    (settings.credentials, settings.sealing_key) = (Some(credentials), sealing_key);
+    staging.finish(&settings)?;
+    local.map(|(local, _lock)| set_aside(local)).transpose()?;
+    Ok(admin_credentials)
+}
+
+/// Enrols a further controller. Once it runs, the leader sends it the state and makes it a voter.
+pub async fn join(directory: &Path, seat: Seat, token: Token) -> anyhow::Result<()> {
+    let (mut settings, address) = seat.settings()?;
+    let staging = Staging::begin(directory, false)?;
+    Store::create_empty(&staging.path.join(STORE_FILE))?;
+    let request =
+        EnrolRequest { name: seat.name, site: seat.site, node_id: settings.node_id, address, ..Default::default() };
+    let (credentials, sealing_key) = keyring::enrol(token, None, request).await?;
+    (settings.credentials, settings.sealing_key) = (Some(credentials), sealing_key);
+    staging.finish(&settings)
 }

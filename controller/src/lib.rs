@@ -1,6 +1,8 @@
 //! The controller: it keeps the accepted plans in Raft, and sees them carried out.
 //!
-//! - `server` accepts connections. A client's is served by `api`; an agent's is entered in `links`.
+//! - `server` runs the tasks. `reception` sorts connections: a follower relays them to the leader, who serves a
+//!   client's with `api` and enters an agent's in `links`.
+//! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
@@ -10,6 +12,10 @@ mod authority;
 mod booted;
 mod founding;
 mod links;
+mod membership;
+mod mesh;
+mod quorum;
+mod reception;
 mod rollout;
 mod seal;
 mod server;
@@ -17,21 +23,23 @@ mod ssh;
 mod state;
 mod store;
 
-pub use founding::{Founding, Layout, found};
+pub use founding::{Layout, Origin, Seat, found, join};
 pub use server::run;
 
 use links::Links;
 use seal::Sealer;
 use std::collections::BTreeMap;
 use steading_model::target::Progress;
+use steading_proto::rpc::{ControllerSettings, Credentials};
 use store::Store;
 use tokio::sync::watch;
 
 /// What every task of a running controller shares.
 struct Controller {
     name: String,
-    /// Where others reach it.
+    /// Where others reach it; empty if they cannot.
     address: String,
+    settings: watch::Sender<ControllerSettings>,
     store: Store,
     sealer: Sealer,
     links: Links,
@@ -39,13 +47,15 @@ struct Controller {
     progress: watch::Sender<BTreeMap<String, Progress>>,
 }
 
+impl Controller {
+    fn credentials(&self) -> Credentials {
+        self.settings.borrow().credentials.clone().unwrap_or_default()
+    }
+}
+
 fn random<const N: usize>() -> [u8; N] {
     use ring::rand::{SecureRandom, SystemRandom};
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("the operating system has no random numbers");
     bytes
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_second()
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::Channel;
 
-/// After a start, agents get this long to come back before their hosts count as offline.
+/// After an election, agents get this long to come back before their hosts count as offline.
 const GRACE: Duration = Duration::from_secs(3);
 /// A hypervisor answers slowly while it starts dozens of machines.
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
@@ -34,16 +34,39 @@ pub struct Link {
     pub ended: CancellationToken,
 }
 
+/// Dropping it ends the link, and the host is offline unless another has replaced it.
+pub struct Entry<'a> {
+    links: &'a Links,
+    host: &'a str,
+    ended: CancellationToken,
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        self.ended.cancel();
+        self.links.by_host.send_modify(|links| links.retain(|_, link| !link.ended.is_cancelled()));
+        tracing::info!(host = self.host, "agent disconnected");
+    }
+}
+
 pub struct Links {
     by_host: watch::Sender<BTreeMap<String, Link>>,
     /// Connections that were asked for, by host and ticket.
     expected: Mutex<BTreeMap<(String, u64), oneshot::Sender<Connection>>>,
-    grace_ends: Instant,
+    grace_ends: watch::Sender<Instant>,
 }
 
 impl Links {
     pub fn new() -> Self {
-        Self { by_host: watch::Sender::default(), expected: Mutex::default(), grace_ends: Instant::now() + GRACE }
+        Self {
+            by_host: watch::Sender::default(),
+            expected: Mutex::default(),
+            grace_ends: watch::Sender::new(Instant::now() + GRACE),
+        }
+    }
+
+    pub fn begin_grace(&self) {
+        self.grace_ends.send_replace(Instant::now() + GRACE);
     }
 
     pub fn subscribe(&self) -> watch::Receiver<BTreeMap<String, Link>> {
@@ -55,16 +78,15 @@ impl Links {
     }
 
     /// A new connection replaces the old one, which may be dead without our knowing yet.
-    pub fn enter(&self, host: &str, link: Link) {
+    pub fn enter<'a>(&'a self, host: &'a str, link: Link) -> Entry<'a> {
+        let ended = link.ended.clone();
         self.by_host.send_modify(|links| {
             if let Some(old) = links.insert(host.into(), link) {
                 old.ended.cancel();
             }
         });
-    }
-
-    pub fn drop_ended(&self) {
-        self.by_host.send_modify(|links| links.retain(|_, link| !link.ended.is_cancelled()));
+        tracing::info!(host, "agent connected");
+        Entry { links: self, host, ended }
     }
 
     /// Makes one call on a host's control connection.
@@ -73,7 +95,8 @@ impl Links {
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
         let mut links = self.subscribe();
-        let _ = timeout_at(self.grace_ends, links.wait_for(|links| links.contains_key(host))).await;
+        let grace_ends = *self.grace_ends.borrow();
+        let _ = timeout_at(grace_ends, links.wait_for(|links| links.contains_key(host))).await;
         let link =
             links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable("its agent is not connected"))?;
         let answer = timeout(CALL_DEADLINE, call(link.agent)).await;

@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use std::collections::BTreeSet;
 use steading_model::CAPABILITIES;
 use steading_model::state::{Stack, State, command};
-use steading_model::target::{Assignment, Object, Outcome, Progress, Ready, Task, object::Body};
+use steading_model::target::{Assignment, Object, Outcome, Progress, Ready, StackKey, Task};
 use steading_proto::identity::controller_set;
 use steading_proto::rpc::Empty;
 
@@ -27,15 +27,26 @@ fn share<'a>(state: &'a State, host: &'a str) -> impl Iterator<Item = (&'a Stack
     objects.filter(move |(_, object)| object.host == host)
 }
 
+/// After a recovery the host may know more than the state does, and must be asked before it is told anything.
+pub async fn readopt(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {
+    if controller.store.read().await?.hosts.get(host).is_some_and(|host| host.known_through.is_some()) {
+        let held = agent.recall(Empty {}).await?.into_inner();
+        let readopt = command::Readopt { host: host.into(), assignment: held.assignment, progress: held.progress };
+        controller.store.write(command::Kind::Readopt(readopt)).await?;
+    }
+    Ok(())
+}
+
 async fn send_assignments(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {
     let mut states = controller.store.subscribe();
     let mut sent = None;
     loop {
         let state = states.borrow_and_update().clone();
-        // Outcomes alone are no news to the agent that reported them.
+        // Successes alone are no news to the agent that reported them, but a failure may be a cancellation.
         let generations: Vec<_> =
-            share(&state, host).map(|(_, object)| (object.id.clone(), object.generation)).collect();
-        let assignment = (sent.as_ref() != Some(&generations)).then(|| assignment(&state, host, &controller.sealer));
+            share(&state, host).map(|(stack, object)| (object.clone(), stack.facts_of(object).failed)).collect();
+        let assignment = (!state.paused && sent.as_ref() != Some(&generations))
+            .then(|| assignment(&state, host, &controller.sealer));
         // While anyone holds a state, the next write must copy it.
         drop(state);
         if let Some(assignment) = assignment {
@@ -56,12 +67,9 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
         let pinned = unpinned_url(object).and_then(|url| stack.image_digests.get(url));
         let mut disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
         let inherits_disks = disks.any(|disk| stack.facts.get(&disk.id).is_some_and(|facts| facts.created));
-        let mut object = object.clone();
-        if let (Some(digest), Some(Body::Machine(machine))) = (pinned, &mut object.body) {
-            machine.image.get_or_insert_default().digest.clone_from(digest);
-        }
         Ok(Task {
-            object: Some(object),
+            object: Some(object.clone()),
+            pinned_digest: pinned.cloned().unwrap_or_default(),
             stack_id: stack.target().id.clone(),
             settled,
             complete: facts.complete,
@@ -70,7 +78,12 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
             ready_timeout_seconds: state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds),
         })
     };
+    let key = |(stack, _): (&Stack, _)| {
+        let target = stack.target();
+        (target.name.clone(), StackKey { public: target.ssh_public_key.clone(), sealed: target.sealed_ssh_key.clone() })
+    };
     Ok(Assignment {
+        keys: share(state, host).map(key).collect(),
         controller_set: controller_set(&state.ca_certificate),
         epoch: state.epoch,
         generation: state.revision,

@@ -13,10 +13,19 @@ const NONCE_SIZE: usize = 24;
 #[derive(Debug, Clone, Copy)]
 pub enum Label<'a> {
     CaKey,
-    Secret { name: &'a str },
-    StackKey { stack_id: &'a str },
-    FirstBoot { machine_id: &'a str },
-    Proposal,
+    Secret {
+        name: &'a str,
+    },
+    StackKey {
+        stack_id: &'a str,
+    },
+    FirstBoot {
+        machine_id: &'a str,
+    },
+    /// A plan from before a recovery does not open after it.
+    Proposal {
+        epoch: u64,
+    },
 }
 
 impl Label<'_> {
@@ -26,7 +35,7 @@ impl Label<'_> {
             Self::Secret { name } => format!("secret {name}"),
             Self::StackKey { stack_id } => format!("SSH key of stack {stack_id}"),
             Self::FirstBoot { machine_id } => format!("first-boot data of machine {machine_id}"),
-            Self::Proposal => "plan".into(),
+            Self::Proposal { epoch } => format!("plan for epoch {epoch}"),
         }
     }
 }

@@ -1,79 +1,143 @@
-//! The running controller: it listens, and hands each connection to what serves it.
+//! The running controller and its tasks.
 
+use crate::authority::Authority;
 use crate::founding::{Layout, SETTINGS};
-use crate::links::{Link, Links, agent_on};
+use crate::links::Links;
 use crate::seal::Sealer;
-use crate::store::Store;
-use crate::{Controller, api, rollout};
-use anyhow::{Context, ensure};
+use crate::store::{Peers, Store};
+use crate::{Controller, membership, mesh, reception};
+use anyhow::{Context, bail, ensure};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use steading_model::state::RunState;
 use steading_model::target::Outcome;
-use steading_proto::daemon::StateLock;
+use steading_proto::daemon::{StateLock, now};
 use steading_proto::files;
-use steading_proto::identity::Role;
-use steading_proto::link::{Accepted, Acceptor, CONTROL_TICKET, Connection};
-use steading_proto::rpc::ControllerSettings;
-use tokio::net::{TcpListener, TcpStream};
+use steading_proto::identity::CREDENTIALS;
+use steading_proto::link::Acceptor;
+use steading_proto::rpc::Credentials;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 /// Accepting fails while the process is out of file descriptors, and would otherwise spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Ample for one enrolment, which is all that a client with no certificate can do.
-const ANONYMOUS_DEADLINE: Duration = Duration::from_secs(30);
+/// The clock may jump, as it does after a suspend.
+const LONGEST_SLEEP: i64 = 600;
+const SUPERSEDED: &str =
+    "a recovery has replaced this controller; to use this computer again, join with an empty state folder";
 
 /// Serves until `stop` is ready or, given `idle_exit`, until nothing has needed the controller for that long.
 pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Future) -> anyhow::Result<()> {
     let layout = Layout(directory);
     ensure!(layout.is_founded(), "{} holds no controller; `steading controller init` makes one", directory.display());
     let _lock = StateLock::acquire(directory)?;
-    let settings: ControllerSettings =
-        SETTINGS.read(&layout.settings())?.with_context(|| format!("{} is missing", layout.settings().display()))?;
-    let acceptor = Acceptor::new(&settings.credentials.unwrap_or_default())?;
-    let listener =
-        TcpListener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
-    let address = if settings.advertise.is_empty() { listener.local_addr()?.to_string() } else { settings.advertise };
+    let settings = layout.read_settings()?;
+    ensure!(!settings.superseded, SUPERSEDED);
+    let listener = match settings.listen.as_str() {
+        "" => None,
+        listen => Some(TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?),
+    };
+    let bound = listener.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.to_string());
     let controller = Arc::new(Controller {
-        store: Store::open(&layout.store(), settings.node_id).await?,
+        store: Store::open(&layout.store(), settings.node_id, Peers::default()).await?,
         sealer: Sealer::new(&settings.sealing_key),
         links: Links::new(),
         progress: watch::Sender::default(),
-        name: settings.name,
-        address,
+        name: settings.name.clone(),
+        address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },
+        settings: watch::Sender::new(settings),
     });
+    renew(&controller, &layout)?;
     files::replace(&layout.address(), controller.address.as_bytes())?;
     tracing::info!(name = controller.name, address = controller.address, "serving");
 
-    let clients = watch::Sender::new(0);
-    let mut connections = JoinSet::new();
-    let accept = async {
-        loop {
-            match listener.accept().await {
-                Ok((socket, _)) => {
-                    drop(connections.spawn(handle(controller.clone(), acceptor.clone(), socket, clients.clone())))
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            }
-            while connections.try_join_next().is_some() {}
-        }
+    let (clients, mut connections) = (watch::Sender::new(0), JoinSet::new());
+    let stopping = async {
+        stop.await;
+        controller.store.hand_over().await;
     };
     let ended = tokio::select! {
-        () = accept => Ok(()),
-        _ = stop => Ok(()),
+        failed = accept(&controller, listener, &mut connections, &clients) => failed,
+        failed = keep_settings(&controller, &layout) => failed,
+        () = mesh::keep_connected(&controller) => Ok(()),
+        () = mesh::shut_out_former(&controller) => Ok(()),
+        () = membership::keep_in_order(&controller) => Ok(()),
+        () = stopping => Ok(()),
         () = idle(&controller, clients.subscribe(), idle_exit) => Ok(()),
         failure = controller.store.failure() => Err(failure.into()),
     };
-    drop(listener);
     connections.shutdown().await;
     controller.store.close().await;
     ended
+}
+
+async fn accept(
+    controller: &Arc<Controller>,
+    listener: Option<TcpListener>,
+    connections: &mut JoinSet<()>,
+    clients: &watch::Sender<usize>,
+) -> anyhow::Result<()> {
+    let Some(listener) = listener else { return std::future::pending().await };
+    let (mut settings, mut acceptor) = (controller.settings.subscribe(), Acceptor::new(&controller.credentials())?);
+    loop {
+        let Ok((socket, _)) =
+            listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+        else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        if settings.has_changed()? {
+            settings.mark_unchanged();
+            acceptor = Acceptor::new(&controller.credentials())?;
+        }
+        let (controller, acceptor, clients) = (controller.clone(), acceptor.clone(), clients.clone());
+        connections.spawn(async move {
+            let Ok((connection, hello)) =
+                acceptor.accept(socket).await.inspect_err(|error| tracing::debug!("a handshake failed: {error}"))
+            else {
+                return;
+            };
+            if let Err(error) = reception::receive(controller, connection, hello, clients).await {
+                tracing::warn!("{error:#}");
+            }
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+/// Its own certificate, and that of the admin who founded it, whose file is the way back in for a locked-out admin.
+fn renew(controller: &Controller, layout: &Layout<'_>) -> anyhow::Result<()> {
+    let (state, mut own) = (controller.store.latest(), controller.credentials());
+    // One that has just joined has no CA key yet.
+    if !own.is_due() || state.ca_certificate.is_empty() {
+        return Ok(());
+    }
+    let authority = Authority::of(&state, &controller.sealer)?;
+    if let Some(mut admin) = CREDENTIALS.read::<Credentials>(&layout.admin())? {
+        authority.renew(&mut admin)?;
+        CREDENTIALS.write(&layout.admin(), &admin)?;
+    }
+    authority.renew(&mut own)?;
+    controller.settings.send_modify(|settings| settings.credentials = Some(own));
+    Ok(SETTINGS.write(&layout.settings(), &*controller.settings.borrow())?)
+}
+
+async fn keep_settings(controller: &Controller, layout: &Layout<'_>) -> anyhow::Result<()> {
+    let mut settings = controller.settings.subscribe();
+    loop {
+        let until_due = (controller.credentials().renew_at - now()).clamp(1, LONGEST_SLEEP);
+        if timeout(Duration::from_secs(until_due.unsigned_abs()), settings.wait_for(|settings| settings.superseded))
+            .await
+            .is_ok()
+        {
+            SETTINGS.write(&layout.settings(), &*controller.settings.borrow())?;
+            bail!(SUPERSEDED);
+        }
+        renew(controller, layout)?;
+    }
 }
 
 async fn idle(controller: &Controller, mut clients: watch::Receiver<usize>, limit: Option<Duration>) {
@@ -90,49 +154,4 @@ async fn idle(controller: &Controller, mut clients: watch::Receiver<usize>, limi
             return tracing::info!("stopping, as nothing has happened for {} s", limit.as_secs());
         }
     }
-}
-
-async fn handle(controller: Arc<Controller>, acceptor: Acceptor, socket: TcpStream, clients: watch::Sender<usize>) {
-    let handled = match acceptor.accept(socket).await {
-        Ok(Accepted::Client(connection)) => {
-            if connection.peer.is_none() {
-                connection.close_after(ANONYMOUS_DEADLINE);
-            }
-            clients.send_modify(|count| *count += 1);
-            let served = connection.serve(api::routes(controller)).await;
-            clients.send_modify(|count| *count -= 1);
-            served.map_err(anyhow::Error::from)
-        }
-        Ok(Accepted::Server { connection, ticket }) => handle_agent(&controller, connection, ticket).await,
-        Err(error) => return tracing::debug!("a handshake failed: {error}"),
-    };
-    if let Err(error) = handled {
-        tracing::warn!("{error:#}");
-    }
-}
-
-async fn handle_agent(controller: &Controller, connection: Connection, ticket: u64) -> anyhow::Result<()> {
-    let peer = connection
-        .peer
-        .clone()
-        .filter(|peer| peer.role == Role::Agent)
-        .context("refused a connection that is not an agent's")?;
-    let host = peer.name;
-    let enrolled =
-        controller.store.latest().hosts.get(&host).is_some_and(|enrolled| enrolled.public_key == peer.public_key);
-    ensure!(enrolled, "refused an agent for host {host}, which has since been enrolled with another key");
-    if ticket != CONTROL_TICKET {
-        controller.links.deliver(&host, ticket, connection);
-        return Ok(());
-    }
-
-    let ended = connection.closed();
-    let agent = agent_on(connection).await?;
-    controller.links.enter(&host, Link { agent: agent.clone(), ended: ended.clone() });
-    tracing::info!(host, "agent connected");
-    let served = ended.run_until_cancelled(rollout::serve(controller, &host, agent)).await;
-    ended.cancel();
-    controller.links.drop_ended();
-    tracing::info!(host, "agent disconnected");
-    served.unwrap_or(Ok(())).with_context(|| format!("the session with host {host} ended"))
 }

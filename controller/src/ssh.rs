@@ -40,6 +40,10 @@ pub fn user(stack: &Stack, machine: &Object) -> String {
     built_with.or_else(|| machine.machine().map(|machine| machine.user.clone())).unwrap_or_default()
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("its SSH host key is not the one on record; if you know why, run `steading ssh --forget-host-key {0}`")]
+pub struct OtherHostKey(String);
+
 struct HostKeyNote(Arc<OnceLock<String>>);
 
 impl client::Handler for HostKeyNote {
@@ -78,9 +82,7 @@ impl Session {
         let recorded = stack.facts_of(machine).ssh_host_key;
         ensure!(
             recorded.is_empty() || recorded == host_key,
-            "its SSH host key is not the one on record; if you know why, run `steading ssh --forget-host-key {}/{}`",
-            machine.stack,
-            machine.name
+            OtherHostKey(format!("{}/{}", machine.stack, machine.name))
         );
         Ok(Self { handle, host_key })
     }

@@ -14,7 +14,7 @@ const LOCK_FILE: &str = "pid";
 
 /// Logs to standard error, as `STEADING_LOG` asks.
 pub fn init_logging() {
-    let filter = EnvFilter::try_from_env("STEADING_LOG").unwrap_or_else(|_| "warn,steading=info".into());
+    let filter = EnvFilter::try_from_env("STEADING_LOG").unwrap_or_else(|_| "warn,steading=info,openraft=error".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
@@ -80,4 +80,9 @@ impl StateLock {
 pub fn detach() {
     // It fails only for a process that leads its own group, and so was not started by the CLI.
     let _ = rustix::process::setsid();
+}
+
+/// Seconds since 1970.
+pub fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed())
 }

@@ -39,6 +39,11 @@ impl Format {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|error| FileError::Read(path.into(), error))?,
         };
+        self.decode(&bytes, path).map(Some)
+    }
+
+    /// `path` is for messages.
+    pub fn decode<M: Message + Default>(&self, bytes: &[u8], path: &Path) -> Result<M, FileError> {
         let damaged = || FileError::Damaged { path: path.into(), kind: self.kind };
         let rest = bytes.strip_prefix(self.prefix().as_bytes()).ok_or_else(damaged)?;
         let (version, body) = rest.split_at(rest.iter().position(|byte| *byte == b'\n').ok_or_else(damaged)?);
@@ -46,13 +51,15 @@ impl Format {
             return Err(FileError::OtherVersion { path: path.into(), found: String::from_utf8_lossy(version).into() });
         }
         // The length comes first, because a message that is cut short can still be a valid one.
-        M::decode_length_delimited(&body[1..]).map(Some).map_err(|_| damaged())
+        M::decode_length_delimited(&body[1..]).map_err(|_| damaged())
+    }
+
+    pub fn encode(&self, message: &impl Message) -> Vec<u8> {
+        [format!("{}{}\n", self.prefix(), self.version).into_bytes(), message.encode_length_delimited_to_vec()].concat()
     }
 
     pub fn write(&self, path: &Path, message: &impl Message) -> Result<(), FileError> {
-        let mut bytes = format!("{}{}\n", self.prefix(), self.version).into_bytes();
-        bytes.extend(message.encode_length_delimited_to_vec());
-        replace(path, &bytes)
+        replace(path, &self.encode(message))
     }
 }
 
@@ -88,7 +95,7 @@ mod tests {
         let path = directory.path().join("file");
         assert_eq!(FORMAT.read::<Names>(&path).unwrap(), None);
 
-        let names = Names { names: vec!["a".into(), "b".into()] };
+        let names = Names { names: vec!["a".into(), "b".into()], stale: false };
         FORMAT.write(&path, &names).unwrap();
         assert_eq!(FORMAT.read(&path).unwrap(), Some(names));
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);

@@ -1,7 +1,7 @@
 //! Who is at the other end of a link, and the credentials and tokens that say so.
 
 use crate::files::Format;
-use crate::rpc::{Credentials, Token};
+use crate::rpc::Token;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::Message;
@@ -20,14 +20,20 @@ const TOKEN_PREFIX: &str = "steading1_";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Admin,
+    Viewer,
     Agent,
     Controller,
 }
 
 impl Role {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Admin, Self::Viewer, Self::Agent, Self::Controller].into_iter().find(|role| role.as_str() == name)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Admin => "admin",
+            Self::Viewer => "viewer",
             Self::Agent => "agent",
             Self::Controller => "controller",
         }
@@ -48,9 +54,15 @@ impl Identity {
         let (_, certificate) = X509Certificate::from_der(der).ok()?;
         let subject = certificate.subject();
         let unit = subject.iter_organizational_unit().next()?.as_str().ok()?;
-        let role = [Role::Admin, Role::Agent, Role::Controller].into_iter().find(|role| role.as_str() == unit)?;
+        let role = Role::named(unit)?;
         let name = subject.iter_common_name().next()?.as_str().ok()?.into();
         Some(Self { role, name, public_key: certificate.public_key().raw.into() })
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.role.as_str(), self.name)
     }
 }
 
@@ -60,10 +72,15 @@ pub fn controller_set(ca_certificate: &[u8]) -> String {
 }
 
 impl Token {
-    /// Enough to reach the controllers and check who they are, with no identity yet.
-    pub fn anonymous_credentials(&self) -> Credentials {
-        let (controllers, ca_certificate) = (self.controllers.clone(), self.ca_certificate.clone());
-        Credentials { controllers, ca_certificate, ..Default::default() }
+    /// From a command line, where `-` stands for standard input.
+    pub fn from_argument(argument: &str, roles: &[Role]) -> Result<Self, BadToken> {
+        let piped = (argument == "-").then(|| std::io::read_to_string(std::io::stdin()).unwrap_or_default());
+        let token: Self = piped.as_deref().unwrap_or(argument).parse()?;
+        if roles.iter().any(|role| role.as_str() == token.role) {
+            Ok(token)
+        } else {
+            Err(BadToken::OtherRole(token.role))
+        }
     }
 }
 
@@ -74,8 +91,12 @@ impl fmt::Display for Token {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("this is not a whole join token; `steading token create agent` makes one")]
-pub struct BadToken;
+pub enum BadToken {
+    #[error("this is not a whole join token; `steading token create` makes one")]
+    Garbled,
+    #[error("this token is for the role {0}; `steading token create` makes one for another")]
+    OtherRole(String),
+}
 
 impl FromStr for Token {
     type Err = BadToken;
@@ -83,8 +104,10 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, BadToken> {
         // Terminals and mail programs wrap long lines.
         let text: String = text.split_whitespace().collect();
-        let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(TOKEN_PREFIX).ok_or(BadToken)?).map_err(|_| BadToken)?;
-        Self::decode_length_delimited(bytes.as_slice()).map_err(|_| BadToken)
+        let bytes = URL_SAFE_NO_PAD
+            .decode(text.strip_prefix(TOKEN_PREFIX).ok_or(BadToken::Garbled)?)
+            .map_err(|_| BadToken::Garbled)?;
+        Self::decode_length_delimited(bytes.as_slice()).map_err(|_| BadToken::Garbled)
     }
 }
 
@@ -97,4 +120,4 @@ macro_rules! debug_redacted {
         })*
     };
 }
-debug_redacted!(Token, Credentials, EnrolHostRequest, SshLogin, Secret, ControllerSettings);
+debug_redacted!(Token, Credentials, EnrolRequest, Certificate, Backup, SshLogin, Secret, ControllerSettings);

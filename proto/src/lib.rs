@@ -4,6 +4,7 @@
 pub mod daemon;
 pub mod files;
 pub mod identity;
+pub mod keyring;
 pub mod link;
 pub mod streams;
 

@@ -9,7 +9,7 @@ pub enum DriverError {
     Missing { kind: &'static str, name: String },
     #[error("{name} is still used by {user}")]
     InUse { name: String, user: String },
-    #[error("the machine is not running")]
+    #[error("the machine is not running; `steading apply` starts it, unless it is paused")]
     Stopped,
     #[error("{0}")]
     Failed(String),

@@ -63,7 +63,9 @@ pub(crate) async fn wait(
             };
             match asked {
                 Ok(addresses) => seen = addresses.first().copied(),
-                Err(DriverError::Stopped) => return Err(DriverError::Failed("it stopped before it was ready".into())),
+                Err(DriverError::Stopped) => {
+                    return Err(DriverError::Failed("it stopped or was paused before it was ready".into()));
+                }
                 Err(error) if error.recovery() == Recovery::Retry => {}
                 Err(error) => return Err(error),
             }

@@ -10,7 +10,7 @@ use steading_driver::DriverError;
 use steading_model::inventory::Nic;
 use steading_model::target::Object;
 use virt::connect::Connect;
-use virt::domain::Domain;
+use virt::domain::{Domain, DomainState};
 use virt::sys;
 
 const LIFE_NAMESPACE: &str = "urn:steading:life:1";
@@ -142,7 +142,12 @@ pub fn existing(libvirt: &Connect, machine: &Object) -> Result<(Domain, Descript
 }
 
 pub fn running(libvirt: &Connect, machine: &Object) -> Result<(Domain, Description), Fault> {
-    Some(existing(libvirt, machine)?).filter(|(_, description)| description.active).ok_or(Fault(DriverError::Stopped))
+    let (domain, description) = existing(libvirt, machine)?;
+    if domain.state()?.0.is(DomainState::Running) {
+        Ok((domain, description))
+    } else {
+        Err(Fault(DriverError::Stopped))
+    }
 }
 
 /// For each NIC, from the first source that knows any. A source that fails or knows nothing means "not yet".

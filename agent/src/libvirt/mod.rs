@@ -140,6 +140,9 @@ impl Driver for Libvirt {
         let Some(image) = &machine.image else { return Ok(Some(String::new())) };
         let digest = match image.source {
             Some(Source::Volume(_)) => None,
+            _ if image.digest.is_empty() => {
+                Some(self.obtain(&Image { digest: task.pinned_digest.clone(), ..image.clone() }, reporter).await?)
+            }
             _ => Some(self.obtain(image, reporter).await?),
         };
         let fits = |context: &Context, libvirt: &Connect, (machine, digest): (_, Option<String>)| {

@@ -98,7 +98,7 @@ impl Users {
         for _ in 0..LONGEST_CHAIN {
             match backing_file(&overlay) {
                 Ok(Some(base)) => {
-                    drop(self.overlays.entry(base.clone()).or_default().insert(std::mem::replace(&mut overlay, base)))
+                    self.overlays.entry(base.clone()).or_default().insert(std::mem::replace(&mut overlay, base));
                 }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     return self.unreadable = Some(overlay);

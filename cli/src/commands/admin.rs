@@ -1,100 +1,142 @@
-//! Secrets, tokens, and the controller itself.
+//! Secrets, identities and hosts.
 
-use crate::arguments::SecretCommand;
+use super::prompt::{confirm_by_name, read_secret};
+use crate::arguments::{HostCommand, IdentityCommand, SecretCommand, TokenRole};
 use crate::home::Home;
 use crate::local::Local;
+use crate::view::machines;
 use crate::{client, view};
-use anyhow::{Context, ensure};
-use serde_json::json;
-use std::io::{self, IsTerminal, Read};
-use std::net::SocketAddr;
-use std::path::Path;
-use std::time::Duration;
-use steading_controller::{Founding, Layout};
-use steading_model::{MAX_SECRET, Size};
-use steading_proto::daemon;
-use steading_proto::files::create_private_directory;
-use steading_proto::identity::CREDENTIALS;
-use steading_proto::rpc::{Credentials, Empty, Secret};
+use anyhow::ensure;
+use serde_json::{Value, json};
+use steading_model::state::command::RemoveHost;
+use steading_proto::identity::{CREDENTIALS, Identity, Role, controller_set};
+use steading_proto::keyring;
+use steading_proto::rpc::{Credentials, Empty, EnrolRequest, Secret, Text, Token};
+
+fn lines(names: &[String]) -> String {
+    names.iter().map(|name| format!("{name}\n")).collect()
+}
 
 pub async fn secret(command: SecretCommand, json: bool) -> anyhow::Result<()> {
     let secret = match command {
-        SecretCommand::Set { name } => Secret { value: Some(read_secret(&name)?), name },
+        SecretCommand::Set { name } => Secret { value: Some(read_secret(&format!("Value of {name}"))?), name },
         SecretCommand::Remove { name } => Secret { name, value: None },
         SecretCommand::List => {
-            let names = client::connect().await?.list_secrets(Empty {}).await?.into_inner().names;
-            return if json {
-                view::json(&json!({"secrets": names}))
-            } else {
-                view::print(&names.iter().map(|name| format!("{name}\n")).collect::<String>())
-            };
+            let listed = client::connect().await?.list_secrets(Empty {}).await?.into_inner();
+            return view::listing(json!({"secrets": listed.names}), &lines(&listed.names), listed.stale, json);
         }
     };
     client::connect().await?.set_secret(secret).await?;
     Ok(())
 }
 
-/// A single line loses the line end that `echo` gave it. Several lines, such as a key, stay as they are.
-fn read_secret(name: &str) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    if io::stdin().is_terminal() {
-        eprint!("Value of {name}: ");
-        bytes = console::Term::stderr().read_secure_line()?.into();
-    } else {
-        io::stdin().take(MAX_SECRET + 1).read_to_end(&mut bytes)?;
-    }
-    ensure!(bytes.len() as u64 <= MAX_SECRET, "a secret may be {} at most", Size(MAX_SECRET));
-    let text =
-        String::from_utf8(bytes).ok().context("a secret must be UTF-8 text; encode anything else with base64")?;
-    let text = text.trim_start_matches('\u{feff}');
-    let line = text.trim_end_matches(['\r', '\n']);
-    ensure!(!line.is_empty(), "standard input was empty, so {name} was not set");
-    Ok(if line.contains('\n') { text } else { line }.into())
-}
-
-pub async fn create_token() -> anyhow::Result<()> {
+pub async fn create_token(role: TokenRole) -> anyhow::Result<()> {
     ensure!(
         Home::find()?.context().exists(),
-        "the local controller listens only on loopback, so no other host could use a token; `steading controller init` makes one that they can reach"
+        "the local controller listens only on loopback, so nobody else could use a token; `steading controller init` makes it one that they can reach"
     );
-    view::print(&format!("{}\n", client::connect().await?.invite_host(Empty {}).await?.into_inner()))
+    let role = match role {
+        TokenRole::Agent => Role::Agent,
+        TokenRole::Controller => Role::Controller,
+        TokenRole::Admin => Role::Admin,
+        TokenRole::Viewer => Role::Viewer,
+    };
+    view::print(&format!(
+        "{}\n",
+        client::connect().await?.invite(Text { text: role.as_str().into() }).await?.into_inner()
+    ))
 }
 
-pub async fn init_controller(
-    directory: &Path,
-    name: String,
-    listen: SocketAddr,
-    advertise: Option<String>,
-) -> anyhow::Result<()> {
-    let home = Home::find()?;
-    let context = home.context();
-    ensure!(
-        !context.exists(),
-        "{} logs you in to another controller; move it away, or use another STEADING_HOME",
-        context.display()
-    );
-    ensure!(listen.port() != 0, "--listen needs a fixed port, since agents come back to it");
-    context.parent().map(create_private_directory).transpose()?;
-    steading_controller::found(directory, Founding { name, listen, advertise, admin: client::user_name() }).await?;
-    let admin: Credentials =
-        CREDENTIALS.read(&Layout(directory).admin())?.context("the admin's credentials are missing")?;
-    CREDENTIALS.write(&context, &admin)?;
-    eprintln!("You are its admin. `steading controller run --state-dir {}` starts it.", directory.display());
+pub async fn login(token: &str, name: Option<String>) -> anyhow::Result<()> {
+    let (home, token) = (Home::find()?, Token::from_argument(token, &[Role::Admin, Role::Viewer])?);
+    home.check_login_is_free(Some(&controller_set(&token.ca_certificate)))?;
+    let earlier: Option<Credentials> = CREDENTIALS.read(&home.context())?;
+    let known = earlier.as_ref().and_then(|earlier| Identity::of_certificate(&earlier.certificate));
+    let (name, role) = (name.or(known.map(|known| known.name)).unwrap_or_else(client::user_name), token.role.clone());
+    let (credentials, _) =
+        keyring::enrol(token, earlier, EnrolRequest { name: name.clone(), ..Default::default() }).await?;
+    home.log_in(&credentials)?;
+    eprintln!("Logged in as {role}/{name}.");
     if Local::new(&home).exists() {
         view::notices(&[format!(
             "the local controller keeps its own stacks, and is used again if you move {} away",
-            context.display()
+            home.context().display()
         )]);
     }
     Ok(())
 }
 
-pub async fn run_controller(directory: &Path, idle_exit: Option<Duration>) -> anyhow::Result<()> {
-    if idle_exit.is_some() {
-        daemon::detach();
+pub fn context(json: bool) -> anyhow::Result<()> {
+    let home = Home::find()?;
+    let Some(credentials) = CREDENTIALS.read::<Credentials>(&home.context())? else {
+        let text = format!("Commands use the local controller, in {}.\n", home.local().display());
+        return view::listing(json!({"local": true}), &text, false, json);
+    };
+    let identity =
+        Identity::of_certificate(&credentials.certificate).map(|identity| identity.to_string()).unwrap_or_default();
+    let (expires, file) =
+        (view::runs::time(credentials.expires).unwrap_or_default(), home.context().display().to_string());
+    let text = format!(
+        "identity     {identity}\ncontrollers  {}\nexpires      {expires}, unless used before\nfile         {file}\n",
+        credentials.controllers.join(", ")
+    );
+    view::listing(
+        json!({"local": false, "identity": identity, "controllers": credentials.controllers, "expires": expires, "file": file}),
+        &text,
+        false,
+        json,
+    )
+}
+
+pub async fn identity(command: IdentityCommand, json: bool) -> anyhow::Result<()> {
+    let mut client = client::connect().await?;
+    match command {
+        IdentityCommand::Revoke { identity } => Ok(client.revoke(Text { text: identity }).await.map(drop)?),
+        IdentityCommand::List => {
+            let listed = client.list_identities(Empty {}).await?.into_inner();
+            let identities = listed
+                .names
+                .iter()
+                .filter_map(|identity| identity.split_once('/'))
+                .map(|(role, name)| json!({"role": role, "name": name}));
+            view::listing(
+                json!({"identities": identities.collect::<Value>()}),
+                &lines(&listed.names),
+                listed.stale,
+                json,
+            )
+        }
     }
-    daemon::init_logging();
-    steading_controller::run(directory, idle_exit, daemon::stop_requested()).await
+}
+
+pub async fn host(command: HostCommand, json: bool) -> anyhow::Result<()> {
+    match command {
+        HostCommand::List => {
+            let overview = client::connect().await?.list_hosts(Empty {}).await?.into_inner();
+            view::listing(
+                json!({"hosts": machines::hosts_json(&overview)}),
+                &machines::hosts_text(&overview),
+                overview.stale,
+                json,
+            )
+        }
+        HostCommand::Remove { name, forget, yes } => {
+            let warning = if forget {
+                "Its machines are left as they are, and the next apply makes new ones elsewhere."
+            } else {
+                "Its agent will be shut out."
+            };
+            confirm_by_name(warning, &name, yes)?;
+            Ok(client::connect().await?.remove_host(RemoveHost { name, forget }).await.map(drop)?)
+        }
+    }
+}
+
+pub async fn forget_machine(machine: String, yes: bool) -> anyhow::Result<()> {
+    confirm_by_name("The VM and its disks are left as they are, and are no longer Steading's.", &machine, yes)?;
+    client::connect().await?.forget_machine(Text { text: machine }).await?;
+    eprintln!("Forgotten. Take it out of the spec, unless the next apply is to make a new one.");
+    Ok(())
 }
 
 pub async fn stop_local() -> anyhow::Result<()> {

@@ -1,12 +1,13 @@
 //! `plan`, `apply` and `destroy`: getting a plan, getting consent, and starting the run.
 
+use super::prompt::{ask, confirm_by_name};
 use crate::arguments::{RunOptions, SpecFile};
 use crate::client::{self, Client};
 use crate::exit::Exit;
 use crate::{follow, images, specs, view};
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use serde_json::json;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 use steading_model::state::Impact;
@@ -83,13 +84,7 @@ pub async fn destroy(stack: String, include_kept: bool, options: &RunOptions, js
         ensure!(problems.is_empty(), "nothing was changed:{}", problems.concat().trim_end());
         Ok(plan)
     };
-    let consent = |_: &Plan| {
-        ensure!(
-            options.yes || ask("This cannot be undone. Type the stack's name to go on:")? == stack,
-            "that is not its name; nothing was changed"
-        );
-        Ok(())
-    };
+    let consent = |_: &Plan| confirm_by_name("This cannot be undone.", &stack, options.yes);
     plan_and_carry_out(client::connect().await?, plan, consent, options, json).await
 }
 
@@ -154,14 +149,4 @@ async fn carry_out(
         view::json(&json!({"run": {"id": id, "stack": plan.stack}}))?;
     }
     Ok(Exit::Done)
-}
-
-fn ask(question: &str) -> anyhow::Result<String> {
-    eprint!("{question} ");
-    let mut answer = String::new();
-    if io::stdin().read_line(&mut answer)? == 0 {
-        eprintln!();
-        bail!("nothing was changed, as there was no answer; --yes goes on without asking");
-    }
-    Ok(answer.trim().into())
 }

@@ -3,14 +3,47 @@
 mod admin;
 mod apply;
 mod console;
+mod controller;
 mod offline;
+mod prompt;
 mod ssh;
 mod status;
 
-use crate::arguments::{Command, ControllerCommand, LocalCommand, RunCommand, TokenCommand};
+use crate::arguments::{
+    Command, ControllerCommand, HostCommand, IdentityCommand, LocalCommand, MachineCommand, RunCommand, SecretCommand,
+    TokenCommand,
+};
+use crate::client;
 use crate::exit::Exit;
 
+/// One for each leader that a command may lose.
+const ATTEMPTS: usize = 4;
+
 pub async fn run(command: Command, json: bool) -> anyhow::Result<Exit> {
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        match run_once(command.clone(), json).await {
+            Err(error) if client::is_lost(&error) && is_repeatable(&command) && attempts.next().is_some() => {}
+            result => return result,
+        }
+    }
+}
+
+/// It only looks, or it plans afresh and so finds what its first attempt did.
+fn is_repeatable(command: &Command) -> bool {
+    match command {
+        Command::Apply { run, .. } | Command::Destroy { run, .. } => run.yes,
+        Command::Plan { .. } | Command::Status { .. } | Command::Doctor => true,
+        Command::Run(command) => !matches!(command, RunCommand::Cancel { .. }),
+        Command::Secret(SecretCommand::List)
+        | Command::Host(HostCommand::List)
+        | Command::Identity(IdentityCommand::List) => true,
+        Command::Controller(ControllerCommand::List | ControllerCommand::Resume) | Command::Token(_) => true,
+        _ => false,
+    }
+}
+
+async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
     let done = |()| Exit::Done;
     match command {
         Command::Init { example } => offline::init(example).map(done),
@@ -29,13 +62,17 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Run(RunCommand::Watch { id, timeout }) => status::watch_run(id, timeout, json).await,
         Command::Doctor => status::doctor(json).await,
         Command::Secret(command) => admin::secret(command, json).await.map(done),
-        Command::Token(TokenCommand::Create { .. }) => admin::create_token().await.map(done),
-        Command::Controller(ControllerCommand::Init { name, listen, advertise, state }) => {
-            admin::init_controller(&state.state_dir, name, listen, advertise).await.map(done)
+        Command::Run(RunCommand::Show { id }) => status::show_run(id, json).await.map(done),
+        Command::Run(RunCommand::Cancel { id }) => status::cancel_run(id).await.map(done),
+        Command::Token(TokenCommand::Create { role }) => admin::create_token(role).await.map(done),
+        Command::Login { token, name } => admin::login(&token, name).await.map(done),
+        Command::Context => admin::context(json).map(done),
+        Command::Identity(command) => admin::identity(command, json).await.map(done),
+        Command::Host(command) => admin::host(command, json).await.map(done),
+        Command::Machine(MachineCommand::Forget { machine, yes }) => {
+            admin::forget_machine(machine, yes).await.map(done)
         }
-        Command::Controller(ControllerCommand::Run { state, idle_exit }) => {
-            admin::run_controller(&state.state_dir, idle_exit).await.map(done)
-        }
+        Command::Controller(command) => controller::run(command, json).await.map(done),
         Command::Local(LocalCommand::Stop) => admin::stop_local().await.map(done),
     }
 }

@@ -18,6 +18,10 @@ pub fn init(example: Example) -> anyhow::Result<()> {
         Example::Cluster => include_str!("../../../examples/cluster.yaml"),
         Example::Bridged => include_str!("../../../examples/bridged.yaml"),
     };
+    anyhow::ensure!(
+        !std::path::Path::new(SPEC_FILE).exists(),
+        "there is a {SPEC_FILE} here already, and it is left as it is"
+    );
     File::create_new(SPEC_FILE)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot make a new {SPEC_FILE}"))?;
@@ -90,6 +94,7 @@ fn machine_json(machine: &Machine) -> Value {
         "hostname": machine.hostname,
         "host": machine.host,
         "site": machine.site,
+        "spread": machine.spread().to_string(),
         "image": machine.image,
         "cpus": machine.cpus.unwrap_or(defaults::CPUS),
         "memory": machine.memory.unwrap_or(defaults::MEMORY),

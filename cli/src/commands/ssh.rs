@@ -13,7 +13,11 @@ use tokio::signal::unix::{SignalKind, signal};
 const SSH_FAILED: i32 = 255;
 
 pub async fn ssh(machine: String, forget_host_key: bool, command: &[String]) -> anyhow::Result<Exit> {
-    let login = client::connect().await?.ssh_access(SshAccessRequest { machine, forget_host_key }).await?.into_inner();
+    let login = client::connect()
+        .await?
+        .ssh_access(SshAccessRequest { machine, forget_host_key, check_host_key: false })
+        .await?
+        .into_inner();
     // From here on a signal must let us delete the key.
     let [mut interrupt, mut terminate, mut hang_up] =
         [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
@@ -65,13 +69,19 @@ pub async fn ssh(machine: String, forget_host_key: bool, command: &[String]) -> 
         _ = terminate.recv() => return Ok(Exit::Remote(SSH_FAILED)),
         _ = hang_up.recv() => return Ok(Exit::Remote(SSH_FAILED)),
     };
-    if status.code() == Some(SSH_FAILED) {
+    if status.code() == Some(SSH_FAILED) && key_has_changed(&login.machine).await {
         eprintln!(
-            "If its host key has changed and you know why, `steading ssh --forget-host-key {}` records the new one.",
+            "Its host key is not the one on record. Ignore ssh's advice: if you know why, run `steading ssh --forget-host-key {}`.",
             login.machine
         );
     }
     Ok(Exit::Remote(status.code().unwrap_or(SSH_FAILED)))
+}
+
+async fn key_has_changed(machine: &str) -> bool {
+    let request = SshAccessRequest { machine: machine.into(), check_host_key: true, ..Default::default() };
+    let Ok(mut client) = client::connect().await else { return false };
+    client.ssh_access(request).await.is_err_and(|status| status.code() == tonic::Code::DataLoss)
 }
 
 /// A path as the value of an ssh option.

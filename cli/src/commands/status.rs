@@ -8,7 +8,7 @@ use console::{Term, style};
 use serde_json::{Value, json};
 use std::time::Duration;
 use steading_model::inventory::{Finding, Severity};
-use steading_proto::rpc::{Empty, StatusRequest};
+use steading_proto::rpc::{Empty, RunId, StatusRequest};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -39,12 +39,24 @@ pub async fn status(stack: Option<String>, watch: bool, json: bool) -> anyhow::R
 }
 
 pub async fn list_runs(json: bool) -> anyhow::Result<()> {
-    let all = client::connect().await?.list_runs(Empty {}).await?.into_inner().runs;
-    if json {
-        view::json(&json!({"runs": all.iter().map(runs::run_json).collect::<Value>()}))
-    } else {
-        view::print(&runs::runs_text(&all))
-    }
+    let all = client::connect().await?.list_runs(Empty {}).await?.into_inner();
+    view::listing(
+        json!({"runs": all.runs.iter().map(runs::run_json).collect::<Value>()}),
+        &runs::runs_text(&all.runs),
+        all.stale,
+        json,
+    )
+}
+
+pub async fn show_run(id: u64, json: bool) -> anyhow::Result<()> {
+    let run = client::connect().await?.get_run(RunId { id }).await?.into_inner();
+    if json { view::json(&runs::run_json(&run)) } else { view::print(&runs::run_text(&run)) }
+}
+
+pub async fn cancel_run(id: u64) -> anyhow::Result<()> {
+    client::connect().await?.cancel_run(RunId { id }).await?;
+    eprintln!("Cancelled. What was done stays done, and the next apply takes up the rest.");
+    Ok(())
 }
 
 pub async fn watch_run(id: Option<u64>, timeout: Option<Duration>, json: bool) -> anyhow::Result<Exit> {

@@ -36,27 +36,66 @@ pub fn stack_tables(overview: &Overview) -> String {
     ])
 }
 
-pub fn status_text(overview: &Overview) -> String {
-    let controllers = overview
-        .controllers
-        .iter()
-        .map(|controller| [controller.name.clone(), if controller.leader { "leader" } else { "follower" }.into()]);
-    let hosts = overview.hosts.iter().map(|host| {
-        [
-            host.name.clone(),
-            host.site.clone(),
-            if host.online { "online" } else { "offline" }.into(),
-            host.problem.clone(),
-        ]
+pub fn controllers_text(overview: &Overview) -> String {
+    let controllers = overview.controllers.iter().map(|it| {
+        let role = if it.leader {
+            "leader"
+        } else if it.voter {
+            "follower"
+        } else {
+            "learner"
+        };
+        let address = if it.address.is_empty() { "dials out" } else { &it.address };
+        [it.name.as_str(), &it.site, address, role, presence(it.online)].map(String::from)
     });
+    // With one controller, the sentence would say the same every time.
+    let quorum =
+        overview.quorum.iter().filter(|_| overview.controllers.len() > 1).map(|sentence| format!("{sentence}\n"));
+    table(["CONTROLLER", "SITE", "ADDRESS", "ROLE", "STATE"], controllers) + &quorum.collect::<String>()
+}
+
+fn presence(online: bool) -> &'static str {
+    if online { "online" } else { "offline" }
+}
+
+pub fn hosts_text(overview: &Overview) -> String {
+    let state = |online| if overview.stale { "unknown" } else { presence(online) };
+    table(
+        ["HOST", "SITE", "STATE", "PROBLEM"],
+        overview.hosts.iter().map(|it| [it.name.as_str(), &it.site, state(it.online), &it.problem].map(String::from)),
+    )
+}
+
+pub fn controllers_json(overview: &Overview) -> Value {
+    let controllers = overview.controllers.iter();
+    controllers.map(|it| json!({"name": it.name, "site": it.site, "address": it.address, "leader": it.leader, "voter": it.voter, "online": it.online})).collect()
+}
+
+pub fn hosts_json(overview: &Overview) -> Value {
+    overview
+        .hosts
+        .iter()
+        .map(|it| json!({"name": it.name, "site": it.site, "online": it.online, "problem": it.problem}))
+        .collect()
+}
+
+pub fn status_text(overview: &Overview) -> String {
+    let stale = if overview.stale { format!("({})\n", super::STALE) } else { String::new() };
+    let paused = if overview.paused {
+        "Paused after a recovery. Once the hosts are online, run `steading controller resume`.\n"
+    } else {
+        ""
+    };
     let runs = overview
         .runs
         .iter()
         .map(|run| format!("Run {} of stack {} is going. `steading run watch {0}` follows it.\n", run.id, run.stack));
     let none = if overview.machines.is_empty() { "There are no machines.\n" } else { "" };
     stacked([
-        table(["CONTROLLER", "ROLE"], controllers),
-        table(["HOST", "SITE", "STATE", "PROBLEM"], hosts),
+        stale,
+        paused.into(),
+        controllers_text(overview),
+        hosts_text(overview),
         none.into(),
         stack_tables(overview),
         runs.collect(),
@@ -74,13 +113,12 @@ pub fn kept_disks_json(overview: &Overview) -> Value {
 }
 
 pub fn status_json(overview: &Overview) -> Value {
-    let hosts = overview
-        .hosts
-        .iter()
-        .map(|it| json!({"name": it.name, "site": it.site, "online": it.online, "problem": it.problem}));
     json!({
-        "controllers": overview.controllers.iter().map(|it| json!({"name": it.name, "leader": it.leader})).collect::<Value>(),
-        "hosts": hosts.collect::<Value>(),
+        "stale": overview.stale,
+        "paused": overview.paused,
+        "quorum": overview.quorum,
+        "controllers": controllers_json(overview),
+        "hosts": hosts_json(overview),
         "machines": machines_json(overview),
         "kept_disks": kept_disks_json(overview),
         "runs": overview.runs.iter().map(run_json).collect::<Value>(),

@@ -22,6 +22,17 @@ pub fn json(value: &serde_json::Value) -> anyhow::Result<()> {
     print(&format!("{value:#}\n"))
 }
 
+/// A list, in either form. Without a quorum it says that it may be out of date.
+pub fn listing(mut value: serde_json::Value, text: &str, stale: bool, as_json: bool) -> anyhow::Result<()> {
+    value["stale"] = stale.into();
+    if stale {
+        notices(&[STALE.into()]);
+    }
+    if as_json { json(&value) } else { print(text) }
+}
+
+pub const STALE: &str = "stale: there is no quorum, and this is what one controller last knew";
+
 pub fn error(message: &str) {
     eprintln!("{} {}", style("error:").for_stderr().red().bold(), printable(message));
 }

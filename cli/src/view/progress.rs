@@ -5,7 +5,7 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-use steading_model::state::{Action, Change, Step};
+use steading_model::state::{Action, Change, Run, Step};
 use steading_model::target::{Outcome, Progress};
 use steading_model::{NOT_ATTEMPTED, Size, natural_order};
 use steading_proto::rpc::RunUpdate;
@@ -47,7 +47,7 @@ impl Board {
     }
 
     pub fn show(&mut self, picture: &RunUpdate) {
-        let steps = in_order(picture);
+        let steps = picture.run.as_ref().map(in_order).unwrap_or_default();
         let width = steps.iter().map(|(change, _)| change.kind.len() + 1 + change.name.len()).max().unwrap_or(0);
         for (change, step) in &steps {
             let title = format!("{:width$}", format!("{} {}", change.kind, change.name));
@@ -93,10 +93,15 @@ impl Board {
     }
 }
 
-fn in_order(picture: &RunUpdate) -> Vec<(&Change, &Step)> {
-    let steps = picture.run.iter().flat_map(|run| run.steps.values());
+pub fn in_order(run: &Run) -> Vec<(&Change, &Step)> {
+    let steps = run.steps.values();
     let mut steps: Vec<_> = steps.filter_map(|step| Some((step.change.as_ref()?, step))).collect();
-    steps.sort_by_cached_key(|(change, _)| (change.kind == "machine", natural_order(&change.name)));
+    steps.sort_by_cached_key(|(change, _)| {
+        (
+            ["pool", "network", "disk", "machine"].iter().position(|kind| *kind == change.kind),
+            natural_order(&change.name),
+        )
+    });
     steps
 }
 
@@ -133,7 +138,9 @@ fn ending(change: &Change, step: &Step) -> String {
 /// The causes, without the failures that only follow from them.
 pub fn failures(picture: &RunUpdate) {
     let is_cause = |step: &Step| step.outcome() == Outcome::Failed && !step.message.starts_with(NOT_ATTEMPTED);
-    for (change, step) in in_order(picture).into_iter().filter(|(_, step)| is_cause(step)) {
+    for (change, step) in
+        picture.run.as_ref().map(in_order).unwrap_or_default().into_iter().filter(|(_, step)| is_cause(step))
+    {
         super::error(&format!("{} {} on {}: {}", change.kind, change.name, change.host, step.message));
         if let Some(console) = picture.consoles.get(&change.id) {
             eprintln!("  The end of its console log:");

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use steading_model::state::Run;
 
-fn time(seconds: i64) -> Option<String> {
+pub fn time(seconds: i64) -> Option<String> {
     Timestamp::from_second(seconds).ok().filter(|_| seconds > 0).map(|time| time.to_string())
 }
 
@@ -21,6 +21,23 @@ pub fn runs_text(runs: &[Run]) -> String {
         ]
     });
     table(["RUN", "STACK", "STATE", "STARTED", "BY"], rows)
+}
+
+pub fn run_text(run: &Run) -> String {
+    let steps = super::progress::in_order(run).into_iter().map(|(change, step)| {
+        [
+            change.action().to_string(),
+            format!("{} {}", change.kind, change.name),
+            change.host.clone(),
+            step.outcome().to_string(),
+            step.message.clone(),
+        ]
+    });
+    format!(
+        "{}\n{}",
+        runs_text(std::slice::from_ref(run)),
+        table(["ACTION", "WHAT", "HOST", "OUTCOME", "MESSAGE"], steps)
+    )
 }
 
 pub fn run_json(run: &Run) -> Value {

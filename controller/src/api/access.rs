@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status, Streaming};
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// `name` is `STACK/NAME`, or `NAME` where that is unique.
-fn find<'a>(state: &'a State, name: &str) -> Result<(&'a Stack, &'a Object), Status> {
+pub fn find<'a>(state: &'a State, name: &str) -> Result<(&'a Stack, &'a Object), Status> {
     let (stack_name, machine) = name.split_once('/').map_or((None, name), |(stack, machine)| (Some(stack), machine));
     let stacks = state.stacks.iter().filter(|(name, _)| stack_name.is_none_or(|wanted| wanted == *name));
     let matches = stacks.filter_map(|(_, stack)| {
@@ -57,10 +57,11 @@ pub async fn ssh_login(controller: &Controller, request: SshAccessRequest) -> Re
         state = controller.store.latest();
     }
     let failed = |error: anyhow::Error| {
-        Status::failed_precondition(format!("cannot reach {} by SSH: {error:#}", request.machine))
+        let status = if error.is::<ssh::OtherHostKey>() { Status::data_loss } else { Status::failed_precondition };
+        status(format!("cannot reach {} by SSH: {error:#}", request.machine))
     };
     let (stack, machine) = find(&state, &request.machine)?;
-    if stack.facts_of(machine).ssh_host_key.is_empty() {
+    if stack.facts_of(machine).ssh_host_key.is_empty() || request.check_host_key {
         let first_contact =
             async { ssh::Session::open(controller, stack, machine).await?.record_host_key(controller, machine).await };
         tokio::time::timeout(HANDSHAKE_DEADLINE, first_contact)

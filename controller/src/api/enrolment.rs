@@ -1,16 +1,15 @@
-//! Tokens, and trading one for an agent's certificate.
+//! Tokens, and trading one for a certificate.
 
 use crate::authority::Authority;
-use crate::seal::Label;
-use crate::state::{Rejected, is_invited};
+use crate::state::invited_role;
 use crate::store::StoreError;
-use crate::{Controller, now, random};
-use rcgen::SubjectPublicKeyInfo;
+use crate::{Controller, membership, random};
 use ring::digest::{SHA256, digest};
 use steading_model::is_name;
-use steading_model::state::{Host, Invitation, command};
-use steading_proto::identity::Role;
-use steading_proto::rpc::{Certificate, EnrolHostRequest, Token};
+use steading_model::state::{Invitation, State, command};
+use steading_proto::daemon::now;
+use steading_proto::identity::{Identity, Role};
+use steading_proto::rpc::{Certificate, EnrolRequest, Token};
 use tonic::Status;
 
 const TOKEN_SECONDS: i64 = 3600;
@@ -19,39 +18,45 @@ fn hash(secret: &[u8]) -> String {
     hex::encode(digest(&SHA256, secret))
 }
 
-pub async fn invite_host(controller: &Controller) -> Result<Token, Status> {
+pub async fn invite(controller: &Controller, role: String) -> Result<Token, Status> {
+    Role::named(&role).ok_or_else(|| Status::invalid_argument(format!("`{role}` is not a role")))?;
     let secret = random::<16>();
-    let invitation = Invitation { role: Role::Agent.as_str().into(), expires: now() + TOKEN_SECONDS };
-    controller
-        .store
-        .write(command::Kind::Invite(command::Invite { hash: hash(&secret), invitation: Some(invitation) }))
-        .await?;
-    let ca_certificate = controller.store.latest().ca_certificate.clone();
-    Ok(Token { controllers: vec![controller.address.clone()], ca_certificate, secret: secret.into() })
+    let invitation = Some(Invitation { role: role.clone(), expires: now() + TOKEN_SECONDS });
+    controller.store.write(command::Kind::Invite(command::Invite { hash: hash(&secret), invitation })).await?;
+    let (state, controllers) = (controller.store.latest(), membership::addresses(controller));
+    Ok(Token {
+        controllers,
+        ca_certificate: state.ca_certificate.clone(),
+        secret: secret.into(),
+        role,
+        epoch: state.epoch,
+    })
 }
 
-pub async fn enrol_host(controller: &Controller, request: EnrolHostRequest) -> Result<Certificate, Status> {
-    let EnrolHostRequest { secret, name, site, public_key } = request;
+pub fn certify(controller: &Controller, state: &State, identity: &Identity) -> Result<Certificate, Status> {
+    let certified = Authority::of(state, &controller.sealer).and_then(|authority| Ok(authority.certify(identity)?));
+    certified.map_err(|error| Status::invalid_argument(format!("cannot issue a certificate: {error}")))
+}
+
+pub async fn enrol(controller: &Controller, request: EnrolRequest) -> Result<Certificate, Status> {
+    let EnrolRequest { secret, name, site, public_key, node_id, address } = request;
     let (state, invitation_hash) = (controller.store.read().await?, hash(&secret));
     // The commit checks this again. Here it keeps strangers from writing to the log.
-    if !is_invited(&state, &invitation_hash, now()) {
-        return Err(StoreError::from(Rejected::BadToken).into());
-    }
-    if let Some(bad) = [&name, &site].into_iter().find(|text| !is_name(text)) {
+    let role = invited_role(&state, &invitation_hash, now()).map_err(StoreError::from)?;
+    let has_site = matches!(role, Role::Agent | Role::Controller);
+    if let Some(bad) = [Some(&name), has_site.then_some(&site)].into_iter().flatten().find(|text| !is_name(text)) {
         return Err(Status::invalid_argument(format!(
-            "`{bad}` cannot name a host or site: use lower-case letters, digits and hyphens"
+            "`{bad}` is not a name: use lower-case letters, digits and hyphens"
         )));
     }
-    if controller.links.is_online(&name) {
-        return Err(Status::already_exists(format!("a host named {name} is connected already; choose another --name")));
+    let mut certificate =
+        certify(controller, &state, &Identity { role, name: name.clone(), public_key: public_key.clone() })?;
+    controller
+        .store
+        .write(command::Kind::Enrol(command::Enrol { invitation_hash, name, public_key, site, node_id, address }))
+        .await?;
+    if role == Role::Controller {
+        certificate.sealing_key.clone_from(&controller.settings.borrow().sealing_key);
     }
-    let key = SubjectPublicKeyInfo::from_der(&public_key)
-        .map_err(|error| Status::invalid_argument(format!("bad public key: {error}")))?;
-    let ca_key = controller.sealer.open(Label::CaKey, &state.sealed_ca_key)?;
-    let certified = Authority::load(&state.ca_certificate, &ca_key)
-        .and_then(|authority| authority.certify(Role::Agent, &name, &key));
-    let der = certified.map_err(|error| Status::internal(format!("cannot issue a certificate: {error}")))?;
-    let enrolment = command::EnrolHost { invitation_hash, name, host: Some(Host { site, public_key }) };
-    controller.store.write(command::Kind::EnrolHost(enrolment)).await?;
-    Ok(Certificate { der })
+    Ok(certificate)
 }

@@ -36,7 +36,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let sealed_proposal = if proposal.changes.is_empty() {
         Vec::new()
     } else {
-        controller.sealer.seal(Label::Proposal, &proposal.encode_to_vec())
+        controller.sealer.seal(Label::Proposal { epoch: state.epoch }, &proposal.encode_to_vec())
     };
     let uploads =
         uploads.into_iter().map(|upload| ImageUpload { host: upload.host, digest: upload.digest, path: upload.path });
@@ -86,7 +86,9 @@ fn open_secrets(sealer: &Sealer, state: &State) -> Result<BTreeMap<String, Strin
 }
 
 pub async fn apply(controller: &Controller, author: String, request: ApplyRequest) -> Result<RunId, Status> {
-    let proposal: Proposal = controller.sealer.open_message(Label::Proposal, &request.sealed_proposal)?;
+    let proposal: Proposal = controller
+        .sealer
+        .open_message(Label::Proposal { epoch: controller.store.read().await?.epoch }, &request.sealed_proposal)?;
     if let Some(change) =
         proposal.changes.iter().find(|change| change.impact() == Impact::Destroy && !request.allow_destroy)
     {

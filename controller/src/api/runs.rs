@@ -18,13 +18,18 @@ pub fn heading(run: &Run) -> Run {
     Run { stack: run.stack.clone(), author: run.author.clone(), steps: BTreeMap::new(), ..*run }
 }
 
-pub fn watch(controller: Arc<Controller>, id: u64) -> BoxStream<'static, Result<RunUpdate, Status>> {
+/// Consoles can show secrets, so only admins are given them.
+pub fn watch(
+    controller: Arc<Controller>,
+    id: u64,
+    with_consoles: bool,
+) -> BoxStream<'static, Result<RunUpdate, Status>> {
     // With room for one, a slow reader gets fewer and larger updates.
     let (sender, updates) = mpsc::channel(1);
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
-            followed = follow(&controller, id, &sender) => if let Err(status) = followed {
+            followed = follow(&controller, id, with_consoles, &sender) => if let Err(status) = followed {
                 let _ = sender.send(Err(status)).await;
             }
         }
@@ -35,16 +40,20 @@ pub fn watch(controller: Arc<Controller>, id: u64) -> BoxStream<'static, Result<
 async fn follow(
     controller: &Controller,
     id: u64,
+    with_consoles: bool,
     sender: &mpsc::Sender<Result<RunUpdate, Status>>,
 ) -> Result<(), Status> {
     let (mut states, mut progress, mut links) =
         (controller.store.subscribe(), controller.progress.subscribe(), controller.links.subscribe());
+    controller.store.read().await?;
     let mut sent = RunUpdate::default();
     loop {
         let state = states.borrow_and_update().clone();
         let whole = picture(controller, &state, id)?;
         let mut update = news(&whole, &sent);
-        update.consoles = consoles(controller, &state, &update).await;
+        if with_consoles {
+            update.consoles = consoles(controller, &state, &update).await;
+        }
         drop(state);
         let ended = whole.run.as_ref().is_some_and(|run| run.state() != RunState::Running);
         if (whole != sent && sender.send(Ok(update)).await.is_err()) || ended {
@@ -60,11 +69,15 @@ async fn follow(
     }
 }
 
-fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
-    let run = state
+pub fn find(state: &State, id: u64) -> Result<&Run, Status> {
+    state
         .runs
         .get(&id)
-        .ok_or_else(|| Status::not_found(format!("there is no run {id}; `steading run list` shows them")))?;
+        .ok_or_else(|| Status::not_found(format!("there is no run {id}; `steading run list` shows them")))
+}
+
+fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
+    let run = find(state, id)?;
     let pending = || run.steps.iter().filter(|(_, step)| step.outcome() == Outcome::Pending);
     let hosts: BTreeSet<_> = pending().filter_map(|(_, step)| Some(&step.change.as_ref()?.host)).collect();
     let offline_hosts: Vec<_> =

@@ -2,6 +2,7 @@
 
 use super::runs::heading;
 use crate::Controller;
+use crate::store::StoreError;
 use futures::future::join_all;
 use std::collections::BTreeSet;
 use steading_model::inventory::{Finding, Query, Severity};
@@ -12,9 +13,8 @@ use steading_planner::{Sightings, World};
 use steading_proto::rpc::{Empty, Findings, Overview, overview};
 use tonic::Status;
 
-pub fn hosts(controller: &Controller, state: &State) -> Overview {
-    let controllers =
-        controller.store.members().into_iter().map(|(name, leader)| overview::Controller { name, leader });
+pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
+    let (controllers, term) = crate::membership::roll(controller, state);
     let in_use: BTreeSet<_> =
         state.stacks.values().flat_map(|stack| stack.target().objects.values()).map(|object| &object.host).collect();
     let hosts = state.hosts.iter().map(|(name, host)| overview::Host {
@@ -24,19 +24,20 @@ pub fn hosts(controller: &Controller, state: &State) -> Overview {
         problem: String::new(),
         in_use: in_use.contains(name),
     });
-    Overview { controllers: controllers.collect(), hosts: hosts.collect(), ..Default::default() }
+    let quorum = crate::quorum::in_words(&controllers);
+    Overview { controllers, hosts: hosts.collect(), stale, paused: state.paused, quorum, term, ..Default::default() }
 }
 
 /// Of one stack, or of all if `only` is empty.
 pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, Status> {
-    let state = controller.store.read().await?;
+    let (state, stale) = controller.store.glance().await;
     if !only.is_empty() && !state.stacks.contains_key(only) {
         return Err(Status::not_found(format!("there is no stack named `{only}`; `steading status` shows them all")));
     }
-    let inventories = controller.links.observe(state.hosts.keys(), &Query::default()).await;
+    let inventories = controller.links.observe(state.hosts.keys().filter(|_| !stale), &Query::default()).await;
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
-    let mut overview = hosts(controller, &state);
+    let mut overview = hosts(controller, &state, stale);
     for host in &mut overview.hosts {
         host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
     }
@@ -116,12 +117,25 @@ fn kept_disks(stack: &Stack) -> impl Iterator<Item = overview::KeptDisk> {
 }
 
 pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
-    let state = controller.store.read().await?;
+    let (state, stale) = controller.store.glance().await;
     let mut findings = vec![Finding::new(
         Severity::Ok,
         format!("controller {} answers at {}", controller.name, controller.address),
         "",
     )];
+    let absent = hosts(controller, &state, stale).controllers.into_iter().filter(|other| !other.online);
+    let help = "check that `steading controller run` is running there";
+    findings.extend(
+        absent.map(|other| Finding::new(Severity::Fault, format!("controller {} does not answer", other.name), help)),
+    );
+    if stale {
+        findings.push(Finding::new(
+            Severity::Fault,
+            StoreError::NoQuorum.to_string(),
+            "bring a controller back, or see `steading controller recover`",
+        ));
+        return Ok(Findings { findings });
+    }
     if state.hosts.is_empty() {
         findings.push(Finding::new(
             Severity::Fault,

@@ -1,16 +1,19 @@
 //! What each command in the log means. Every controller must come to the same state, so this reads no clock and
 //! makes no choices, and a command that is rejected changes nothing.
 
-use std::collections::BTreeSet;
-use steading_model::state::command::{Accept, EnrolHost, Kind, Record, SetHostKey};
-use steading_model::state::{Action, Command, Proposal, Run, RunState, Stack, State, Step, Target};
-use steading_model::target::{Object, Outcome, Progress, Ready};
-
+mod forgetting;
+mod members;
+mod recovery;
+mod runs;
 #[cfg(test)]
 mod tests;
 
-/// Finished runs that are remembered.
-const HISTORY: usize = 100;
+pub use members::invited_role;
+pub use recovery::prepare_recovery;
+pub use runs::{subject, unpinned_url};
+
+use steading_model::state::command::{Kind, SetHostKey, SetSecret};
+use steading_model::state::{Command, State};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejected {
@@ -18,12 +21,21 @@ pub enum Rejected {
     Stale { stack: String },
     #[error("another stack has changed since this plan was made: {0}")]
     Conflict(String),
-    #[error("the token has expired or has been used; `steading token create agent` makes another")]
+    #[error("the token has expired or has been used; `steading token create` makes another")]
     BadToken,
-    #[error("a host named {0} is enrolled already, and has machines, networks or pools; choose another --name")]
-    HostInUse(String),
+    #[error(
+        "{0} is enrolled already; choose another --name, or if its key is lost, first run `steading identity revoke {0}`"
+    )]
+    NameTaken(String),
     #[error("there is no {0}")]
     NotFound(String),
+    #[error(
+        "the controllers are paused after a recovery; check `steading status`, then run `steading controller resume`"
+    )]
+    Paused,
+    /// It would leave things in a state that cannot be worked with.
+    #[error("{0}")]
+    Unsafe(String),
     #[error("the controllers have been founded already")]
     Founded,
 }
@@ -37,60 +49,43 @@ pub type Answer = Result<u64, Rejected>;
 pub struct UnknownCommand;
 
 pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownCommand> {
-    let time = command.time;
-    let answer = match command.kind.ok_or(UnknownCommand)? {
-        Kind::Accept(accepted) => accept(state, accepted, time),
-        Kind::Found(_) if !state.ca_certificate.is_empty() => Err(Rejected::Founded),
-        Kind::Found(found) => {
-            (state.ca_certificate, state.sealed_ca_key) = (found.ca_certificate, found.sealed_ca_key);
-            Ok(0)
-        }
+    let (time, mut run) = (command.time, 0);
+    let done = match command.kind.ok_or(UnknownCommand)? {
+        Kind::Accept(accepted) => runs::accept(state, accepted, time).map(|id| run = id),
+        Kind::Found(first) => state.ca_certificate.is_empty().then(|| *state = first).ok_or(Rejected::Founded),
         Kind::Invite(invite) => {
             state.invitations.retain(|_, invitation| invitation.expires > time);
             state.invitations.insert(invite.hash, invite.invitation.unwrap_or_default());
-            Ok(0)
+            Ok(())
         }
-        Kind::EnrolHost(enrolment) => enrol_host(state, enrolment, time).map(|()| 0),
-        Kind::SetSecret(secret) => match secret.sealed {
-            Some(sealed) => {
-                state.sealed_secrets.insert(secret.name, sealed);
-                Ok(0)
-            }
-            None => state
-                .sealed_secrets
-                .remove(&secret.name)
-                .map(|_| 0)
-                .ok_or(Rejected::NotFound(format!("secret named `{}`", secret.name))),
-        },
+        Kind::Enrol(enrolment) => members::enrol(state, enrolment, time),
+        Kind::Revoke(identity) => members::revoke(state, &identity),
+        Kind::DismissController(name) => members::dismiss(state, &name),
+        Kind::RetireController(name) => members::retire(state, &name),
+        Kind::SetSecret(secret) => set_secret(state, secret),
         Kind::Record(reports) => {
-            record(state, reports, time);
-            Ok(0)
+            runs::record(state, reports, time);
+            Ok(())
         }
-        Kind::SetHostKey(key) => set_host_key(state, key).map(|()| 0),
+        Kind::CancelRun(id) => runs::cancel(state, id, time),
+        Kind::SetHostKey(key) => set_host_key(state, key),
+        Kind::RemoveHost(removal) => forgetting::remove_host(state, removal, time),
+        Kind::ForgetMachine(machine) => forgetting::forget_machine(state, machine, time),
+        Kind::Readopt(held) => recovery::readopt(state, held, time),
+        Kind::Resume(_) => {
+            state.paused = false;
+            Ok(())
+        }
     };
-    state.revision += u64::from(answer.is_ok());
-    Ok(answer)
+    state.revision += u64::from(done.is_ok());
+    Ok(done.map(|()| run))
 }
 
-pub fn is_invited(state: &State, hash: &str, time: i64) -> bool {
-    state.invitations.get(hash).is_some_and(|invitation| invitation.expires > time && invitation.role == "agent")
-}
-
-fn enrol_host(state: &mut State, enrolment: EnrolHost, time: i64) -> Result<(), Rejected> {
-    if !is_invited(state, &enrolment.invitation_hash, time) {
-        return Err(Rejected::BadToken);
+fn set_secret(state: &mut State, SetSecret { name, sealed }: SetSecret) -> Result<(), Rejected> {
+    match sealed {
+        Some(sealed) => drop(state.sealed_secrets.insert(name, sealed)),
+        None => drop(state.sealed_secrets.remove(&name).ok_or(Rejected::NotFound(format!("secret named `{name}`")))?),
     }
-    // Another computer under the same name would find the machines absent, and they would be made a second time.
-    if state
-        .stacks
-        .values()
-        .flat_map(|stack| stack.target().objects.values())
-        .any(|object| object.host == enrolment.name)
-    {
-        return Err(Rejected::HostInUse(enrolment.name));
-    }
-    state.invitations.remove(&enrolment.invitation_hash);
-    state.hosts.insert(enrolment.name, enrolment.host.unwrap_or_default());
     Ok(())
 }
 
@@ -101,148 +96,4 @@ fn set_host_key(state: &mut State, SetHostKey { stack, id, key }: SetHostKey) ->
         facts.ssh_host_key = key;
     }
     Ok(())
-}
-
-/// Whether the proposal was planned against `stack` as it is now, in every way that matters to it.
-fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
-    let created = |id: &String| stack.facts.get(id).is_some_and(|facts| facts.created);
-    let updates = proposal.changes.iter().filter(|change| change.action() == Action::Update);
-    stack.run == proposal.parent
-        && (stack.run == 0 || stack.target().id == target.id)
-        && !proposal.assumed_uncreated.iter().any(created)
-        && updates.into_iter().all(|change| stack.target().objects.contains_key(&change.id))
-}
-
-fn accept(state: &mut State, Accept { proposal, author, ready_timeout_seconds }: Accept, time: i64) -> Answer {
-    let mut proposal = proposal.unwrap_or_default();
-    let mut target = proposal.target.take().unwrap_or_default();
-    let (name, none) = (target.name.clone(), Stack::default());
-    let stack = state.stacks.get(&name).unwrap_or(&none);
-    if !is_current(&proposal, &target, stack) {
-        return Err(Rejected::Stale { stack: name });
-    }
-    if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
-        return Err(Rejected::Conflict(problem.message));
-    }
-    // A deletion that was confirmed in the meantime stays done.
-    target.objects.retain(|id, object| !object.tombstone || stack.target().objects.contains_key(id));
-    if let Some(earlier) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
-        if *stack.target() == target {
-            return Ok(earlier.id);
-        }
-        earlier.set_state(RunState::Superseded);
-        earlier.ended = time;
-    }
-
-    state.last_run += 1;
-    let mut run = Run {
-        id: state.last_run,
-        stack: name.clone(),
-        author,
-        started: time,
-        ready_timeout_seconds,
-        ..Default::default()
-    };
-    let stack = state.stacks.entry(name.clone()).or_default();
-    let before = stack.target.take().unwrap_or_default();
-    for change in proposal.changes {
-        let Some(object) = target.objects.get(&change.id) else { continue };
-        let facts = stack.facts.entry(object.id.clone()).or_default();
-        let prior = before.objects.get(&object.id).filter(|prior| prior.generation < object.generation);
-        if prior.is_some() && change.action() == Action::Create {
-            (facts.complete, facts.ssh_host_key) = (false, String::new());
-        }
-        let (outcome, message) = match (facts.settled >= object.generation, facts.failed) {
-            (false, _) => (Outcome::Pending, String::new()),
-            (true, false) => (Outcome::Reached, String::new()),
-            (true, true) => (Outcome::Failed, "it failed while this was being planned; apply again".into()),
-        };
-        run.steps.insert(
-            object.id.clone(),
-            Step { change: Some(change), generation: object.generation, outcome: outcome.into(), message },
-        );
-    }
-    let urls: BTreeSet<_> =
-        target.objects.values().filter(|object| !object.tombstone).filter_map(unpinned_url).collect();
-    stack.image_digests.retain(|url, _| urls.contains(url.as_str()));
-    (stack.target, stack.run) = (Some(target), run.id);
-    state.runs.insert(run.id, run);
-    conclude(state, &name, time);
-    Ok(state.last_run)
-}
-
-fn forget_old_runs(state: &mut State) {
-    let finished: Vec<_> =
-        state.runs.values().rev().filter(|run| run.state() != RunState::Running).map(|run| run.id).collect();
-    for id in finished.iter().skip(HISTORY) {
-        state.runs.remove(id);
-    }
-}
-
-/// The URL of a machine's image, if the spec gives no checksum for it.
-pub fn unpinned_url(object: &Object) -> Option<&str> {
-    object.machine()?.image.as_ref().filter(|image| image.digest.is_empty())?.url()
-}
-
-/// The object that a host's report is about, if that is the host's own and still awaits an outcome.
-pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
-    let stack = state.stacks.get(&report.stack)?;
-    let object = stack.target().objects.get(&report.id).filter(|object| object.host == host)?;
-    (stack.facts_of(object).settled < object.generation).then_some((stack, object))
-}
-
-fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
-    let mut touched = BTreeSet::new();
-    for report in reports {
-        let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
-        let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
-        let facts = stack.facts.entry(object.id.clone()).or_default();
-        // That it exists is true whichever generation made it.
-        facts.created |= report.created;
-        if report.generation != object.generation {
-            continue;
-        }
-        facts.complete |= report.created;
-        if report.created && (report.new_disk || facts.user.is_empty()) {
-            facts.user = object.machine().map(|machine| machine.user.clone()).unwrap_or_default();
-            facts.booted = false;
-        }
-        if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
-            stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
-        }
-        let outcome = report.outcome();
-        if outcome == Outcome::Pending {
-            continue;
-        }
-        let awaits_boot = object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
-        facts.booted |= awaits_boot && (outcome == Outcome::Reached || conclusive);
-        (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
-        if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
-            target.objects.remove(&object.id);
-            stack.facts.remove(&object.id);
-        }
-        if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
-            (step.outcome, step.message) = (outcome.into(), report.message);
-        }
-        touched.insert(report.stack);
-    }
-    for name in touched {
-        conclude(state, &name, time);
-    }
-}
-
-/// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
-fn conclude(state: &mut State, name: &str, time: i64) {
-    let Some(stack) = state.stacks.get(name) else { return };
-    if let Some(run) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
-        let any = |outcome| run.steps.values().any(|step| step.outcome() == outcome);
-        if !any(Outcome::Pending) {
-            let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
-            (run.state, run.ended) = (end.into(), time);
-        }
-    }
-    if stack.target().objects.is_empty() {
-        state.stacks.remove(name);
-    }
-    forget_old_runs(state);
 }

@@ -13,6 +13,7 @@ use std::ops::RangeBounds;
 use steading_model::state::Entry;
 
 const VOTE: &str = "vote";
+const COMMITTED: &str = "committed";
 const PURGED: &str = "purged";
 
 impl RaftLogReader<Types> for Disk {
@@ -50,6 +51,16 @@ impl RaftLogStorage<Types> for Disk {
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         let vote = encode_vote(vote);
         self.write(move |transaction| put(transaction, VOTE, &vote)).await
+    }
+
+    /// So that a controller that starts with no quorum still knows the state, and who has been revoked.
+    async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.write(move |transaction| committed.map_or(Ok(()), |id| put(transaction, COMMITTED, &encode_log_id(&id))))
+            .await
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
+        self.read(|transaction| Ok(get(transaction, COMMITTED)?.map(decode_log_id))).await
     }
 
     async fn append<I: IntoIterator<Item = EntryOf<Types>>>(

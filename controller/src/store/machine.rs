@@ -6,7 +6,7 @@ use super::{Logged, Types};
 use futures::{Stream, TryStreamExt};
 use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StoredMembership};
 use std::io;
 use std::sync::Arc;
 use steading_model::state::{self as stored, State};
@@ -36,6 +36,21 @@ impl Machine {
 async fn load(disk: &Disk) -> io::Result<Option<Snapshot>> {
     let stored = disk.read(|transaction| get(transaction, SNAPSHOT)?.map(decode_snapshot).transpose()).await?;
     Ok(stored.map(|(meta, state)| Snapshot { meta, snapshot: Arc::new(state) }))
+}
+
+/// The state with the whole log applied. An entry that is not known to be committed may have been acknowledged.
+pub async fn salvage(mut disk: Disk) -> io::Result<State> {
+    let (applied, mut state) = load(&disk)
+        .await?
+        .map(|stored| (stored.meta.last_log_id, Arc::unwrap_or_clone(stored.snapshot)))
+        .unwrap_or_default();
+    for entry in disk.try_get_log_entries(applied.map_or(0, |last| last.index + 1)..).await? {
+        if let EntryPayload::Normal(Logged(command)) = entry.payload {
+            let _ = crate::state::apply(&mut state, command).map_err(io::Error::other)?;
+        }
+    }
+    disk.close().await;
+    Ok(state)
 }
 
 async fn save(disk: &Disk, Snapshot { meta, snapshot }: Snapshot) -> io::Result<()> {

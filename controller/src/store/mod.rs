@@ -2,11 +2,15 @@
 
 mod disk;
 mod encoding;
+mod leadership;
 mod log;
 mod machine;
 mod peers;
 #[cfg(test)]
 mod tests;
+
+pub use leadership::{Standing, is_recent};
+pub use peers::Peers;
 
 use crate::state::{Answer, Rejected};
 use disk::Disk;
@@ -21,7 +25,15 @@ use std::time::Duration;
 use steading_model::state::{Command, Member, State, command};
 use tokio::sync::watch;
 
-openraft::declare_raft_types!(Types: D = Logged, R = Answer, Node = Member);
+openraft::declare_raft_types!(pub Types: D = Logged, R = Answer, Node = Member);
+
+pub type Consensus = Raft<Types, Machine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+
+/// In milliseconds. A follower waits out the longest, as the leader's lease, and then one of these. With a heartbeat
+/// every 400 ms, that rides out several lost packets between sites.
+const ELECTION_TIMEOUT: std::ops::Range<u64> = 1200..1700;
+const HEARTBEAT: u64 = 400;
 
 /// A leader without quorum leaves calls pending, so each needs a deadline of its own.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -30,7 +42,7 @@ const SNAPSHOT_EVERY: u64 = 128;
 
 /// A command, with a text form that keeps its content out of Raft's own logging.
 #[derive(Clone)]
-struct Logged(Command);
+pub struct Logged(Command);
 
 impl fmt::Display for Logged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,6 +62,10 @@ pub enum StoreError {
     Rejected(#[from] Rejected),
     #[error("the controllers' store is unavailable: {0}")]
     Unavailable(String),
+    #[error(
+        "the controllers have no quorum, so nothing can be planned or changed; machines keep running, and `steading status` shows who is missing"
+    )]
+    NoQuorum,
 }
 
 fn unavailable(error: impl fmt::Display) -> StoreError {
@@ -57,62 +73,107 @@ fn unavailable(error: impl fmt::Display) -> StoreError {
 }
 
 pub struct Store {
-    raft: Raft<Types, Machine>,
+    pub raft: Consensus,
+    pub peers: Peers,
+    standing: watch::Receiver<Standing>,
     state: watch::Receiver<Arc<State>>,
     disk: Disk,
 }
 
 impl Store {
-    pub async fn found(path: &Path, node_id: u64, name: &str) -> anyhow::Result<Self> {
-        let store = Self::start(Disk::create(path)?, node_id).await?;
-        store.raft.initialize(BTreeMap::from([(node_id, Member { name: name.into() })])).await?;
-        store.lead(node_id).await
+    /// A cluster of one.
+    pub async fn found(path: &Path, node_id: u64, member: Member) -> anyhow::Result<Self> {
+        let store = Self::start(Disk::create(path)?, node_id, Peers::default()).await?;
+        store.raft.initialize(BTreeMap::from([(node_id, member)])).await?;
+        store.lead().await
     }
 
-    pub async fn open(path: &Path, node_id: u64) -> anyhow::Result<Self> {
-        Self::start(Disk::open(path)?, node_id).await?.lead(node_id).await
+    /// For a controller that joins, and is sent everything by the leader.
+    pub fn create_empty(path: &Path) -> std::io::Result<()> {
+        Disk::create(path).map(drop)
     }
 
-    async fn start(disk: Disk, node_id: u64) -> anyhow::Result<Self> {
+    pub async fn open(path: &Path, node_id: u64, peers: Peers) -> anyhow::Result<Self> {
+        let store = Self::start(Disk::open(path)?, node_id, peers).await?;
+        if !store.metrics().membership_config.voter_ids().eq([node_id]) {
+            return Ok(store);
+        }
+        // The only voter need not wait for an election time-out.
+        store.raft.trigger().elect(false).await?;
+        store.lead().await
+    }
+
+    /// Reads the state of a controller that is not running.
+    pub async fn salvage(path: &Path) -> std::io::Result<State> {
+        machine::salvage(Disk::open(path)?).await
+    }
+
+    async fn start(disk: Disk, node_id: u64, peers: Peers) -> anyhow::Result<Self> {
         let config = Config {
-            // These suit links between sites.
-            heartbeat_interval: 500,
-            election_timeout_min: 2000,
-            election_timeout_max: 4000,
-            install_snapshot_timeout: 60_000,
+            heartbeat_interval: HEARTBEAT,
+            election_timeout_min: ELECTION_TIMEOUT.start,
+            election_timeout_max: ELECTION_TIMEOUT.end,
+            install_snapshot_timeout: 600_000,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
-            max_in_snapshot_log_to_keep: 0,
-            // The commit index is not stored, so only a new term's first entry shows how much of the log counts.
+            max_in_snapshot_log_to_keep: 16,
+            // One that was cut off must not depose a sound leader when it returns.
+            enable_pre_vote: Some(true),
+            // One that restarts may have been succeeded.
             enable_leader_restore: Some(false),
             ..Default::default()
         };
         let machine = Machine::load(disk.clone()).await?;
         let state = machine.subscribe();
-        let raft = Raft::new(node_id, Arc::new(config.validate()?), peers::NoPeers, disk.clone(), machine).await?;
-        Ok(Self { raft, state, disk })
+        let raft = Raft::new(node_id, Arc::new(config.validate()?), peers.clone(), disk.clone(), machine).await?;
+        // Metrics are first published once Raft's own task has run.
+        raft.is_initialized().await?;
+        let (assessed, standing) = watch::channel(Standing::Alone { since: tokio::time::Instant::now() });
+        tokio::spawn(leadership::keep_assessing(raft.clone(), assessed));
+        Ok(Self { raft, peers, standing, state, disk })
     }
 
-    /// The only voter need not wait for an election time-out.
-    async fn lead(self, node_id: u64) -> anyhow::Result<Self> {
-        if self.raft.current_leader().await != Some(node_id) {
-            self.raft.trigger().elect(false).await?;
-        }
-        self.raft.wait(Some(DEADLINE)).state(openraft::ServerState::Leader, "to lead").await?;
+    async fn lead(self) -> anyhow::Result<Self> {
+        let mut standing = self.standing();
+        tokio::time::timeout(DEADLINE, standing.wait_for(|now| matches!(now, Standing::Leading { .. }))).await??;
         self.read().await?;
         Ok(self)
     }
 
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.standing.clone()
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    pub fn peer_routes(&self) -> tonic::service::Routes {
+        peers::routes(self.raft.clone())
+    }
+
+    /// Fails at once without a quorum, rather than leave a write to land at some later time.
+    async fn as_leader<T, E: fmt::Display>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, StoreError> {
+        if !matches!(*self.standing.borrow(), Standing::Leading { .. }) {
+            return Err(StoreError::NoQuorum);
+        }
+        tokio::time::timeout(DEADLINE, call).await.map_err(unavailable)?.map_err(unavailable)
+    }
+
     /// Returns once the command is on a quorum's disks and applied here.
     pub async fn write(&self, kind: command::Kind) -> Result<u64, StoreError> {
-        let written = self.raft.client_write(Logged(Command { time: crate::now(), kind: Some(kind) }));
-        Ok(tokio::time::timeout(DEADLINE, written).await.map_err(unavailable)?.map_err(unavailable)?.data?)
+        let command = Command { time: steading_proto::daemon::now(), kind: Some(kind) };
+        Ok(self.as_leader(self.raft.client_write(Logged(command))).await?.data?)
     }
 
     /// The state with every acknowledged write in it.
     pub async fn read(&self) -> Result<Arc<State>, StoreError> {
-        let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
-        tokio::time::timeout(DEADLINE, confirmed).await.map_err(unavailable)?.map_err(unavailable)?;
+        self.as_leader(self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await?;
         Ok(self.latest())
+    }
+
+    /// As [`Self::read`] where that can be had, and otherwise what is known here. Also says whether it is stale.
+    pub async fn glance(&self) -> (Arc<State>, bool) {
+        self.read().await.map_or_else(|_| (self.latest(), true), |state| (state, false))
     }
 
     /// The state as far as it has been applied here.
@@ -122,16 +183,6 @@ impl Store {
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<State>> {
         self.state.clone()
-    }
-
-    /// Each controller's name, and whether it leads.
-    pub fn members(&self) -> Vec<(String, bool)> {
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        metrics
-            .membership_config
-            .nodes()
-            .map(|(id, member)| (member.name.clone(), metrics.current_leader == Some(*id)))
-            .collect()
     }
 
     /// Waits until Raft has stopped by itself, as it does when the disk fails.

@@ -22,7 +22,7 @@ async fn the_store_passes_openrafts_storage_suite() {
 async fn every_write_is_there_after_a_restart_on_either_side_of_a_snapshot() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("store");
-    let mut store = Store::found(&path, 7, "one").await.unwrap();
+    let mut store = Store::found(&path, 7, Member::default()).await.unwrap();
     let mut written = 0;
     for batch in [3, SNAPSHOT_EVERY + 5, 1] {
         for _ in 0..batch {
@@ -31,15 +31,16 @@ async fn every_write_is_there_after_a_restart_on_either_side_of_a_snapshot() {
             store.write(command::Kind::SetSecret(secret)).await.unwrap();
         }
         store.close().await;
-        store = Store::open(&path, 7).await.unwrap();
+        store = Store::open(&path, 7, Peers::default()).await.unwrap();
         assert_eq!(store.latest().sealed_secrets.len(), written);
     }
-    assert_eq!(store.members(), [("one".to_owned(), true)]);
+    store.close().await;
+    assert_eq!(Store::salvage(&path).await.unwrap().sealed_secrets.len(), written);
 }
 
 #[tokio::test]
 async fn a_lost_file_is_an_error_and_not_an_empty_state() {
     let directory = tempfile::tempdir().unwrap();
-    let error = Store::open(&directory.path().join("store"), 7).await.err().unwrap();
+    let error = Store::open(&directory.path().join("store"), 7, Peers::default()).await.err().unwrap();
     assert!(error.to_string().starts_with("cannot open"), "{error}");
 }

@@ -122,7 +122,7 @@ macro_rules! display_as_word {
         })*
     };
 }
-display_as_word!(spec::Mode, Action, Impact, RunState, inventory::Power, inventory::Severity);
+display_as_word!(spec::Mode, spec::Spread, Action, Impact, RunState, inventory::Power, inventory::Severity);
 display_as_word!(crate::target::Ready, crate::target::Firmware, crate::target::Outcome);
 
 macro_rules! debug_redacted {

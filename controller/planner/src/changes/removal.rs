@@ -30,7 +30,8 @@ pub(super) fn hold_back<'s>(draft: &mut Draft<'_>, stored: &'s Target, include_k
 
 fn is_kept(draft: &Draft<'_>, object: &Object) -> bool {
     // One that has existed and is not to be seen may be on a file system that is not mounted.
-    let may_hold_data = || draft.facts(object).created || draft.is_under_way(object) || draft.presence(object) != Presence::Absent;
+    let may_hold_data =
+        || draft.facts(object).created || draft.is_under_way(object) || draft.presence(object) != Presence::Absent;
     object.disk().is_some_and(|disk| disk.keep) && !object.tombstone && may_hold_data()
 }
 

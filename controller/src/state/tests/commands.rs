@@ -1,8 +1,9 @@
 use super::host::{Luck, report};
 use super::lab::{Lab, spec};
-use crate::state::{HISTORY, Rejected, apply};
-use steading_model::state::command::{EnrolHost, Found, Invite, Kind, SetHostKey, SetSecret};
-use steading_model::state::{Command, Facts, Invitation, RunState};
+use crate::state::runs::HISTORY;
+use crate::state::{Rejected, apply};
+use steading_model::state::command::{Enrol, Invite, Kind, SetHostKey, SetSecret};
+use steading_model::state::{Command, Facts, Invitation, RunState, State};
 use steading_model::target::{Outcome, Progress};
 
 const WEB: &str = "machines: {web: {host: a}}";
@@ -176,12 +177,14 @@ fn a_token_enrols_one_host_once_and_only_in_time() {
         lab.send(Kind::Invite(Invite { hash: hash.into(), invitation })).unwrap();
     }
     let enrol = |hash: &str, name: &str| {
-        Kind::EnrolHost(EnrolHost { invitation_hash: hash.into(), name: name.into(), host: None })
+        Kind::Enrol(Enrol { invitation_hash: hash.into(), name: name.into(), ..Default::default() })
     };
-    assert_eq!(lab.send(enrol("one", "a")), Err(Rejected::HostInUse("a".into())));
+    lab.state.identities.insert("agent/a".into(), vec![1]);
+    assert_eq!(lab.send(enrol("one", "a")), Err(Rejected::NameTaken("agent/a".into())));
     assert_eq!(lab.send(enrol("one", "c")), Ok(0));
     assert_eq!(lab.send(enrol("one", "d")), Err(Rejected::BadToken));
-    assert_eq!(lab.send(enrol("three", "d")), Err(Rejected::BadToken));
+    assert_eq!(lab.send(enrol("three", "d")), Ok(0));
+    assert!(lab.state.identities.contains_key("viewer/d") && !lab.state.hosts.contains_key("d"));
     lab.time = 60;
     assert_eq!(lab.send(enrol("two", "d")), Err(Rejected::BadToken));
 }
@@ -189,7 +192,7 @@ fn a_token_enrols_one_host_once_and_only_in_time() {
 #[test]
 fn what_cannot_be_done_is_rejected_and_an_unknown_command_is_not_skipped() {
     let mut lab = Lab::new();
-    let found = |byte| Kind::Found(Found { ca_certificate: vec![byte], sealed_ca_key: vec![byte] });
+    let found = |byte| Kind::Found(State { ca_certificate: vec![byte], ..Default::default() });
     assert_eq!(lab.send(found(1)), Ok(0));
     assert_eq!(lab.send(found(2)), Err(Rejected::Founded));
     assert!(matches!(lab.send(Kind::SetSecret(SetSecret::default())), Err(Rejected::NotFound(_))));

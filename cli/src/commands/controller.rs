@@ -1,0 +1,152 @@
+//! `controller`: setting controllers up, running them, and getting them back.
+
+use super::prompt::{confirm_by_name, read_secret};
+use crate::arguments::{ControllerCommand, SeatOptions};
+use crate::home::Home;
+use crate::local::Local;
+use crate::view::machines;
+use crate::{client, view};
+use age::scrypt;
+use anyhow::{Context, anyhow, ensure};
+use serde_json::json;
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use steading_controller::{Origin, Seat};
+use steading_proto::daemon;
+use steading_proto::files::{self, Format};
+use steading_proto::identity::{Role, controller_set};
+use steading_proto::rpc::{Backup, Empty, Text, Token};
+
+const BACKUP: Format = Format { kind: "backup", version: 1 };
+const AGE_HEADER: &[u8] = b"age-encryption.org/";
+/// A backup made on a fast computer must open on a slow one. This much scrypt work takes 4 GiB.
+const MOST_WORK: u8 = 22;
+const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
+const REMOVAL_POLL: Duration = Duration::from_millis(100);
+
+pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
+    match command {
+        ControllerCommand::Init { seat, certificate_lifetime } => init(seat, certificate_lifetime).await,
+        ControllerCommand::Join { token, seat } => {
+            let token = Token::from_argument(&token, &[Role::Controller])?;
+            steading_controller::join(&seat.state.state_dir, seat.seat()?, token).await?;
+            eprintln!("Enrolled. {} It becomes a voter once it has caught up.", how_to_start(&seat));
+            Ok(())
+        }
+        ControllerCommand::Run { state, idle_exit } => {
+            if idle_exit.is_some() {
+                daemon::detach();
+            }
+            daemon::init_logging();
+            steading_controller::run(&state.state_dir, idle_exit, daemon::stop_requested()).await
+        }
+        ControllerCommand::List => {
+            let overview = client::connect().await?.list_hosts(Empty {}).await?.into_inner();
+            let listed = json!({"controllers": machines::controllers_json(&overview), "term": overview.term, "quorum": overview.quorum});
+            view::listing(listed, &machines::controllers_text(&overview), overview.stale, json)
+        }
+        ControllerCommand::Remove { name, yes } => remove(name, yes).await,
+        ControllerCommand::Backup { file } => back_up(&file).await,
+        ControllerCommand::Recover { seat, from } => recover(seat, from.as_deref()).await,
+        ControllerCommand::Resume => Ok(client::connect().await?.resume(Empty {}).await.map(drop)?),
+    }
+}
+
+impl SeatOptions {
+    fn seat(&self) -> anyhow::Result<Seat> {
+        ensure!(
+            self.listen.is_none_or(|listen| listen.port() != 0),
+            "--listen needs a fixed port, since others come back to it"
+        );
+        let site = self.site.clone().unwrap_or_else(|| self.name.clone());
+        Ok(Seat { name: self.name.clone(), site, listen: self.listen, advertise: self.advertise.clone() })
+    }
+}
+
+fn how_to_start(seat: &SeatOptions) -> String {
+    format!("`steading controller run --state-dir {}` starts it.", seat.state.state_dir.display())
+}
+
+async fn init(options: SeatOptions, certificate_lifetime: Duration) -> anyhow::Result<()> {
+    let (home, seat) = (Home::find()?, options.seat()?);
+    home.check_login_is_free(None)?;
+    let local = Local::new(&home);
+    let grows = local.exists();
+    local.stop().await?;
+    let origin =
+        if grows { Origin::Local(local.controller_folder()) } else { Origin::Nothing { certificate_lifetime } };
+    let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
+    home.log_in(&admin)?;
+    if grows {
+        local.point_agent_at(&admin.controllers)?;
+        eprintln!("It has taken over the local controller's stacks, secrets and host.");
+    }
+    eprintln!("You are its admin. {}", how_to_start(&options));
+    Ok(())
+}
+
+async fn remove(name: String, yes: bool) -> anyhow::Result<()> {
+    confirm_by_name("A removed controller cannot come back with its state.", &name, yes)?;
+    client::connect().await?.remove_controller(Text { text: name.clone() }).await?;
+    let deadline = Instant::now() + REMOVAL_DEADLINE;
+    loop {
+        // If it led, the connection is cut on the way.
+        let listed = async { anyhow::Ok(client::connect().await?.list_hosts(Empty {}).await?.into_inner()) }.await;
+        if listed.is_ok_and(|listed| !listed.stale && listed.controllers.iter().all(|other| other.name != name)) {
+            eprintln!("Removed. Stop it and delete its state folder, which still holds the keys to every secret.");
+            return Ok(());
+        }
+        ensure!(
+            Instant::now() < deadline,
+            "the removal is decided but not done; `steading controller list` shows how it stands"
+        );
+        tokio::time::sleep(REMOVAL_POLL).await;
+    }
+}
+
+async fn back_up(path: &Path) -> anyhow::Result<()> {
+    let replaceable = |about: std::fs::Metadata| {
+        about.is_file() && std::fs::read(path).is_ok_and(|old| old.is_empty() || old.starts_with(AGE_HEADER))
+    };
+    ensure!(
+        path.symlink_metadata().map_or(true, replaceable),
+        "{} exists and is not a backup, so it is left as it is",
+        path.display()
+    );
+    let passphrase = read_secret("Passphrase")?;
+    ensure!(
+        !std::io::stdin().is_terminal() || read_secret("Passphrase again")? == passphrase,
+        "the two passphrases differ"
+    );
+    let backup = client::connect().await?.take_backup(Empty {}).await?.into_inner();
+    files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
+    eprintln!("Wrote {}. With the passphrase it opens every secret; without, nothing.", path.display());
+    Ok(())
+}
+
+fn read_backup(path: &Path) -> anyhow::Result<Backup> {
+    let encrypted = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut identity = scrypt::Identity::new(read_secret("Passphrase")?.into());
+    identity.set_max_work_factor(MOST_WORK);
+    let bytes = age::decrypt(&identity, &encrypted)
+        .map_err(|error| anyhow!("cannot open {}, or the passphrase is wrong: {error}", path.display()))?;
+    Ok(BACKUP.decode(&bytes, path)?)
+}
+
+async fn recover(options: SeatOptions, from: Option<&Path>) -> anyhow::Result<()> {
+    let (home, seat) = (Home::find()?, options.seat()?);
+    let origin = from.map(read_backup).transpose()?.map_or(Origin::Survivor, Origin::Backup);
+    let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
+    match home.check_login_is_free(Some(&controller_set(&admin.ca_certificate))) {
+        Ok(()) => home.log_in(&admin)?,
+        Err(error) => {
+            view::notices(&[format!("{error}; your credentials for this one are in data/admin in its state folder")])
+        }
+    }
+    eprintln!(
+        "Recovered. {} It is paused until you have checked `steading status` and run `steading controller resume`.",
+        how_to_start(&options)
+    );
+    Ok(())
+}

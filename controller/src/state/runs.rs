@@ -1,0 +1,184 @@
+//! Plans being accepted, and their runs coming to an end.
+
+use super::{Answer, Rejected};
+use std::collections::BTreeSet;
+use steading_model::state::command::{Accept, Record};
+use steading_model::state::{Action, Proposal, Run, RunState, Stack, State, Step, Target};
+use steading_model::target::{Object, Outcome, Progress, Ready};
+
+/// Finished runs that are remembered.
+pub(super) const HISTORY: usize = 100;
+
+/// Whether the proposal was planned against `stack` as it is now, in every way that matters to it.
+fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
+    let created = |id: &String| stack.facts.get(id).is_some_and(|facts| facts.created);
+    let made: BTreeSet<_> =
+        proposal.changes.iter().filter(|change| change.action() == Action::Create).map(|change| &change.id).collect();
+    // Anything else that is not there has since been deleted or forgotten, and must not come back.
+    let is_known = |object: &Object| {
+        object.tombstone || made.contains(&object.id) || stack.target().objects.contains_key(&object.id)
+    };
+    stack.run == proposal.parent
+        && (stack.run == 0 || stack.target().id == target.id)
+        && !proposal.assumed_uncreated.iter().any(created)
+        && target.objects.values().all(is_known)
+}
+
+pub(super) fn accept(
+    state: &mut State,
+    Accept { proposal, author, ready_timeout_seconds }: Accept,
+    time: i64,
+) -> Answer {
+    let mut proposal = proposal.unwrap_or_default();
+    let mut target = proposal.target.take().unwrap_or_default();
+    let (name, none) = (target.name.clone(), Stack::default());
+    let stack = state.stacks.get(&name).unwrap_or(&none);
+    if state.paused {
+        return Err(Rejected::Paused);
+    }
+    if !is_current(&proposal, &target, stack)
+        || target.objects.values().any(|object| !state.hosts.contains_key(&object.host))
+    {
+        return Err(Rejected::Stale { stack: name });
+    }
+    if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
+        return Err(Rejected::Conflict(problem.message));
+    }
+    // A deletion that was confirmed in the meantime stays done.
+    target.objects.retain(|id, object| !object.tombstone || stack.target().objects.contains_key(id));
+    if let Some(earlier) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+        if *stack.target() == target {
+            return Ok(earlier.id);
+        }
+        earlier.set_state(RunState::Superseded);
+        earlier.ended = time;
+    }
+
+    state.last_run += 1;
+    let mut run = Run {
+        id: state.last_run,
+        stack: name.clone(),
+        author,
+        started: time,
+        ready_timeout_seconds,
+        ..Default::default()
+    };
+    let stack = state.stacks.entry(name.clone()).or_default();
+    let before = stack.target.take().unwrap_or_default();
+    for change in proposal.changes {
+        let Some(object) = target.objects.get(&change.id) else { continue };
+        let facts = stack.facts.entry(object.id.clone()).or_default();
+        let prior = before.objects.get(&object.id).filter(|prior| prior.generation < object.generation);
+        if prior.is_some() && change.action() == Action::Create {
+            (facts.complete, facts.ssh_host_key) = (false, String::new());
+        }
+        let (outcome, message) = match (facts.settled >= object.generation, facts.failed) {
+            (false, _) => (Outcome::Pending, String::new()),
+            (true, false) => (Outcome::Reached, String::new()),
+            (true, true) => (Outcome::Failed, "it failed while this was being planned; apply again".into()),
+        };
+        run.steps.insert(
+            object.id.clone(),
+            Step { change: Some(change), generation: object.generation, outcome: outcome.into(), message },
+        );
+    }
+    let urls: BTreeSet<_> =
+        target.objects.values().filter(|object| !object.tombstone).filter_map(unpinned_url).collect();
+    stack.image_digests.retain(|url, _| urls.contains(url.as_str()));
+    (stack.target, stack.run) = (Some(target), run.id);
+    state.runs.insert(run.id, run);
+    conclude(state, &name, time);
+    Ok(state.last_run)
+}
+
+fn forget_old_runs(state: &mut State) {
+    let finished: Vec<_> =
+        state.runs.values().rev().filter(|run| run.state() != RunState::Running).map(|run| run.id).collect();
+    for id in finished.iter().skip(HISTORY) {
+        state.runs.remove(id);
+    }
+}
+
+/// The URL of a machine's image, if the spec gives no checksum for it.
+pub fn unpinned_url(object: &Object) -> Option<&str> {
+    object.machine()?.image.as_ref().filter(|image| image.digest.is_empty())?.url()
+}
+
+/// The object that a host's report is about, if that is the host's own and still awaits an outcome.
+pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
+    let stack = state.stacks.get(&report.stack)?;
+    let object = stack.target().objects.get(&report.id).filter(|object| object.host == host)?;
+    (stack.facts_of(object).settled < object.generation).then_some((stack, object))
+}
+
+pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
+    let mut touched = BTreeSet::new();
+    for report in reports {
+        let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
+        let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
+        let facts = stack.facts.entry(object.id.clone()).or_default();
+        // That it exists is true whichever generation made it.
+        facts.created |= report.created;
+        if report.generation != object.generation {
+            continue;
+        }
+        facts.complete |= report.created;
+        if report.created && (report.new_disk || facts.user.is_empty()) {
+            facts.user = object.machine().map(|machine| machine.user.clone()).unwrap_or_default();
+            facts.booted = false;
+        }
+        if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
+            stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
+        }
+        let outcome = report.outcome();
+        if outcome == Outcome::Pending {
+            continue;
+        }
+        let awaits_boot = object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
+        facts.booted |= awaits_boot && (outcome == Outcome::Reached || conclusive);
+        (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
+        if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
+            target.objects.remove(&object.id);
+            stack.facts.remove(&object.id);
+        }
+        if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
+            (step.outcome, step.message) = (outcome.into(), report.message);
+        }
+        touched.insert(report.stack);
+    }
+    for name in touched {
+        conclude(state, &name, time);
+    }
+}
+
+/// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
+pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
+    let Some(stack) = state.stacks.get(name) else { return };
+    if let Some(run) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+        let any = |outcome| run.steps.values().any(|step| step.outcome() == outcome);
+        if !any(Outcome::Pending) {
+            let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
+            (run.state, run.ended) = (end.into(), time);
+        }
+    }
+    if stack.target().objects.is_empty() {
+        state.stacks.remove(name);
+    }
+    forget_old_runs(state);
+}
+
+/// What is unfinished counts as failed, so agents leave it and the next plan takes it up.
+pub(super) fn cancel(state: &mut State, id: u64, time: i64) -> Result<(), Rejected> {
+    let run = state.runs.get_mut(&id).filter(|run| run.state() == RunState::Running);
+    let run = run.ok_or_else(|| Rejected::NotFound(format!("run {id} that is still going")))?;
+    (run.state, run.ended) = (RunState::Cancelled.into(), time);
+    for (id, step) in run.steps.iter_mut().filter(|(_, step)| step.outcome() == Outcome::Pending) {
+        (step.outcome, step.message) =
+            (Outcome::Failed.into(), format!("{}: the run was cancelled", steading_model::NOT_ATTEMPTED));
+        if let Some(stack) = state.stacks.get_mut(&run.stack) {
+            let facts = stack.facts.entry(id.clone()).or_default();
+            (facts.settled, facts.failed) = (step.generation, true);
+        }
+    }
+    Ok(())
+}
