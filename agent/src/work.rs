@@ -3,18 +3,22 @@
 use crate::Agent;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use steading_model::target::{Progress, Task};
+use std::sync::{Arc, Mutex, PoisonError};
+use steading_model::target::{Outcome, Progress, Task};
 use tokio_util::sync::CancellationToken;
 
+/// ID and generation.
+type Generations = BTreeSet<(String, u64)>;
+
 struct Pass {
-    /// ID and generation.
-    covers: BTreeSet<(String, u64)>,
+    /// Its tasks that have no outcome yet.
+    open: Arc<Mutex<Generations>>,
     superseded: CancellationToken,
 }
 
-fn generations(tasks: &[Task]) -> BTreeSet<(String, u64)> {
+fn generations(tasks: &[Task]) -> Generations {
     tasks.iter().map(|task| (task.object().id.clone(), task.object().generation)).collect()
 }
 
@@ -25,27 +29,30 @@ pub async fn supervise(agent: &Arc<Agent>) {
     loop {
         assignments.mark_unchanged();
         let unfinished = agent.journal.unfinished();
-        // Its run was cancelled, or its objects were forgotten.
-        passes
-            .iter()
-            .filter(|(stack, _)| !unfinished.contains_key(*stack))
-            .for_each(|(_, pass)| pass.superseded.cancel());
-        for (stack, tasks) in unfinished {
-            let covers = generations(&tasks);
-            match passes.get(&stack) {
-                Some(pass) if covers.is_subset(&pass.covers) => {}
-                // The new pass begins when this one has ended, so two never interleave.
-                Some(pass) => pass.superseded.cancel(),
-                None => {
-                    let superseded = CancellationToken::new();
-                    passes.insert(stack.clone(), Pass { covers, superseded: superseded.clone() });
-                    running.push(async move {
-                        let sink = |progress: &Progress| agent.journal.report(progress);
-                        steading_driver::converge(&*agent.driver, &tasks, &sink, &superseded).await;
-                        stack
-                    });
-                }
+        // Work was added, changed, cancelled or forgotten. The new pass begins when this one has ended.
+        for (stack, pass) in &passes {
+            if *pass.open.lock().unwrap_or_else(PoisonError::into_inner)
+                != generations(unfinished.get(stack).map_or(&[], Vec::as_slice))
+            {
+                pass.superseded.cancel();
             }
+        }
+        for (stack, tasks) in unfinished {
+            let Entry::Vacant(vacant) = passes.entry(stack.clone()) else { continue };
+            let (open, superseded) = (Arc::new(Mutex::new(generations(&tasks))), CancellationToken::new());
+            vacant.insert(Pass { open: open.clone(), superseded: superseded.clone() });
+            running.push(async move {
+                let sink = |progress: &Progress| {
+                    if progress.outcome() != Outcome::Pending {
+                        open.lock()
+                            .unwrap_or_else(PoisonError::into_inner)
+                            .remove(&(progress.id.clone(), progress.generation));
+                    }
+                    agent.journal.report(progress);
+                };
+                steading_driver::converge(&*agent.driver, &tasks, &sink, &superseded).await;
+                stack
+            });
         }
         tokio::select! {
             _ = assignments.changed() => {}

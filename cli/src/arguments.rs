@@ -286,7 +286,11 @@ pub enum ControllerCommand {
         from: Option<PathBuf>,
     },
     /// End the pause that follows a recovery
-    Resume,
+    Resume {
+        /// Do not wait to hear from this host. Machines that were made on it after the backup may then be made again
+        #[arg(long, value_name = "HOST")]
+        without: Vec<String>,
+    },
     /// Run the controller until it is stopped
     Run {
         #[command(flatten)]

@@ -16,6 +16,8 @@ use tonic::Code;
 
 /// Without `--timeout`, a host that is not back by then is left to do its work later.
 const HOST_PATIENCE: Duration = Duration::from_secs(5);
+/// Agents may take longer than we did to notice that the leader has gone.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(20);
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
@@ -36,6 +38,7 @@ pub async fn follow(
         picture: RunUpdate::default(),
         board: Board::new(),
         lost_since: None,
+        host_patience: HOST_PATIENCE,
         deadline: timeout.map(|timeout| Instant::now() + timeout),
     };
     let followed = tokio::select! {
@@ -118,6 +121,7 @@ struct Follower {
     deadline: Option<Instant>,
     /// When the updates stopped coming.
     lost_since: Option<Instant>,
+    host_patience: Duration,
 }
 
 impl Follower {
@@ -131,6 +135,7 @@ impl Follower {
             if self.lost_since.is_none() {
                 self.board.remark("lost the controller; reconnecting");
             }
+            self.host_patience = FAILOVER_PATIENCE;
             let give_up = *self.lost_since.get_or_insert_with(Instant::now) + CONTROLLER_PATIENCE;
             *client = loop {
                 if Instant::now() > give_up {
@@ -154,8 +159,10 @@ impl Follower {
         let mut updates = client.watch_run(RunId { id: self.id }).await?.into_inner();
         let mut stalled_since = None;
         loop {
-            let limit =
-                self.deadline.filter(|_| !self.only_booting()).or(stalled_since.map(|since| since + HOST_PATIENCE));
+            let limit = self
+                .deadline
+                .filter(|_| !self.only_booting())
+                .or(stalled_since.map(|since| since + self.host_patience));
             let update = tokio::select! {
                 biased;
                 update = updates.message() => update?.ok_or_else(|| tonic::Status::unavailable("the stream has ended"))?,

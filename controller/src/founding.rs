@@ -15,8 +15,8 @@ use steading_model::state::{Controller, Member, State, command};
 use steading_proto::daemon::{StateLock, now};
 use steading_proto::files::{Format, create_private_directory};
 use steading_proto::identity::{CREDENTIALS, Role};
-use steading_proto::keyring;
-use steading_proto::rpc::{Backup, ControllerSettings, Credentials, EnrolRequest, Token};
+use steading_proto::rpc::{Backup, ControllerSettings, Credentials, EnrolRequest, Hello, Token};
+use steading_proto::{keyring, link};
 
 pub(crate) const SETTINGS: Format = Format { kind: "controller", version: 1 };
 const SETTINGS_FILE: &str = "settings";
@@ -97,8 +97,11 @@ pub enum Origin<'a> {
         certificate_lifetime: Duration,
     },
     /// The stopped local controller in this folder, which is then set aside.
-    Local(&'a Path),
-    Backup(Backup),
+    Local {
+        folder: &'a Path,
+        certificate_lifetime: Duration,
+    },
+    Backup(Box<Backup>),
     /// The stopped controller in the folder itself, whose files are then set aside.
     Survivor,
 }
@@ -155,22 +158,45 @@ fn from_nothing(certificate_lifetime: Duration) -> anyhow::Result<Backup> {
     Ok(Backup { state: Some(state), sealing_key: sealing_key.into() })
 }
 
+/// Someone may only be trying a backup out.
+async fn quorum_lives(state: &State) -> Option<String> {
+    let controllers =
+        state.controllers.values().map(|controller| controller.address.clone()).filter(|address| !address.is_empty());
+    let anonymous = Credentials {
+        controllers: controllers.collect(),
+        ca_certificate: state.ca_certificate.clone(),
+        ..Default::default()
+    };
+    let dialled = link::dial_any(&anonymous, &Hello::default()).await.ok()?;
+    dialled.greeting.quorum.then_some(dialled.address)
+}
+
 /// Makes a Raft cluster of one, and returns the credentials of its admin.
 pub async fn found(directory: &Path, seat: Seat, admin: &str, origin: Origin<'_>) -> anyhow::Result<Credentials> {
     let (mut settings, address) = seat.settings()?;
     ensure!(!address.is_empty(), "the first controller must listen: add --listen IP:PORT");
     let staging = Staging::begin(directory, matches!(origin, Origin::Survivor))?;
     let recovers = matches!(origin, Origin::Backup(_) | Origin::Survivor);
-    let local = if let Origin::Local(local) = origin { Some((local, StateLock::acquire(local)?)) } else { None };
+    let local =
+        if let Origin::Local { folder, .. } = origin { Some((folder, StateLock::acquire(folder)?)) } else { None };
     let Backup { state, sealing_key } = match origin {
         Origin::Nothing { certificate_lifetime } => from_nothing(certificate_lifetime)?,
-        Origin::Local(local) => salvage(local).await?,
-        Origin::Backup(backup) => backup,
+        Origin::Local { folder, certificate_lifetime } => {
+            let mut local = salvage(folder).await?;
+            local.state.get_or_insert_default().certificate_seconds = certificate_lifetime.as_secs();
+            local
+        }
+        Origin::Backup(backup) => *backup,
         Origin::Survivor => salvage(directory).await?,
     };
     let mut state =
         state.filter(|state| !state.ca_certificate.is_empty()).context("there is no state to start from")?;
     if recovers {
+        if let Some(address) = quorum_lives(&state).await {
+            bail!(
+                "the controllers at {address} still have a quorum, and a recovery would stop them for good; stop them first if that is what you want"
+            );
+        }
         prepare_recovery(&mut state, now());
         state.former_addresses.retain(|former| *former != address);
     }

@@ -1,7 +1,8 @@
-//! The connections that this controller opens to the others. One that does not listen opens a second to each, on
+//! The connections that this controller opens to the others. One that does not listen opens as many again, on
 //! which it serves.
 
 use crate::Controller;
+use crate::store::Lane;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;
 use steading_proto::daemon::chain;
-use steading_proto::link::{self, CONTROL_TICKET, LinkError};
+use steading_proto::link::{self, LinkError};
 use steading_proto::rpc::Hello;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -42,11 +43,13 @@ pub async fn keep_connected(controller: &Controller) {
         for address in wanted {
             kept.entry(address.clone()).or_insert_with(|| {
                 let unwanted = CancellationToken::new();
-                for serves in [false, true].into_iter().filter(|serves| !serves || controller.address.is_empty()) {
+                let directions = [false, true].into_iter().filter(|serves| !serves || controller.address.is_empty());
+                for (serves, lane) in directions.flat_map(|serves| [(serves, Lane::Control), (serves, Lane::Bulk)]) {
                     running.push(unwanted.clone().run_until_cancelled_owned(keep_one(
                         controller,
                         address.clone(),
                         serves,
+                        lane,
                     )));
                 }
                 unwanted.drop_guard()
@@ -61,9 +64,11 @@ pub async fn keep_connected(controller: &Controller) {
     }
 }
 
-async fn keep_one(controller: &Controller, address: String, serves: bool) {
+async fn keep_one(controller: &Controller, address: String, serves: bool, lane: Lane) {
+    // Of the connections to one address, this one speaks for all.
+    let is_first = !serves && lane == Lane::Control;
     let hello = Hello {
-        ticket: serves.then_some(CONTROL_TICKET),
+        ticket: serves.then_some(lane as u64),
         node_id: controller.settings.borrow().node_id,
         ..Default::default()
     };
@@ -76,7 +81,7 @@ async fn keep_one(controller: &Controller, address: String, serves: bool) {
                 let _ = if serves {
                     connection.serve(controller.store.peer_routes()).await
                 } else {
-                    controller.store.peers.hold(greeting.node_id, connection).await
+                    controller.store.peers.hold(greeting.node_id, lane, connection).await
                 };
                 (pause, was_connected) = (FIRST_PAUSE, true);
                 complaint.clear();
@@ -85,7 +90,7 @@ async fn keep_one(controller: &Controller, address: String, serves: bool) {
                 match &error {
                     LinkError::Unreachable { cause, .. }
                         if cause.kind() == ErrorKind::ConnectionRefused
-                            && !serves
+                            && is_first
                             && std::mem::take(&mut was_connected) =>
                     {
                         controller.store.succeed(&address).await;
@@ -95,7 +100,7 @@ async fn keep_one(controller: &Controller, address: String, serves: bool) {
                     }
                     _ => {}
                 }
-                if std::mem::replace(&mut complaint, chain(&error)) != complaint {
+                if std::mem::replace(&mut complaint, chain(&error)) != complaint && is_first {
                     tracing::warn!("{complaint}");
                 }
             }

@@ -8,7 +8,11 @@ use steading_proto::rpc::overview::Controller;
 pub fn holds(controllers: &[Controller], lost: impl Fn(&Controller) -> bool) -> bool {
     let voters = || controllers.iter().filter(|controller| controller.voter);
     let left: Vec<_> = voters().filter(|voter| voter.online && !lost(voter)).collect();
-    2 * left.len() > voters().count() && left.iter().any(|voter| !voter.address.is_empty())
+    let listens = |voter: &&Controller| !voter.address.is_empty();
+    let (all, listening) = (voters().count(), left.iter().copied().filter(listens).count());
+    // A lost leader may leave the longest log with one that only dials out, which then needs the listeners' votes.
+    let longest_log_can_win = listening == voters().filter(listens).count() || 2 * (listening + 1) > all;
+    2 * left.len() > all && listening > 0 && longest_log_can_win
 }
 
 pub fn in_words(controllers: &[Controller]) -> Vec<String> {
@@ -21,13 +25,13 @@ pub fn in_words(controllers: &[Controller]) -> Vec<String> {
         .filter(|voter| !voter.online)
         .map(|voter| format!("Controller {} is offline.", voter.name))
         .collect();
-    if !holds(controllers, |_| false) {
+    if !holds(controllers, |_| false) && !voters.iter().any(|voter| voter.leader) {
         sentences.push("There is no quorum.".into());
         return sentences;
     }
     let reason = |lost: &dyn Fn(&Controller) -> bool| {
         let enough = 2 * voters.iter().filter(|voter| voter.online && !lost(voter)).count() > voters.len();
-        if enough { ": the other controllers do not listen, and so cannot reach each other" } else { "" }
+        if enough { ": too few of the others listen, and those that do not cannot reach each other" } else { "" }
     };
     let sites: BTreeSet<_> = voters.iter().map(|voter| &voter.site).collect();
     let fatal_sites: Vec<_> =
@@ -84,12 +88,13 @@ mod tests {
         );
         assert_eq!(
             words("a@home h1@attic h2@barn"),
-            "Losing site home loses quorum: the other controllers do not listen, and so cannot reach each other."
+            "Losing site home loses quorum: too few of the others listen, and those that do not cannot reach each other."
         );
         assert_eq!(
             words("a@home b@attic x@barn"),
             "Controller x is offline. Losing site attic loses quorum. Losing site home loses quorum."
         );
+        assert_eq!(words("a@a b@b h1@c h2@d h3@e").matches("too few of the others listen").count(), 2);
         assert_eq!(words("a@home x@attic"), "Controller x is offline. There is no quorum.");
     }
 }

@@ -4,7 +4,7 @@
 //! is cut when the leader changes or its identity is revoked, and its owner dials again.
 
 use crate::links::{Link, agent_on};
-use crate::store::Standing;
+use crate::store::{Lane, Standing};
 use crate::{Controller, api, membership, rollout};
 use anyhow::Context;
 use std::sync::Arc;
@@ -57,10 +57,11 @@ pub async fn receive(
     let Some(peer) = connection.peer.clone().filter(|peer| peer.role == Role::Controller) else {
         return route(controller, connection, hello, false, clients).await;
     };
-    if hello.epoch > epoch {
+    let admitted = is_admitted(&controller.store.latest(), &peer);
+    if admitted && hello.epoch > epoch {
         controller.settings.send_modify(|settings| settings.superseded = true);
     }
-    if hello.epoch != epoch || !is_admitted(&controller.store.latest(), &peer) {
+    if !admitted || hello.epoch != epoch {
         return refuse(&controller, connection, format!("{peer} has been removed, or replaced by a recovery")).await;
     }
     let served = async {
@@ -70,7 +71,7 @@ pub async fn receive(
         }
         connection.send(&greeting(&controller, false)).await?;
         match hello.ticket {
-            Some(_) => Ok(controller.store.peers.hold(hello.node_id, connection).await?),
+            Some(ticket) => Ok(controller.store.peers.hold(hello.node_id, Lane::of_ticket(ticket), connection).await?),
             None => Ok(connection.serve(controller.store.peer_routes()).await?),
         }
     };

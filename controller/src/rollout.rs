@@ -3,7 +3,7 @@
 use crate::links::Agent;
 use crate::seal::{Label, Sealer, Unsealable};
 use crate::state::{subject, unpinned_url};
-use crate::{Controller, booted};
+use crate::{Controller, booted, ssh};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use std::collections::BTreeSet;
@@ -30,7 +30,22 @@ fn share<'a>(state: &'a State, host: &'a str) -> impl Iterator<Item = (&'a Stack
 /// After a recovery the host may know more than the state does, and must be asked before it is told anything.
 pub async fn readopt(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {
     if controller.store.read().await?.hosts.get(host).is_some_and(|host| host.known_through.is_some()) {
-        let held = agent.recall(Empty {}).await?.into_inner();
+        let mut held = agent.recall(Empty {}).await?.into_inner();
+        let assignment = held.assignment.get_or_insert_default();
+        // Only a key that these controllers sealed for that very stack shows that the host did not make it up.
+        let stacks: BTreeSet<_> =
+            assignment.tasks.iter().map(|task| (task.object().stack.clone(), task.stack_id.clone())).collect();
+        let genuine = |(name, stack_id): &(String, String)| {
+            let key = assignment.keys.get(name);
+            key.is_some_and(|key| {
+                controller
+                    .sealer
+                    .open_text(Label::StackKey { stack_id }, &key.sealed)
+                    .is_ok_and(|private| ssh::is_pair(&key.public, &private))
+            })
+        };
+        let genuine: BTreeSet<_> = stacks.into_iter().filter(genuine).collect();
+        assignment.tasks.retain(|task| genuine.contains(&(task.object().stack.clone(), task.stack_id.clone())));
         let readopt = command::Readopt { host: host.into(), assignment: held.assignment, progress: held.progress };
         controller.store.write(command::Kind::Readopt(readopt)).await?;
     }

@@ -29,6 +29,12 @@ pub fn generate_key(stack: &str) -> anyhow::Result<(String, String)> {
     Ok((key.public_key().to_openssh()?, key.to_openssh(LineEnding::LF)?.to_string()))
 }
 
+pub fn is_pair(public: &str, private: &str) -> bool {
+    PrivateKey::from_openssh(private)
+        .and_then(|key| key.public_key().to_openssh())
+        .is_ok_and(|derived| derived == public)
+}
+
 pub fn private_key(controller: &Controller, stack: &Stack) -> anyhow::Result<String> {
     let target = stack.target();
     Ok(controller.sealer.open_text(Label::StackKey { stack_id: &target.id }, &target.sealed_ssh_key)?)

@@ -13,6 +13,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use steading_controller::{Origin, Seat};
+use steading_model::state::command::Resume;
 use steading_proto::daemon;
 use steading_proto::files::{self, Format};
 use steading_proto::identity::{Role, controller_set};
@@ -49,7 +50,9 @@ pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
         ControllerCommand::Remove { name, yes } => remove(name, yes).await,
         ControllerCommand::Backup { file } => back_up(&file).await,
         ControllerCommand::Recover { seat, from } => recover(seat, from.as_deref()).await,
-        ControllerCommand::Resume => Ok(client::connect().await?.resume(Empty {}).await.map(drop)?),
+        ControllerCommand::Resume { without } => {
+            Ok(client::connect().await?.resume(Resume { without }).await.map(drop)?)
+        }
     }
 }
 
@@ -74,8 +77,11 @@ async fn init(options: SeatOptions, certificate_lifetime: Duration) -> anyhow::R
     let local = Local::new(&home);
     let grows = local.exists();
     local.stop().await?;
-    let origin =
-        if grows { Origin::Local(local.controller_folder()) } else { Origin::Nothing { certificate_lifetime } };
+    let origin = if grows {
+        Origin::Local { folder: local.controller_folder(), certificate_lifetime }
+    } else {
+        Origin::Nothing { certificate_lifetime }
+    };
     let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
     home.log_in(&admin)?;
     if grows {
@@ -136,7 +142,7 @@ fn read_backup(path: &Path) -> anyhow::Result<Backup> {
 
 async fn recover(options: SeatOptions, from: Option<&Path>) -> anyhow::Result<()> {
     let (home, seat) = (Home::find()?, options.seat()?);
-    let origin = from.map(read_backup).transpose()?.map_or(Origin::Survivor, Origin::Backup);
+    let origin = from.map(read_backup).transpose()?.map_or(Origin::Survivor, |backup| Origin::Backup(backup.into()));
     let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
     match home.check_login_is_free(Some(&controller_set(&admin.ca_certificate))) {
         Ok(()) => home.log_in(&admin)?,

@@ -38,7 +38,7 @@ fn is_repeatable(command: &Command) -> bool {
         Command::Secret(SecretCommand::List)
         | Command::Host(HostCommand::List)
         | Command::Identity(IdentityCommand::List) => true,
-        Command::Controller(ControllerCommand::List | ControllerCommand::Resume) | Command::Token(_) => true,
+        Command::Controller(ControllerCommand::List | ControllerCommand::Resume { .. }) | Command::Token(_) => true,
         _ => false,
     }
 }

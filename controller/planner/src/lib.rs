@@ -88,6 +88,9 @@ pub fn destroy(stack: &str, include_kept: bool, world: World<'_>) -> Result<Plan
     let mut plan = finish(Draft::new(&empty, world, [0; 32]), include_kept)?;
     if let Some(target) = &mut plan.proposal.target {
         target.destroyed = true;
+        if target.objects.values().any(|object| object.disk().is_some() && !object.tombstone) {
+            plan.notices.push("kept disks stay; --include-kept deletes them too".into());
+        }
     }
     Ok(plan)
 }

@@ -217,7 +217,7 @@ impl Control for Api {
         Ok(Response::new(Backup { state, sealing_key: self.0.settings.borrow().sealing_key.clone() }))
     }
 
-    async fn resume(&self, request: Request<Empty>) -> Reply<Empty> {
-        self.commit(request, |_| command::Kind::Resume(true)).await
+    async fn resume(&self, request: Request<command::Resume>) -> Reply<Empty> {
+        self.commit(request, command::Kind::Resume).await
     }
 }

@@ -21,7 +21,7 @@ pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
         name: name.clone(),
         site: host.site.clone(),
         online: controller.links.is_online(name),
-        problem: String::new(),
+        problem: host.known_through.map(|_| "not heard from since the recovery".into()).unwrap_or_default(),
         in_use: in_use.contains(name),
     });
     let quorum = crate::quorum::in_words(&controllers);
@@ -38,7 +38,7 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
     let mut overview = hosts(controller, &state, stale);
-    for host in &mut overview.hosts {
+    for host in overview.hosts.iter_mut().filter(|host| host.problem.is_empty()) {
         host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
     }
     for (_, stack) in state.stacks.iter().filter(|(name, _)| only.is_empty() || *name == only) {

@@ -4,7 +4,7 @@ use super::Rejected;
 use super::runs::conclude;
 use steading_model::state::State;
 use steading_model::state::command::{ForgetMachine, RemoveHost};
-use steading_model::target::{Object, Outcome};
+use steading_model::target::{Machine, Object, Outcome, object::Body};
 
 pub(super) fn remove_host(
     state: &mut State,
@@ -35,8 +35,19 @@ pub(super) fn forget_machine(
     time: i64,
 ) -> Result<(), Rejected> {
     let machine = state.stacks.get(&stack).and_then(|stack| stack.target().objects.get(&id)?.machine());
-    let disks = machine.ok_or(Rejected::NotFound("such machine".into()))?.extra_disks.clone();
-    forget(state, time, |object| object.id == id || disks.iter().any(|disk| disk.id == object.id));
+    let Machine { extra_disks, nics, .. } = machine.ok_or(Rejected::NotFound("such machine".into()))?.clone();
+    // Its reservations then count as made by hand: they stay, and their addresses are not handed out.
+    for object in state
+        .stacks
+        .get_mut(&stack)
+        .into_iter()
+        .flat_map(|stack| stack.target.get_or_insert_default().objects.values_mut())
+    {
+        if let Some(Body::Network(network)) = &mut object.body {
+            network.reservations.retain(|held| nics.iter().all(|nic| nic.mac != held.mac));
+        }
+    }
+    forget(state, time, |object| object.id == id || extra_disks.iter().any(|disk| disk.id == object.id));
     Ok(())
 }
 

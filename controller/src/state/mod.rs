@@ -72,10 +72,7 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::RemoveHost(removal) => forgetting::remove_host(state, removal, time),
         Kind::ForgetMachine(machine) => forgetting::forget_machine(state, machine, time),
         Kind::Readopt(held) => recovery::readopt(state, held, time),
-        Kind::Resume(_) => {
-            state.paused = false;
-            Ok(())
-        }
+        Kind::Resume(resume) => recovery::resume(state, &resume.without),
     };
     state.revision += u64::from(done.is_ok());
     Ok(done.map(|()| run))

@@ -2,6 +2,7 @@
 
 use super::Rejected;
 use super::forgetting::forget;
+use super::runs::cancel;
 use std::collections::BTreeSet;
 use steading_model::state::command::Readopt;
 use steading_model::state::{Order, State};
@@ -16,8 +17,30 @@ pub fn prepare_recovery(state: &mut State, time: i64) {
     state.epoch = (state.epoch + 1).max(time.unsigned_abs());
     state.paused = true;
     state.invitations.clear();
-    let former = std::mem::take(&mut state.controllers).into_values().map(|controller| controller.address);
-    state.former_addresses = former.filter(|address| !address.is_empty()).collect();
+    state.former_addresses.clear();
+    for former in std::mem::take(&mut state.controllers).into_values() {
+        state.former_addresses.extend(Some(former.address).filter(|address| !address.is_empty()));
+        state.retired_keys.push(former.public_key);
+    }
+    // What was pending then may have been called off since, so it waits for a new plan and a new consent.
+    for id in state.runs.keys().copied().collect::<Vec<_>>() {
+        let _ = cancel(state, id, time);
+    }
+}
+
+/// A host that has not been asked may hold machines that the next apply would make a second time.
+pub(super) fn resume(state: &mut State, without: &[String]) -> Result<(), Rejected> {
+    let mut unheard = state
+        .hosts
+        .iter()
+        .filter(|(name, host)| state.paused && host.known_through.is_some() && !without.contains(name));
+    if let Some((name, _)) = unheard.next() {
+        return Err(Rejected::Unsafe(format!(
+            "host {name} has not been heard from, and may have newer machines; connect its agent, or add --without {name}"
+        )));
+    }
+    state.paused = false;
+    Ok(())
 }
 
 pub(super) fn readopt(
@@ -28,14 +51,27 @@ pub(super) fn readopt(
     let known = state.hosts.get_mut(&host).and_then(|host| host.known_through.take());
     let known = known.ok_or_else(|| Rejected::NotFound(format!("host {host} that is still to be asked")))?;
     let held = assignment.unwrap_or_default();
-    if (held.epoch, held.generation) <= (known.epoch, known.revision) {
+    if (held.epoch, held.generation) <= (known.epoch, known.revision) || held.epoch >= state.epoch {
         return Ok(());
     }
-    let tasks: Vec<_> = held.tasks.iter().filter(|task| task.object().host == host).collect();
+    // A host speaks only for itself: it can neither take over another's object, nor give one a twin.
+    let name = |object: &Object| (object.stack.clone(), object.kind(), object.name.clone());
+    let elsewhere: Vec<_> = state
+        .stacks
+        .values()
+        .flat_map(|stack| stack.target().objects.values())
+        .filter(|object| object.host != host)
+        .collect();
+    let foreign_ids: BTreeSet<_> = elsewhere.iter().map(|object| object.id.clone()).collect();
+    let made_again = |object: &&&Object| !state.paused && object.pool().is_none();
+    let twins: BTreeSet<_> = elsewhere.iter().filter(made_again).map(|object| name(object)).collect();
+    let shared_stacks: BTreeSet<_> = elsewhere.iter().map(|object| object.stack.clone()).collect();
+    let is_own =
+        |object: &Object| object.host == host && !foreign_ids.contains(&object.id) && !twins.contains(&name(object));
+    let tasks: Vec<_> = held.tasks.iter().filter(|task| is_own(task.object())).collect();
 
     // What the host was made to have and no longer holds was deleted, and so was what has lost its name to another.
     let ids: BTreeSet<_> = tasks.iter().map(|task| &task.object().id).collect();
-    let name = |object: &Object| (object.stack.clone(), object.kind(), object.name.clone());
     let names: BTreeSet<_> = tasks.iter().map(|task| name(task.object())).collect();
     let facts = state.stacks.values().flat_map(|stack| &stack.facts);
     let created: BTreeSet<_> = facts.filter(|(_, facts)| facts.created).map(|(id, _)| id.clone()).collect();
@@ -44,7 +80,7 @@ pub(super) fn readopt(
         let object = task.object();
         let stack = state.stacks.entry(object.stack.clone()).or_default();
         let target = stack.target.get_or_insert_default();
-        if target.id != task.stack_id {
+        if target.id != task.stack_id && !shared_stacks.contains(&object.stack) {
             let key = held.keys.get(&object.stack).cloned().unwrap_or_default();
             (target.id, target.name) = (task.stack_id.clone(), object.stack.clone());
             (target.ssh_public_key, target.sealed_ssh_key) = (key.public, key.sealed);
@@ -53,7 +89,7 @@ pub(super) fn readopt(
         match target.objects.get(&object.id).map(|stored| stored.generation) {
             Some(stored) if stored > object.generation => continue,
             // An edit such as `protect` changes no generation.
-            Some(stored) if stored == object.generation && facts.settled >= stored => {
+            Some(stored) if stored == object.generation && facts.settled >= stored && !facts.failed => {
                 target.objects.insert(object.id.clone(), object.clone());
                 continue;
             }
@@ -67,10 +103,6 @@ pub(super) fn readopt(
         facts.created |= facts.complete;
         facts.booted |= *settled && *complete;
         target.objects.insert(object.id.clone(), object.clone());
-        let step = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id));
-        if let Some(step) = step.filter(|step| step.outcome() == Outcome::Pending) {
-            step.set_outcome(if reached { Outcome::Reached } else { Outcome::Failed });
-        }
     }
     let deleted = |object: &Object| {
         object.tombstone && progress.get(&object.id).is_some_and(|report| report.outcome() == Outcome::Reached)

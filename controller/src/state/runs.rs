@@ -22,6 +22,8 @@ fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
         && (stack.run == 0 || stack.target().id == target.id)
         && !proposal.assumed_uncreated.iter().any(created)
         && target.objects.values().all(is_known)
+        // What has since been re-adopted would drop out of the record with no tombstone.
+        && stack.target().objects.keys().all(|id| target.objects.contains_key(id))
 }
 
 pub(super) fn accept(

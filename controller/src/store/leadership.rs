@@ -13,6 +13,8 @@ use tokio::time::{Instant, timeout};
 const SILENCE: Duration = Duration::from_millis(ELECTION_TIMEOUT.end + 400);
 /// Silence makes no event, so it is looked for.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// In entries. One that is further behind would not catch up before the hand-over expires.
+const HEIR_MAY_LAG: u64 = 8;
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,7 +74,9 @@ impl Store {
         let (Some(replication), Some(heartbeats)) = (&metrics.replication, &metrics.heartbeat) else { return };
         let able = |id: &u64| {
             let listens = metrics.membership_config.get_node(id).is_some_and(|member| !member.address.is_empty());
+            let matched = replication.get(id).copied().flatten().map(|log| log.index + HEIR_MAY_LAG);
             *id != metrics.id
+                && matched >= metrics.last_log_index
                 && listens
                 && self.peers.is_connected(*id)
                 && is_recent(heartbeats.get(id).and_then(Option::as_ref))

@@ -5,7 +5,7 @@ use super::encoding::{decode_snapshot, encode_snapshot};
 use super::{Logged, Types};
 use futures::{Stream, TryStreamExt};
 use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::storage::{EntryResponder, RaftLogStorage, RaftStateMachine};
 use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StoredMembership};
 use std::io;
 use std::sync::Arc;
@@ -44,11 +44,17 @@ pub async fn salvage(mut disk: Disk) -> io::Result<State> {
         .await?
         .map(|stored| (stored.meta.last_log_id, Arc::unwrap_or_clone(stored.snapshot)))
         .unwrap_or_default();
+    let (committed, mut revision) = (disk.read_committed().await?, state.revision);
     for entry in disk.try_get_log_entries(applied.map_or(0, |last| last.index + 1)..).await? {
         if let EntryPayload::Normal(Logged(command)) = entry.payload {
             let _ = crate::state::apply(&mut state, command).map_err(io::Error::other)?;
         }
+        if Some(entry.log_id) <= committed {
+            revision = state.revision;
+        }
     }
+    // Another leader may have given the later numbers to other commands.
+    state.revision = revision;
     disk.close().await;
     Ok(state)
 }

@@ -10,7 +10,7 @@ mod peers;
 mod tests;
 
 pub use leadership::{Standing, is_recent};
-pub use peers::Peers;
+pub use peers::{Lane, Peers};
 
 use crate::state::{Answer, Rejected};
 use disk::Disk;

@@ -37,6 +37,22 @@ const CHUNK: usize = 256 << 10;
 /// More entries than fit in this wait for the next call.
 const BATCH: usize = 1 << 20;
 
+/// Each peer has two connections, so that a heartbeat never waits behind a snapshot on a slow link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Control = 0,
+    Bulk = 1,
+}
+
+impl Lane {
+    /// A call of more bytes than this is bulk.
+    const SMALL: usize = 16 << 10;
+
+    pub fn of_ticket(ticket: u64) -> Self {
+        if ticket == Self::Control as u64 { Self::Control } else { Self::Bulk }
+    }
+}
+
 #[derive(Clone)]
 struct Line {
     client: PeerClient<Channel>,
@@ -45,16 +61,16 @@ struct Line {
 
 /// The connections over which other controllers can be called, by node ID.
 #[derive(Clone, Default)]
-pub struct Peers(watch::Sender<BTreeMap<u64, Line>>);
+pub struct Peers(watch::Sender<BTreeMap<(u64, Lane), Line>>);
 
 impl Peers {
     /// Makes the node's calls over this connection, until it closes.
-    pub async fn hold(&self, node_id: u64, connection: Connection) -> Result<(), LinkError> {
+    pub async fn hold(&self, node_id: u64, lane: Lane, connection: Connection) -> Result<(), LinkError> {
         let closed = connection.closed();
         let _on_drop = closed.clone().drop_guard();
         let line = Line { client: PeerClient::new(connection.into_channel().await?), closed: closed.clone() };
         self.0.send_modify(|lines| {
-            if let Some(old) = lines.insert(node_id, line) {
+            if let Some(old) = lines.insert((node_id, lane), line) {
                 old.closed.cancel();
             }
         });
@@ -63,7 +79,7 @@ impl Peers {
     }
 
     pub fn is_connected(&self, node_id: u64) -> bool {
-        self.0.borrow().get(&node_id).is_some_and(|line| !line.closed.is_cancelled())
+        self.0.borrow().get(&(node_id, Lane::Control)).is_some_and(|line| !line.closed.is_cancelled())
     }
 }
 
@@ -82,7 +98,9 @@ impl Peer {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let unreachable = |why: &str| Unreachable::new(&std::io::Error::other(why.to_owned()));
-        let line = self.peers.0.borrow().get(&self.node_id).cloned().ok_or_else(|| unreachable("not connected"))?;
+        let lane = if size > Lane::SMALL { Lane::Bulk } else { Lane::Control };
+        let line =
+            self.peers.0.borrow().get(&(self.node_id, lane)).cloned().ok_or_else(|| unreachable("not connected"))?;
         let deadline = DEADLINE + Duration::from_secs(size as u64 / BYTES_PER_SECOND);
         match tokio::time::timeout(deadline, call(line.client)).await {
             Ok(answer) => answer.map(Response::into_inner).map_err(|status| unreachable(status.message())),

@@ -14,8 +14,8 @@ use tonic::service::Routes;
 use tonic::transport::server::Connected;
 use tonic::transport::{Channel, Endpoint, Server};
 
-/// Under the 30 s after which some NATs forget a flow.
-const KEEPALIVE: Duration = Duration::from_secs(10);
+/// With its deadline, this is how long an agent takes to leave a leader that has gone silent.
+const KEEPALIVE: Duration = Duration::from_secs(5);
 const KEEPALIVE_DEADLINE: Duration = Duration::from_secs(10);
 /// Fills 200 Mbit/s at a round trip of 150 ms.
 const WINDOW: u32 = 4 << 20;

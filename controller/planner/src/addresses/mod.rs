@@ -133,7 +133,10 @@ impl Allocator {
                     let key = if segment.spec.ranges.is_empty() { family } else { "range" };
                     let message = format!("no address is left in {} for {}", subnet.net, slot.machine.name);
                     draft.refuse(
-                        Problem::new("networks", &slot.spec.network, key, message).help(format!("widen `{key}`")),
+                        Problem::new("networks", &slot.spec.network, key, message).help(format!(
+                            "give the network `{}` a wider `{key}`, under `networks`",
+                            slot.spec.network
+                        )),
                     );
                 }
             }

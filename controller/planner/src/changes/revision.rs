@@ -5,6 +5,7 @@ use crate::describe::{self, Edit, NAME_ON_HOST};
 use crate::draft::{Draft, problem};
 use crate::networks::parse;
 use crate::world::Presence;
+use steading_model::inventory::Power;
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Detail, Facts};
 use steading_model::target::Object;
@@ -88,6 +89,9 @@ pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object)
     if new_first_boot && !edits.iter().any(|(detail, _)| detail.key == "first_boot") {
         let detail = Detail { key: "first-boot data".into(), old: String::new(), new: "changed".into() };
         edits.push((detail, Edit::NextBuild));
+    }
+    if draft.seen.machine(prior).is_some_and(|found| found.power() == Power::Paused) && !standing.under_way {
+        draft.notice(format!("machine {} is paused, by hand or by a full pool, and is left so", object.name));
     }
     object.generation = prior.generation + u64::from(standing.needs_work(&edits));
 

@@ -3,4 +3,5 @@
 mod commands;
 mod host;
 mod lab;
+mod operators;
 mod random;
