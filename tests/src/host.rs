@@ -1,6 +1,8 @@
 use crate::{Outcome, Process, from_runner, halting_disk};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
@@ -26,11 +28,15 @@ impl Lab {
         host.write("halt.img", halting_disk());
         host
     }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
 }
 
 pub struct Host<'a> {
     lab: &'a Lab,
-    name: &'static str,
+    pub name: &'static str,
 }
 
 impl Host<'_> {
@@ -57,10 +63,23 @@ impl Host<'_> {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// The host's first process, as seen from outside.
-    pub(crate) fn pid(&self) -> String {
-        let record = fs::read_to_string(self.lab.0.path().join(self.name).join("pid")).unwrap();
-        record.split(' ').next().unwrap().into()
+    pub fn address(&self) -> String {
+        let hosts = fs::read_to_string(self.lab.path(".hosts")).unwrap();
+        hosts.lines().filter_map(|line| line.split_once(' ')).find(|(_, name)| *name == self.name).unwrap().0.into()
+    }
+
+    /// Does the work on a thread that is on the host's network, as are the sockets and processes that it makes.
+    pub fn on_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let record = fs::read_to_string(self.lab.path(self.name).join("pid")).unwrap();
+        let namespace = File::open(format!("/proc/{}/ns/net", record.split(' ').next().unwrap())).unwrap();
+        let enter = || move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        std::thread::scope(|scope| {
+            let thread = scope.spawn(|| {
+                enter();
+                work()
+            });
+            thread.join().unwrap()
+        })
     }
 
     pub(crate) fn command(&self, script: &str) -> Command {
@@ -125,6 +144,19 @@ impl Host<'_> {
         self.list("virsh list --name --state-running")
     }
 
+    /// Each VM's name and UUID, from libvirt's files, so that it works while the host or libvirtd is down.
+    pub fn defined(&self) -> Vec<(String, String)> {
+        let read = |file: fs::DirEntry| {
+            let name = file.file_name().to_str()?.strip_suffix(".xml")?.to_owned();
+            let xml = fs::read_to_string(file.path()).ok()?;
+            Some((name, xml.split_once("<uuid>")?.1.split_once('<')?.0.to_owned()))
+        };
+        let files = fs::read_dir(self.lab.path(self.name).join("etc/libvirt/qemu")).into_iter().flatten();
+        let mut machines: Vec<_> = files.flatten().filter_map(read).collect();
+        machines.sort();
+        machines
+    }
+
     /// Everything that Steading could change: each definition, with the running domains' IDs, and each file and link.
     #[track_caller]
     pub fn contents(&self) -> String {
@@ -176,8 +208,9 @@ impl Host<'_> {
 impl Drop for Host<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for log in ["controller", "agent"].map(|daemon| self.path(&format!("home/local/{daemon}.log"))) {
-                eprintln!("{}:\n{}", log.display(), fs::read_to_string(&log).unwrap_or_default());
+            let logs = ["controller", "agent"].map(|daemon| self.path(&format!("home/local/{daemon}.log")));
+            for log in logs.iter().filter(|log| log.exists()) {
+                eprintln!("{}:\n{}", log.display(), fs::read_to_string(log).unwrap_or_default());
             }
         }
         let _ = self.control("down").output();

@@ -1,11 +1,18 @@
 //! The end-to-end lab: real libvirt hosts in namespaces with no uplink, driven by the commands that users type and
 //! checked with `virsh`.
 
+mod cluster;
+mod daemon;
+mod disk;
 mod host;
+mod network;
 mod outcome;
 mod process;
 mod web;
 
+pub use cluster::{Cluster, Reach};
+pub use daemon::Daemon;
+pub use disk::SmallDisk;
 pub use host::{Host, Lab};
 pub use outcome::Outcome;
 pub use process::Process;
@@ -13,12 +20,12 @@ pub use web::WebServer;
 
 use std::time::{Duration, Instant};
 
-/// Far more than anything takes, also on a busy machine that emulates its guests.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// In seconds: far more than anything takes, also on a busy machine that emulates its guests.
+const PATIENCE: u64 = 300;
 
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + Duration::from_secs(setting("STEADING_PATIENCE", PATIENCE));
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
@@ -30,8 +37,18 @@ pub fn guest_image(kind: &str) -> String {
     format!("{}/{kind}.qcow2", from_runner("STEADING_TEST_IMAGES"))
 }
 
+/// The path of `steading` or `steading-agent`.
+pub fn program(name: &str) -> String {
+    format!("{}/{name}", from_runner("STEADING_TEST_BIN"))
+}
+
+/// A number that the environment may override.
+pub fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
+}
+
 fn from_runner(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run `tests/run libvirt`"))
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; use `tests/run`"))
 }
 
 /// A raw disk whose boot sector halts. Such a guest starts like any other, and then costs no CPU time.

@@ -45,4 +45,10 @@ impl Outcome {
     pub fn json(self) -> Value {
         serde_json::from_str(&self.ok()).unwrap()
     }
+
+    /// For commands that may fail, as they do while controllers come and go.
+    #[track_caller]
+    pub fn json_or_null(self) -> Value {
+        if self.code == Some(0) { self.json() } else { Value::Null }
+    }
 }
