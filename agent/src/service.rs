@@ -12,7 +12,9 @@ use steading_model::inventory::{Inventory, Query};
 use steading_model::target::{Assignment, Object, Progress};
 use steading_proto::daemon::chain;
 use steading_proto::rpc::agent_server::{self, AgentServer};
-use steading_proto::rpc::{Chunk, Empty, Findings, ImageUpload, Journal, MachineId, Report, Text, Ticket, TunnelEnd};
+use steading_proto::rpc::{
+    Addresses, Chunk, Empty, Findings, ImageUpload, Journal, MachineId, Report, Text, Ticket, TunnelEnd,
+};
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
@@ -59,6 +61,11 @@ impl agent_server::Agent for Service {
                 Err(status(chain(&error)))
             }
         }
+    }
+
+    async fn introduce(&self, request: Request<Addresses>) -> Reply<Empty> {
+        self.0.keyring.add_addresses(request.into_inner().addresses);
+        Ok(Response::new(Empty {}))
     }
 
     async fn recall(&self, _: Request<Empty>) -> Reply<Journal> {

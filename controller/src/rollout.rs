@@ -11,14 +11,19 @@ use steading_model::CAPABILITIES;
 use steading_model::state::{Stack, State, command};
 use steading_model::target::{Assignment, Object, Outcome, Progress, Ready, StackKey, Task};
 use steading_proto::identity::controller_set;
-use steading_proto::rpc::Empty;
+use steading_proto::rpc::{Addresses, Empty};
 
 /// Reports that arrive during one commit go into the next one together.
 const REPORTS_PER_COMMIT: usize = 256;
 
 /// Runs until the connection fails. Dropping it at any point loses nothing, since the agent repeats its reports.
 pub async fn serve(controller: &Controller, host: &str, agent: Agent) -> anyhow::Result<()> {
-    tokio::try_join!(send_assignments(controller, host, agent.clone()), take_reports(controller, host, agent)).map(drop)
+    tokio::try_join!(
+        introduce(controller, agent.clone()),
+        send_assignments(controller, host, agent.clone()),
+        take_reports(controller, host, agent)
+    )
+    .map(drop)
 }
 
 fn share<'a>(state: &'a State, host: &'a str) -> impl Iterator<Item = (&'a Stack, &'a Object)> {
@@ -50,6 +55,20 @@ pub async fn readopt(controller: &Controller, host: &str, mut agent: Agent) -> a
         controller.store.write(command::Kind::Readopt(readopt)).await?;
     }
     Ok(())
+}
+
+/// An agent may stay connected for months, and must know the others by the time that it loses this controller.
+async fn introduce(controller: &Controller, mut agent: Agent) -> anyhow::Result<()> {
+    let others = |state: &State| -> Vec<String> {
+        let others =
+            state.controllers.iter().filter(|(name, other)| **name != controller.name && !other.address.is_empty());
+        others.map(|(_, other)| other.address.clone()).collect()
+    };
+    let (mut states, mut addresses) = (controller.store.subscribe(), Vec::new());
+    loop {
+        addresses = others(&*states.wait_for(|state| others(state) != addresses).await?);
+        agent.introduce(Addresses { addresses: addresses.clone() }).await?;
+    }
 }
 
 async fn send_assignments(controller: &Controller, host: &str, mut agent: Agent) -> anyhow::Result<()> {

@@ -43,6 +43,15 @@ impl Keyring {
         self.update(|credentials| credentials.controllers = controllers);
     }
 
+    /// The next greeting sorts out those that are no longer current.
+    pub fn add_addresses(&self, addresses: Vec<String>) {
+        self.update(|credentials| {
+            let new: Vec<_> =
+                addresses.into_iter().filter(|address| !credentials.controllers.contains(address)).collect();
+            credentials.controllers.extend(new);
+        });
+    }
+
     pub async fn dial(&self, hello: &Hello) -> Result<Dialled, LinkError> {
         let dialled = link::dial_any(&self.credentials(), hello).await?;
         self.update(|credentials| credentials.learn(&dialled));

@@ -136,6 +136,10 @@ fn unseen_differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
 
 /// The settings that differ, and what changing each takes.
 pub(crate) fn differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
+    let digest = |object: &Object| {
+        object.machine()?.image.as_ref().map(|image| image.digest.clone()).filter(|digest| !digest.is_empty())
+    };
+    let same_content = digest(old).is_some() && digest(old) == digest(new);
     let mut found = unseen_differences(old, new);
     let mut old: std::collections::BTreeMap<_, _> =
         settings(old).into_iter().map(|setting| (setting.key.clone(), setting)).collect();
@@ -148,5 +152,7 @@ pub(crate) fn differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
     found.extend(
         old.into_values().map(|gone| (Detail { key: gone.key, old: gone.value, new: String::new() }, gone.edit)),
     );
+    // The same file in another user's folder, or on another mirror, is the same image.
+    found.retain(|(detail, _)| !(same_content && detail.key == "image"));
     found
 }

@@ -120,3 +120,12 @@ fn a_release_that_failed_is_asked_for_again() {
     lab.accept(lab.plan(&web("count: 1")));
     assert_eq!(lab.object("lan").network().unwrap().released.len(), 1);
 }
+
+#[test]
+fn the_same_content_from_another_place_is_no_edit() {
+    let from =
+        |url: &str| format!("images: {{os: {{source: '{url}', checksum: 'sha256:{}'}}}}\n{}", "a".repeat(64), web(""));
+    let mut lab = Lab::new();
+    lab.apply(&from("https://example.net/os"));
+    assert_empty(lab.plan(&from("https://mirror.example.net/os")));
+}

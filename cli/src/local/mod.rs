@@ -1,38 +1,42 @@
 //! The controller and agent that start on demand. They are the ordinary ones, with their own CA, Raft log and
 //! enrolment; this only launches them.
 
+mod process;
+
 use crate::client::{self, Client};
 use crate::home::Home;
-use anyhow::{Context, anyhow, bail, ensure};
-use rustix::process::{Signal, kill_process};
-use std::ffi::OsStr;
+use anyhow::{Context, bail, ensure};
+use process::{Launch, POLL, agent_program, command, spawn, stop_process};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Stdio;
+use std::time::Duration;
 use steading_controller::{Layout, Origin, Seat};
 use steading_proto::daemon::StateLock;
 use steading_proto::files::{self, create_private_directory};
 use steading_proto::identity::{CREDENTIALS, Identity, Role};
 use steading_proto::keyring::Keyring;
 use steading_proto::link::{self, LinkError};
-use steading_proto::rpc::{Credentials, Empty, Hello, Text, overview};
+use steading_proto::rpc::{Credentials, Empty, Hello, Text};
 use tokio::time::sleep;
 
 const NAME: &str = "local";
 const IDLE_EXIT: &str = "10m";
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
-const DEADLINE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(5);
-/// A log past this size is set aside at the next start.
-const LOG_SIZE: u64 = 1 << 20;
 const URI_VARIABLE: &str = "LIBVIRT_DEFAULT_URI";
 
 pub struct Local {
     folder: PathBuf,
     controller: PathBuf,
     agent: PathBuf,
+}
+
+struct LocalHost {
+    enrolled: bool,
+    in_use: bool,
+    /// Its agent can connect, and has not yet.
+    awaited: bool,
 }
 
 impl Local {
@@ -119,28 +123,30 @@ impl Local {
         Ok(())
     }
 
+    /// How the controllers see the local agent's host.
+    async fn host(&self, client: &mut Client) -> anyhow::Result<LocalHost> {
+        let identity =
+            self.agent_keyring()?.and_then(|agent| Identity::of_certificate(&agent.credentials().certificate));
+        let listed = client.list_hosts(Empty {}).await?.into_inner();
+        let host = listed.hosts.iter().find(|host| identity.as_ref().is_some_and(|agent| agent.name == host.name));
+        Ok(LocalHost {
+            enrolled: host.is_some(),
+            in_use: host.is_some_and(|host| host.in_use),
+            // Without a quorum no agent connects.
+            awaited: host.is_some_and(|host| !host.online) && !listed.stale,
+        })
+    }
+
     async fn reach_agent(&self, client: &mut Client, controller_is_local: bool) -> anyhow::Result<()> {
-        let host = async |client: &mut Client| -> anyhow::Result<overview::Host> {
-            let name = self
-                .agent_keyring()?
-                .and_then(|agent| Identity::of_certificate(&agent.credentials().certificate))
-                .map(|identity| identity.name);
-            let listed = client.list_hosts(Empty {}).await?.into_inner();
-            let host = listed.hosts.into_iter().find(|host| name.as_ref().is_none_or(|name| host.name == *name));
-            // Without a quorum no agent connects, and a host that was removed never will.
-            Ok(host
-                .map(|host| overview::Host { online: host.online || listed.stale, ..host })
-                .unwrap_or(overview::Host { online: !controller_is_local, ..Default::default() }))
-        };
-        let mut seen = host(client).await?;
-        let uri = self.settle_uri(seen.in_use).await?;
+        let mut host = self.host(client).await?;
+        let uri = self.settle_uri(host.in_use).await?;
         // Its certificate may have run out while nothing was running.
-        let idle = StateLock::holder(&self.agent).is_none();
-        if idle
-            && controller_is_local
-            && self.agent_keyring()?.is_none_or(|agent| agent.credentials().is_due() || seen.name.is_empty())
-        {
+        let due = self.agent_keyring()?.is_some_and(|agent| agent.credentials().is_due());
+        if controller_is_local && (!host.enrolled || (due && StateLock::holder(&self.agent).is_none())) {
+            stop_process("agent", &self.agent).await?;
             self.enrol(client).await?;
+        } else if !host.enrolled {
+            return Ok(());
         }
         let mut launch = Launch::new("agent", &self.agent);
         loop {
@@ -153,11 +159,11 @@ impl Local {
                 agent.env(URI_VARIABLE, &uri);
                 Ok(agent)
             })?;
-            if seen.online && !launched {
+            if !host.awaited && !launched {
                 return Ok(());
             }
             sleep(POLL).await;
-            seen = host(client).await?;
+            host = self.host(client).await?;
         }
     }
 
@@ -203,75 +209,4 @@ impl Local {
         let _turn = self.take_turn()?;
         Ok(stop_process("agent", &self.agent).await? | stop_process("controller", &self.controller).await?)
     }
-}
-
-/// Beside this program, or else on the PATH.
-fn agent_program() -> PathBuf {
-    let beside = std::env::current_exe().map(|own| own.with_file_name("steading-agent"));
-    beside.ok().filter(|path| path.exists()).unwrap_or_else(|| "steading-agent".into())
-}
-
-fn command(program: PathBuf, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>, state: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.args(arguments).arg("--state-dir").arg(state).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
-    command
-}
-
-fn spawn(command: &mut Command) -> anyhow::Result<Child> {
-    command.spawn().with_context(|| format!("cannot start {}; is it installed?", command.get_program().display()))
-}
-
-/// One daemon on its way up.
-struct Launch<'a> {
-    what: &'static str,
-    state: &'a Path,
-    child: Option<Child>,
-    deadline: Instant,
-}
-
-impl<'a> Launch<'a> {
-    fn new(what: &'static str, state: &'a Path) -> Self {
-        Self { what, state, child: None, deadline: Instant::now() + DEADLINE }
-    }
-
-    /// Starts it unless it is running, and says whether it did. One that was about to exit is thus replaced.
-    fn keep_running(&mut self, command: impl FnOnce() -> anyhow::Result<Command>) -> anyhow::Result<bool> {
-        let log = self.state.with_extension("log");
-        let failure = |how: &str| {
-            let text = fs::read_to_string(&log).unwrap_or_default();
-            anyhow!(
-                "the local {} {how}; the last line of {} is:\n{}",
-                self.what,
-                log.display(),
-                text.lines().last().unwrap_or_default()
-            )
-        };
-        if Instant::now() > self.deadline {
-            return Err(failure("does not answer"));
-        }
-        match &mut self.child {
-            Some(child) => child.try_wait()?.map_or(Ok(false), |_| Err(failure("stopped as it was starting"))),
-            None if StateLock::holder(self.state).is_some() => Ok(false),
-            None => {
-                if fs::metadata(&log).is_ok_and(|log| log.len() > LOG_SIZE) {
-                    fs::rename(&log, log.with_extension("log.old"))?;
-                }
-                self.child = Some(spawn(command()?.stderr(File::options().create(true).append(true).open(&log)?))?);
-                Ok(true)
-            }
-        }
-    }
-}
-
-async fn stop_process(what: &str, state: &Path) -> anyhow::Result<bool> {
-    let Some(holder) = StateLock::holder(state) else { return Ok(false) };
-    let pid =
-        holder.with_context(|| format!("the local {what} runs in another container, and must be stopped there"))?;
-    kill_process(pid, Signal::TERM)?;
-    let deadline = Instant::now() + DEADLINE;
-    while StateLock::holder(state).is_some() {
-        ensure!(Instant::now() < deadline, "the local {what} (process {pid}) does not stop");
-        sleep(POLL).await;
-    }
-    Ok(true)
 }
