@@ -71,6 +71,15 @@ impl<'a> Daemon<'a> {
         self.wait_for_exit();
     }
 
+    /// For one that may end by itself at any moment. Returns its exit code.
+    #[track_caller]
+    pub fn kill_if_running(&self) -> i32 {
+        if self.exit_code().is_none() {
+            self.host.run(&format!("kill -KILL {}", self.read("pid")));
+        }
+        self.wait_for_exit()
+    }
+
     #[track_caller]
     pub fn stop(&self) {
         self.signal("TERM");

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use steading_tests::{Cluster, Daemon, Host, Lab, Reach, program, setting, wait_until};
 
 const HOSTS: [&str; 4] = ["home", "attic", "barn", "desk"];
-/// A round trip crosses two links twice. With this, `ping` measures a mean of a little over 150 ms.
-const LINK_DELAY_MS: u32 = 44;
+/// A round trip crosses two links twice. wirefilter delays by less than it is told, so `ping` measures it.
+const LINK_DELAY_MS: u32 = 52;
 const LINK_JITTER_MS: u32 = 15;
 /// Lets a controller that has just come back settle in.
 const REST: Duration = Duration::from_secs(2);
+const GIVE_UP: Duration = Duration::from_secs(120);
 
 fn median(times: &mut [Duration]) -> f64 {
     times.sort_unstable();
@@ -42,11 +43,23 @@ fn longest_gap(desk: &Host<'_>, fault: impl FnOnce() + Send) -> Duration {
                     last = Instant::now();
                     after_fault += usize::from(begun_after_fault);
                 }
-                assert!(last.elapsed() < Duration::from_secs(120), "writes have not resumed");
+                assert!(last.elapsed() < GIVE_UP, "writes have not resumed");
             }
             longest
         })
     })
+}
+
+/// From the start of `fault` to an acknowledgement, for a user who has no command in flight and begins after it.
+fn first_write(desk: &Host<'_>, fault: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    fault();
+    desk.on_network(|| {
+        while !write(desk) {
+            assert!(start.elapsed() < GIVE_UP, "writes have not resumed");
+        }
+    });
+    start.elapsed()
 }
 
 #[test]
@@ -59,30 +72,36 @@ fn time_until_writes_resume() {
     cluster.move_desk(desk);
     desk.write("value", "value");
 
-    let measure = |what: &str, target: &str, fault: &(dyn Fn(&Daemon<'_>) + Sync), mend: &dyn Fn(&Daemon<'_>)| {
+    let measure = |what: &str, time: &dyn Fn(&Daemon<'_>) -> Duration, mend: &dyn Fn(&Daemon<'_>)| {
         let round = |_| {
             cluster.wait_for_voters();
             sleep(REST);
             let leader = cluster.leader();
-            let gap = longest_gap(desk, || fault(leader));
+            let time = time(leader);
             mend(leader);
-            gap
+            time
         };
-        let mut gaps: Vec<_> = (0..setting("BENCH_FAILOVERS", 9)).map(round).collect();
-        let median = median(&mut gaps);
-        println!(
-            "{what:18} median {median:.3} s, from {:.3?} to {:.3?}; target {target}",
-            gaps[0],
-            gaps[gaps.len() - 1]
-        );
+        let mut times: Vec<_> = (0..setting("BENCH_FAILOVERS", 9)).map(round).collect();
+        let median = median(&mut times);
+        println!("{what:46} median {median:6.3} s of {times:.2?}");
     };
-    println!("\nThe longest time between two acknowledged writes");
-    measure("no fault", "none", &|_| {}, &|_| {});
-    measure("leader killed", "1.5 s", &|leader| leader.kill(), &|leader| leader.start());
-    measure("leader silent", "5 s", &|leader| leader.host.cut_off_from(&hosts.each_ref()), &|_| {
-        hosts.iter().for_each(Host::reconnect)
-    });
-    measure("leader stopped", "0.2 s", &|leader| leader.stop(), &|leader| leader.start());
+    let silence = |leader: &Daemon<'_>| leader.host.cut_off_from(&hosts.each_ref());
+    let reconnect = |_: &Daemon<'_>| hosts.iter().for_each(Host::reconnect);
+    let restart = |leader: &Daemon<'_>| leader.start();
+    println!("\nTime without an acknowledged write");
+    measure("no fault", &|_| longest_gap(desk, || {}), &|_| {});
+    measure("leader killed (target 1.5 s)", &|leader| longest_gap(desk, || leader.kill()), &restart);
+    measure("leader stopped (target 0.2 s)", &|leader| longest_gap(desk, || leader.stop()), &restart);
+    measure(
+        "leader silent, before a command (target 5 s)",
+        &|leader| first_write(desk, || silence(leader)),
+        &reconnect,
+    );
+    measure(
+        "leader silent, during a command (target 5 s)",
+        &|leader| longest_gap(desk, || silence(leader)),
+        &reconnect,
+    );
 }
 
 #[test]

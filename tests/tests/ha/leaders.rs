@@ -65,7 +65,7 @@ lab_tests! {
             let (before, count) = (incarnations(&barn), 2 * (round + 1));
             let leader = cluster.leader();
             home.write("s.yaml", lan_spec(&format!("web: {{count: {count}}}")));
-            let mut apply = home.start("steading apply s.yaml --yes");
+            let mut apply = home.start("steading apply s.yaml --yes --timeout 5m");
             apply.wait_for_line(&["machine", "preparing"]);
             leader.signal(signal);
             apply.finish().exits(0);

@@ -42,9 +42,8 @@ lab_tests! {
         cluster.wait_for_write("with-two");
 
         // A host can come back as a new controller, under its old name.
-        let host = [&home, &attic, &barn].into_iter().find(|host| host.name == leader).unwrap();
-        host.run("[[ -e controller.exit ]] || kill $(<controller.pid) || :").ok();
-        removed[0].wait_for_exit();
+        let host = removed[0].host;
+        removed[0].kill_if_running();
         host.run("rm -r controller").ok();
         cluster.add_controller(host, Reach::Listening);
         cluster.wait_for_voters();

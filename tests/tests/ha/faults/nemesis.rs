@@ -3,6 +3,9 @@
 use super::dice::Dice;
 use steading_tests::{Cluster, Host, SmallDisk};
 
+/// The status that a shell reports after SIGKILL.
+const KILLED: i32 = 137;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     KillController,
@@ -102,12 +105,9 @@ impl Nemesis<'_> {
             }
             Kind::FillDisk => {
                 // One that is still running may be about to end, so it is restarted as well.
-                match controller.exit_code() {
-                    Some(code) => {
-                        assert!(![0, 101].contains(&code), "a full disk ended a controller with status {code}");
-                        self.disk_failures += 1;
-                    }
-                    None => controller.kill(),
+                match controller.kill_if_running() {
+                    1 => self.disk_failures += 1,
+                    code => assert_eq!(code, KILLED, "a full disk should end a controller with an error"),
                 }
                 self.disks[site].make_room();
                 controller.start();
