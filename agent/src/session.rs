@@ -4,7 +4,7 @@ use crate::{Agent, service};
 use std::sync::Arc;
 use std::time::Duration;
 use steading_proto::daemon::{chain, now};
-use steading_proto::link::{CONTROL_TICKET, Connection, Dialled, LinkError};
+use steading_proto::link::{CONTROL_TICKET, Connection, Dialled, LinkError, Pace};
 use steading_proto::rpc::{Greeting, Hello};
 use tokio::time::{Instant, sleep};
 
@@ -43,7 +43,7 @@ pub async fn keep_certified(agent: &Agent) {
         sleep(Duration::from_secs(until_due.unsigned_abs())).await;
         if agent.keyring.credentials().is_due() {
             // Why it cannot connect is logged by the session.
-            let _ = agent.keyring.connect().await;
+            let _ = agent.keyring.connect(Pace::Brisk).await;
         }
     }
 }

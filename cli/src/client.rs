@@ -4,6 +4,7 @@ use crate::home::Home;
 use crate::local::Local;
 use steading_proto::MAX_MESSAGE;
 use steading_proto::keyring::Keyring;
+use steading_proto::link::Pace;
 use steading_proto::rpc::control_client::ControlClient;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -12,9 +13,19 @@ pub type Client = ControlClient<Channel>;
 
 /// Starts the local controller and agent if they are in use and not running. A client never reconnects: call this again.
 pub async fn connect() -> anyhow::Result<Client> {
+    connect_at(Pace::Brisk).await
+}
+
+/// For calls that carry about this many bytes.
+pub async fn connect_for(bytes: usize) -> anyhow::Result<Client> {
+    const PASSES_QUICKLY: usize = 64 << 10;
+    connect_at(if bytes < PASSES_QUICKLY { Pace::Brisk } else { Pace::Patient }).await
+}
+
+pub async fn connect_at(pace: Pace) -> anyhow::Result<Client> {
     let home = Home::find()?;
     let Some(keyring) = Keyring::open(home.context())? else { return Local::new(&home).connect().await };
-    let mut client = over(keyring.connect().await?);
+    let mut client = over(keyring.connect(pace).await?);
     Local::new(&home).keep_agent_for(&keyring.credentials(), &mut client).await?;
     Ok(client)
 }

@@ -1,6 +1,6 @@
 //! Images that are files on this computer: their digests, and sending them to hosts.
 
-use crate::client::Client;
+use crate::client;
 use crate::home::Home;
 use crate::view::progress::transfer_bar;
 use anyhow::{Context, anyhow};
@@ -13,6 +13,7 @@ use steading_model::spec::Problem;
 use steading_model::target::image::Source;
 use steading_model::{Hasher, Size};
 use steading_proto::files::{create_private_directory, replace};
+use steading_proto::link::Pace;
 use steading_proto::rpc::ImageUpload;
 use steading_proto::streams;
 use steading_spec::Loaded;
@@ -69,7 +70,7 @@ fn digest(path: &Path, like: &str) -> io::Result<String> {
 }
 
 /// One after another: they share this computer's uplink.
-pub async fn send(client: &mut Client, uploads: &[ImageUpload]) -> anyhow::Result<()> {
+pub async fn send(uploads: &[ImageUpload]) -> anyhow::Result<()> {
     for upload in uploads {
         let ImageUpload { host, path, .. } = upload;
         let file = tokio::fs::File::open(path).await.with_context(|| format!("cannot read {path}"))?;
@@ -78,7 +79,7 @@ pub async fn send(client: &mut Client, uploads: &[ImageUpload]) -> anyhow::Resul
         let bar = transfer_bar(String::new(), size);
         let counter = bar.clone();
         let chunks = streams::chunks(file).inspect(move |chunk| counter.inc(chunk.data.len() as u64));
-        let sent = client.put_image(streams::with_header(upload, chunks)).await;
+        let sent = client::connect_at(Pace::Patient).await?.put_image(streams::with_header(upload, chunks)).await;
         bar.finish_and_clear();
         sent.map_err(|status| anyhow!("host {host} did not take the image {path}: {}", status.message()))?;
     }

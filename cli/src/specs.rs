@@ -3,6 +3,7 @@
 use crate::arguments::SpecFile;
 use crate::client::{self, Client};
 use crate::images;
+use prost::Message;
 use steading_proto::rpc::{Plan, PlanRequest, plan_request::Goal};
 use steading_spec::Loaded;
 
@@ -14,7 +15,11 @@ pub fn load(file: &SpecFile) -> anyhow::Result<Loaded> {
 pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
     let mut loaded = load(file)?;
     images::identify(&mut loaded, true)?;
-    Ok((loaded, client::connect().await?))
+    // A plan holds each machine's own first-boot data.
+    let size = loaded.spec.encoded_len()
+        + loaded.spec.machines.len()
+            * (1024 + loaded.spec.documents.iter().map(Message::encoded_len).max().unwrap_or(0));
+    Ok((loaded, client::connect_for(size).await?))
 }
 
 pub async fn plan(client: &mut Client, loaded: &Loaded) -> anyhow::Result<Plan> {

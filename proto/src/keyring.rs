@@ -3,7 +3,7 @@
 use crate::daemon::{chain, now};
 use crate::files::FileError;
 use crate::identity::{CREDENTIALS, controller_set};
-use crate::link::{self, Dialled, LinkError};
+use crate::link::{self, Dialled, LinkError, Pace};
 use crate::rpc::enrolment_client::EnrolmentClient;
 use crate::rpc::{Certificate, Credentials, Empty, EnrolRequest, Hello, Token};
 use rcgen::{KeyPair, PublicKeyData};
@@ -59,8 +59,11 @@ impl Keyring {
     }
 
     /// Connects as a gRPC client, and renews the certificate if that is due.
-    pub async fn connect(&self) -> Result<Channel, LinkError> {
-        let channel = self.dial(&Hello::default()).await?.connection.into_channel().await?;
+    pub async fn connect(&self, pace: Pace) -> Result<Channel, LinkError> {
+        let Dialled { connection, greeting, .. } = self.dial(&Hello::default()).await?;
+        // With nobody to turn to, there is nothing to gain from giving up early.
+        let channel =
+            connection.into_channel_at(if greeting.controllers.len() > 1 { pace } else { Pace::Patient }).await?;
         if self.credentials().is_due() {
             match EnrolmentClient::new(channel.clone()).renew(Empty {}).await {
                 Ok(renewed) => self.update(|credentials| credentials.take(renewed.get_ref())),

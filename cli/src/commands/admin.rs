@@ -26,7 +26,7 @@ pub async fn secret(command: SecretCommand, json: bool) -> anyhow::Result<()> {
             return view::listing(json!({"secrets": listed.names}), &lines(&listed.names), listed.stale, json);
         }
     };
-    client::connect().await?.set_secret(secret).await?;
+    client::connect_for(secret.value.as_ref().map_or(0, String::len)).await?.set_secret(secret).await?;
     Ok(())
 }
 

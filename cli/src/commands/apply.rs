@@ -12,6 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 use steading_model::state::Impact;
 use steading_proto::files::Format;
+use steading_proto::link::Pace;
 use steading_proto::rpc::{ApplyRequest, Plan, PlanRequest, plan_request};
 use tonic::{Code, Status};
 
@@ -68,8 +69,8 @@ pub async fn apply(file: &SpecFile, allow_destroy: bool, options: &RunOptions, j
     };
     if is_plan_file(&file.file) {
         ensure!(file.vars.is_empty(), "a saved plan has its vars in it already; give --var to `steading plan`");
-        let plan = PLAN_FILE.read(&file.file)?.unwrap_or_default();
-        return carry_out(client::connect().await?, plan, consent, options, json).await;
+        let plan: Plan = PLAN_FILE.read(&file.file)?.unwrap_or_default();
+        return carry_out(client::connect_for(plan.sealed_proposal.len()).await?, plan, consent, options, json).await;
     }
     let (loaded, client) = specs::prepare(file).await?;
     plan_and_carry_out(client, async |client| specs::plan(client, &loaded).await, consent, options, json).await
@@ -85,7 +86,7 @@ pub async fn destroy(stack: String, include_kept: bool, options: &RunOptions, js
         Ok(plan)
     };
     let consent = |_: &Plan| confirm_by_name("This cannot be undone.", &stack, options.yes);
-    plan_and_carry_out(client::connect().await?, plan, consent, options, json).await
+    plan_and_carry_out(client::connect_at(Pace::Patient).await?, plan, consent, options, json).await
 }
 
 async fn plan_and_carry_out(
@@ -126,12 +127,12 @@ async fn carry_out(
         return follow::report(&mut client, &plan.stack, None, json).await.map(|()| Exit::Done);
     }
     consent(&plan)?;
-    if !options.yes {
-        // The question may have stood for longer than a connection lasts.
-        client = client::connect().await?;
-    }
     // Images go first, since after the commit the run must not need this computer.
-    images::send(&mut client, &plan.uploads).await?;
+    images::send(&plan.uploads).await?;
+    if !options.yes || !plan.uploads.is_empty() {
+        // That may have taken longer than a connection lasts.
+        client = client::connect_for(plan.sealed_proposal.len()).await?;
+    }
 
     let interrupts = follow::catch_interrupts()?;
     let request = ApplyRequest {

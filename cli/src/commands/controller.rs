@@ -17,6 +17,7 @@ use steading_model::state::command::Resume;
 use steading_proto::daemon;
 use steading_proto::files::{self, Format};
 use steading_proto::identity::{Role, controller_set};
+use steading_proto::link::Pace;
 use steading_proto::rpc::{Backup, Empty, Text, Token};
 
 const BACKUP: Format = Format { kind: "backup", version: 1 };
@@ -125,7 +126,7 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
         !std::io::stdin().is_terminal() || read_secret("Passphrase again")? == passphrase,
         "the two passphrases differ"
     );
-    let backup = client::connect().await?.take_backup(Empty {}).await?.into_inner();
+    let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
     files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
     eprintln!("Wrote {}. With the passphrase it opens every secret; without, nothing.", path.display());
     Ok(())

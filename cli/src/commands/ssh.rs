@@ -4,6 +4,7 @@ use crate::client;
 use crate::exit::Exit;
 use anyhow::Context;
 use std::path::Path;
+use steading_proto::link::Pace;
 use steading_proto::rpc::{SshAccessRequest, TunnelEnd};
 use steading_proto::streams;
 use tokio::process::Command;
@@ -92,7 +93,7 @@ fn quoted(path: &Path) -> String {
 pub async fn proxy(machine: String, port: u16) -> anyhow::Result<()> {
     let request =
         streams::with_header(&TunnelEnd { machine, port: Some(port.into()) }, streams::chunks(tokio::io::stdin()));
-    let mut incoming = streams::reader(client::connect().await?.tunnel(request).await?.into_inner());
+    let mut incoming = streams::reader(client::connect_at(Pace::Patient).await?.tunnel(request).await?.into_inner());
     tokio::io::copy(&mut incoming, &mut tokio::io::stdout()).await?;
     Ok(())
 }

@@ -21,6 +21,15 @@ const KEEPALIVE_DEADLINE: Duration = Duration::from_secs(10);
 const WINDOW: u32 = 4 << 20;
 const FRAME: u32 = 256 << 10;
 
+/// How soon a caller gives up on a peer that has gone silent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// About as long as an election takes.
+    Brisk,
+    /// For bulk data, behind which a ping may wait on a slow link.
+    Patient,
+}
+
 /// An established TLS connection.
 pub struct Connection {
     stream: TlsStream<TcpStream>,
@@ -80,6 +89,14 @@ impl Connection {
 
     /// Makes calls over this connection. The channel never reconnects.
     pub async fn into_channel(self) -> Result<Channel, LinkError> {
+        self.into_channel_at(Pace::Patient).await
+    }
+
+    pub async fn into_channel_at(self, pace: Pace) -> Result<Channel, LinkError> {
+        let (interval, deadline) = match pace {
+            Pace::Brisk => (Duration::from_secs(1), Duration::from_secs(3)),
+            Pace::Patient => (KEEPALIVE, KEEPALIVE_DEADLINE),
+        };
         let mut once = Some(self);
         let connector = tower::service_fn(move |_| {
             std::future::ready(once.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)))
@@ -87,8 +104,8 @@ impl Connection {
         let endpoint = Endpoint::from_static("http://steading")
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(2 * WINDOW)
-            .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE_DEADLINE)
+            .http2_keep_alive_interval(interval)
+            .keep_alive_timeout(deadline)
             .keep_alive_while_idle(true);
         Ok(endpoint.connect_with_connector(connector).await?)
     }

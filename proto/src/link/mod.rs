@@ -3,7 +3,7 @@
 
 mod connection;
 
-pub use connection::Connection;
+pub use connection::{Connection, Pace};
 
 use crate::identity::CONTROLLER_NAME;
 use crate::rpc::{Credentials, Greeting, Hello};
