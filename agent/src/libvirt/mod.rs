@@ -1,6 +1,6 @@
 //! The driver for libvirt with QEMU.
 //!
-//! Everything goes through libvirt's API, files included, so the agent needs no more rights than `virsh` does.
+//! Pools and volumes are changed only through libvirt's API, so the agent needs no more rights than `virsh` does.
 //! Domains, networks and pools take their object's ID as their UUID, and are only ever looked up by it.
 
 mod bases;

@@ -21,7 +21,6 @@ use steading_proto::link::Pace;
 use steading_proto::rpc::{Backup, Empty, Text, Token};
 
 const BACKUP: Format = Format { kind: "backup", version: 1 };
-const AGE_HEADER: &[u8] = b"age-encryption.org/";
 /// A backup made on a fast computer must open on a slow one. This much scrypt work takes 4 GiB.
 const MOST_WORK: u8 = 22;
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
@@ -113,18 +112,18 @@ async fn remove(name: String, yes: bool) -> anyhow::Result<()> {
 }
 
 async fn back_up(path: &Path) -> anyhow::Result<()> {
-    let replaceable = |about: std::fs::Metadata| {
-        about.is_file() && std::fs::read(path).is_ok_and(|old| old.is_empty() || old.starts_with(AGE_HEADER))
-    };
-    ensure!(
-        path.symlink_metadata().map_or(true, replaceable),
-        "{} exists and is not a backup, so it is left as it is",
-        path.display()
-    );
     let passphrase = read_secret("Passphrase")?;
     ensure!(
         !std::io::stdin().is_terminal() || read_secret("Passphrase again")? == passphrase,
         "the two passphrases differ"
+    );
+    // Any age file looks like a backup until it is opened.
+    let replaceable =
+        |about: std::fs::Metadata| about.is_file() && (about.len() == 0 || read_backup(path, &passphrase).is_ok());
+    ensure!(
+        path.symlink_metadata().map_or(true, replaceable),
+        "{} exists and is not a backup with this passphrase, so it is left as it is",
+        path.display()
     );
     let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
     files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
@@ -132,9 +131,9 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn read_backup(path: &Path) -> anyhow::Result<Backup> {
+fn read_backup(path: &Path, passphrase: &str) -> anyhow::Result<Backup> {
     let encrypted = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut identity = scrypt::Identity::new(read_secret("Passphrase")?.into());
+    let mut identity = scrypt::Identity::new(passphrase.to_owned().into());
     identity.set_max_work_factor(MOST_WORK);
     let bytes = age::decrypt(&identity, &encrypted)
         .map_err(|error| anyhow!("cannot open {}, or the passphrase is wrong: {error}", path.display()))?;
@@ -143,7 +142,10 @@ fn read_backup(path: &Path) -> anyhow::Result<Backup> {
 
 async fn recover(options: SeatOptions, from: Option<&Path>) -> anyhow::Result<()> {
     let (home, seat) = (Home::find()?, options.seat()?);
-    let origin = from.map(read_backup).transpose()?.map_or(Origin::Survivor, |backup| Origin::Backup(backup.into()));
+    let origin = from
+        .map(|path| read_backup(path, &read_secret("Passphrase")?))
+        .transpose()?
+        .map_or(Origin::Survivor, |backup| Origin::Backup(backup.into()));
     let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
     match home.check_login_is_free(Some(&controller_set(&admin.ca_certificate))) {
         Ok(()) => home.log_in(&admin)?,
