@@ -7,19 +7,19 @@ use futures::stream::{self, BoxStream};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-use steading_driver::DriverError;
+use steading_driver::{DriverError, SnapshotAction};
 use steading_model::inventory::{Inventory, Query};
-use steading_model::target::{Assignment, Object, Progress};
+use steading_model::target::{Assignment, Object, Progress, Task};
 use steading_proto::daemon::chain;
 use steading_proto::rpc::agent_server::{self, AgentServer};
 use steading_proto::rpc::{
-    Addresses, Chunk, Empty, Findings, ImageUpload, Journal, MachineId, Report, Text, Ticket, TunnelEnd,
+    Addresses, Chunk, Empty, Findings, ImageUpload, Journal, LogRequest, Report, SnapshotRequest, Snapshots, Text, Ticket, TunnelEnd, snapshot_request::Action,
 };
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 use tonic::service::Routes;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 /// A download's progress changes thousands of times a second.
 const REPORT_INTERVAL: Duration = Duration::from_millis(25);
@@ -33,7 +33,13 @@ pub fn routes(agent: Arc<Agent>) -> Routes {
 }
 
 fn refusal(error: DriverError) -> Status {
-    Status::failed_precondition(error.to_string())
+    match error {
+        // The details tell the leader where to try by itself.
+        DriverError::Unreachable { address, .. } => {
+            Status::with_details(Code::OutOfRange, error.to_string(), address.to_string().into())
+        }
+        _ => Status::failed_precondition(error.to_string()),
+    }
 }
 
 impl Service {
@@ -87,18 +93,43 @@ impl agent_server::Agent for Service {
     }
 
     async fn observe(&self, request: Request<Query>) -> Reply<Inventory> {
-        self.0.driver.observe(request.get_ref()).await.map(Response::new).map_err(refusal)
+        let assignment = self.0.journal.assignments().borrow().clone();
+        let objects: Vec<_> = assignment.tasks.iter().map(Task::object).collect();
+        self.0.driver.observe(request.get_ref(), &objects).await.map(Response::new).map_err(refusal)
     }
 
     async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
         Ok(Response::new(Findings { findings: self.0.driver.diagnose().await }))
     }
 
-    async fn console_tail(&self, request: Request<MachineId>) -> Reply<Text> {
-        Ok(Response::new(Text { text: self.0.driver.console_tail(&self.machine(&request.get_ref().id)?).await }))
+        async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {
+        let LogRequest { machine, lines } = request.into_inner();
+        let text = self.0.driver.console_log(&self.machine(&machine)?, lines as usize).await.map_err(refusal)?;
+        Ok(Response::new(Text { text }))
     }
 
-    async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
+    async fn snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Snapshots> {
+        let SnapshotRequest { machine, action } = request.into_inner();
+        let (agent, machine) = (self.0.clone(), self.machine(&machine)?);
+        let mut unfinished = agent.journal.unfinished().into_values().flatten();
+        if action.is_some() && unfinished.any(|task| task.object().id == machine.id) {
+            return Err(Status::failed_precondition("the machine is being changed; wait for its run to end"));
+        }
+        // A rollback must not be left half done because the caller has gone.
+        let done = tokio::spawn(async move {
+            let action = match &action {
+                None => SnapshotAction::List,
+                Some(Action::Take(name)) => SnapshotAction::Take(name),
+                Some(Action::RollBackTo(name)) => SnapshotAction::RollBackTo(name),
+                Some(Action::Delete(name)) => SnapshotAction::Delete(name),
+            };
+            agent.driver.snapshot(&machine, action).await
+        });
+        let snapshots = done.await.map_err(|error| Status::internal(error.to_string()))?.map_err(refusal)?;
+        Ok(Response::new(Snapshots { snapshots }))
+    }
+
+async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
         let connection = session::dial(&self.0, request.get_ref().number)
             .await
             .map_err(|error| Status::unavailable(chain(&error)))?;
@@ -114,7 +145,8 @@ impl agent_server::Agent for Service {
 
     async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::TunnelStream> {
         let end: TunnelEnd = streams::header(&request)?;
-        let (driver, machine) = (&*self.0.driver, self.machine(&end.machine)?);
+        let visitor = end.visitor.filter(|_| end.port.is_none());
+        let (driver, machine) = (&*self.0.driver, visitor.map_or_else(|| self.machine(&end.machine), Ok)?);
         Ok(Response::new(match end.port.map(u16::try_from) {
             Some(Ok(port)) => {
                 splice(steading_driver::connect(driver, &machine, port).await.map_err(refusal)?, request.into_inner())

@@ -6,45 +6,63 @@
 
 mod converge;
 mod error;
+pub mod first_boot;
 mod ready;
+mod step;
 
-pub use converge::{Reporter, Sink, converge};
+pub use converge::converge;
 pub use error::{DriverError, Recovery};
-pub use ready::connect;
+pub use ready::{Answer, connect, is_usable, probe};
+pub use step::{Sink, Step, boot_disk_size};
 
 use async_trait::async_trait;
 use std::net::IpAddr;
-use steading_model::inventory::{Finding, Inventory, Query};
-use steading_model::target::{Object, Task};
+use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
+use steading_model::target::{FirstBootResult, Object};
 use tokio::io::DuplexStream;
 
 /// Guarantees, for every method that changes something:
 ///
 /// - It converges from whatever it finds, so it can be run again after a crash at any point.
 /// - It checks the ownership mark just before the change, and leaves alone what does not bear it.
-/// - It never discards a disk's content, except in [`Driver::remove`].
+/// - It never discards a disk's content, except in [`Driver::remove`] and a rollback.
+/// - It never interrupts a running machine, except in those two and [`Driver::stop`].
 ///
 /// The caller runs one pass per stack at a time, and lets every call but [`Driver::stage`] run to its end.
 #[async_trait]
 pub trait Driver: Send + Sync {
-    async fn observe(&self, query: &Query) -> Result<Inventory, DriverError>;
+    /// `objects` are those of the host's assignment. Each machine among them is compared with what is found.
+    async fn observe(&self, query: &Query, objects: &[&Object]) -> Result<Inventory, DriverError>;
 
-    /// Does whatever can fail without changing the platform: checks the name and gets the image.
-    /// If a boot disk is to be made, returns its image's digest, which may be empty. May be cancelled.
-    async fn stage(&self, task: &Task, reporter: &Reporter<'_>) -> Result<Option<String>, DriverError>;
+    /// Does whatever can fail without changing the platform: checks the name and gets the images.
+    /// Returns whether a boot disk is to be made. May be cancelled.
+    async fn stage(&self, step: &Step<'_>) -> Result<bool, DriverError>;
 
-    /// Makes the object exist. A machine is left ready to start.
-    async fn ensure(&self, task: &Task, image_digest: Option<&str>) -> Result<(), DriverError>;
+    /// Makes the object exist as described. A machine that is off is left ready to start. One that is running gets
+    /// at once whatever can be changed live, and the rest is saved for its next start.
+    async fn ensure(&self, step: &Step<'_>) -> Result<Ensured, DriverError>;
+
+    /// Asks the guest to shut down, and fails if it has not within [`Step::shutdown_patience`].
+    /// With `force_stop` it does not ask. Succeeds if the machine is off already.
+    async fn stop(&self, step: &Step<'_>) -> Result<(), DriverError>;
 
     /// Succeeds if the machine is running already.
-    async fn start(&self, machine: &Object) -> Result<(), DriverError>;
+    async fn start(&self, step: &Step<'_>) -> Result<(), DriverError>;
 
     /// Deletes objects of one kind and stack, with a result for each. What is already gone is a success.
     /// A success may carry a remark about something that was left alone.
-    async fn remove(&self, tasks: &[&Task]) -> Result<Vec<Result<String, DriverError>>, DriverError>;
+    async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError>;
+
+    /// Returns the snapshots that the machine then has, oldest first. A rollback leaves it running if it was.
+    async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError>;
 
     /// The addresses that a running machine has been seen to use; none means "not yet".
     async fn addresses(&self, machine: &Object) -> Result<Vec<IpAddr>, DriverError>;
+
+    /// How first boot went, once it has ended and if the guest agent will say.
+    async fn first_boot_result(&self, _machine: &Object) -> Option<FirstBootResult> {
+        None
+    }
 
     /// Fails unless the machine is ours and running.
     async fn check_running(&self, machine: &Object) -> Result<(), DriverError>;
@@ -52,8 +70,26 @@ pub trait Driver: Send + Sync {
     /// The machine's serial console. Dropping the stream detaches.
     async fn console(&self, machine: &Object) -> Result<DuplexStream, DriverError>;
 
-    /// The last lines that the machine wrote to its console, or why they cannot be had.
-    async fn console_tail(&self, machine: &Object) -> String;
+    /// The last lines that the machine wrote to its console. With 0, all that are kept.
+    async fn console_log(&self, machine: &Object, lines: usize) -> Result<String, DriverError>;
 
     async fn diagnose(&self) -> Vec<Finding>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ensured {
+    Done,
+    /// The extra disk is made, fetched or changed as part of its machine.
+    WithMachine,
+    /// The machine is running, and either is not to, or has not been off since `restarts` was raised.
+    /// It is stopped and ensured again.
+    MustStop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotAction<'a> {
+    List,
+    Take(&'a str),
+    RollBackTo(&'a str),
+    Delete(&'a str),
 }

@@ -1,10 +1,10 @@
 //! Finding out whether a machine is up, and reaching it.
 
-use crate::{Driver, DriverError, Recovery, Reporter};
+use crate::{Driver, DriverError, Recovery, Step};
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
-use steading_model::target::{Machine, Object, Ready};
+use steading_model::target::{FirstBootResult, Machine, Object, Ready, nic::Attachment};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 const SSH_PORT: u16 = 22;
 /// Short, because a fresh attempt finds a guest that has just come up sooner than TCP's own back-off does.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// A guest that is busy booting accepts long before it greets.
 const GREETING_DEADLINE: Duration = Duration::from_secs(10);
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
@@ -32,7 +32,19 @@ pub async fn connect(driver: &dyn Driver, object: &Object, port: u16) -> Result<
         .await
         .unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()))
         .and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-    stream.map_err(|error| DriverError::Failed(format!("the host cannot connect to {address}: {error}")))
+    stream.map_err(|error| match error.kind() {
+        ErrorKind::ConnectionRefused => DriverError::Failed(format!("nothing listens on {address}")),
+        _ => DriverError::Unreachable { address, why: error.to_string() },
+    })
+}
+
+/// A guest says what it likes, and must not be able to point a tunnel at the host itself.
+pub fn is_usable(address: &IpAddr) -> bool {
+    let link_local = match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(link_local || address.to_canonical().is_loopback() || address.is_unspecified() || address.is_multicast())
 }
 
 const NO_ADDRESS: &str = "the machine's address is not known; give it an `ip`, or run qemu-guest-agent in it";
@@ -41,16 +53,40 @@ fn fixed_address(machine: &Machine) -> Option<IpAddr> {
     machine.nics.first()?.addresses.first()?.ip.parse().ok()
 }
 
-/// Waits as far as a host can see. Whether first boot has finished takes the stack's key, so the controller asks that.
-pub(crate) async fn wait(
-    driver: &dyn Driver,
-    object: &Object,
-    patience: Duration,
-    reporter: &Reporter<'_>,
-) -> Result<(), DriverError> {
+/// Waits as far as a host can see. Asking over SSH whether first boot has finished takes the stack's key, so unless the
+/// guest agent tells, the controller does that.
+pub(crate) async fn wait(driver: &dyn Driver, step: &Step<'_>) -> Result<(), DriverError> {
+    let object = step.object();
     let Some(machine) = object.machine().filter(|machine| machine.ready() != Ready::Started) else { return Ok(()) };
+    let by_guest_agent = async {
+        if machine.ready() != Ready::Booted || !machine.guest_agent {
+            std::future::pending::<()>().await;
+        }
+        first_boot_result(driver, object).await
+    };
+    tokio::select! {
+        reached = over_the_network(driver, step, machine) => reached,
+        result = by_guest_agent => {
+            step.update(|progress| progress.first_boot_result = Some(result));
+            Ok(())
+        }
+    }
+}
+
+async fn first_boot_result(driver: &dyn Driver, object: &Object) -> FirstBootResult {
+    loop {
+        sleep(DISCOVERY_INTERVAL).await;
+        if let Some(result) = driver.first_boot_result(object).await {
+            return result;
+        }
+    }
+}
+
+async fn over_the_network(driver: &dyn Driver, step: &Step<'_>, machine: &Machine) -> Result<(), DriverError> {
+    let (object, patience) = (step.object(), Duration::from_secs(step.task().ready_timeout_seconds.into()));
     let needs_ssh = machine.ready() >= Ready::Ssh;
     let fixed = fixed_address(machine);
+    let is_bridged = machine.nics.first().is_some_and(|nic| matches!(nic.attachment, Some(Attachment::Bridge(_))));
     let interval = if needs_ssh && fixed.is_some() { PLATFORM_INTERVAL } else { DISCOVERY_INTERVAL };
     let deadline = Instant::now() + patience;
     let mut ask_platform = Instant::now() + interval;
@@ -66,42 +102,46 @@ pub(crate) async fn wait(
                 Err(DriverError::Stopped) => {
                     return Err(DriverError::Failed("it stopped or was paused before it was ready".into()));
                 }
-                Err(error) if error.recovery() == Recovery::Retry => {}
+                Err(error) if error.recovery() != Recovery::AskOperator => {}
                 Err(error) => return Err(error),
             }
             ask_platform = Instant::now() + interval;
         }
-        let answer = match fixed.or(seen) {
+        let address = fixed.or(seen);
+        let answer = match address {
             Some(address) => probe(address).await,
             None => Answer::Silence,
         };
         if answer == Answer::Ssh || (!needs_ssh && (answer == Answer::Alive || seen.is_some())) {
             return Ok(());
         }
-        let awaited = match fixed.or(seen) {
+        let awaited = match address {
             Some(address) if needs_ssh => format!("SSH on {address}"),
             _ => "an address".to_owned(),
         };
         if Instant::now() >= deadline {
-            let hint = if fixed.or(seen).is_none() { format!(": {NO_ADDRESS}") } else { String::new() };
-            return Err(DriverError::Failed(format!(
-                "gave up after waiting {} s for {awaited}{hint}",
-                patience.as_secs()
-            )));
+            let hint = if address.is_none() { format!(": {NO_ADDRESS}") } else { String::new() };
+            let waited = patience.as_secs();
+            return Err(DriverError::Failed(format!("gave up after waiting {waited} s for {awaited}{hint}")));
         }
-        reporter.doing(format!("waiting for {awaited}"));
+        step.update(|progress| {
+            progress.message = format!("waiting for {awaited}");
+            progress.awaited_address = address.filter(|_| is_bridged).map(|it| it.to_string()).unwrap_or_default();
+        });
         sleep(PROBE_PAUSE).await;
     }
 }
 
 #[derive(PartialEq)]
-enum Answer {
+pub enum Answer {
     Silence,
+    /// Something has the address.
     Alive,
     Ssh,
 }
 
-async fn probe(address: IpAddr) -> Answer {
+/// Knocks once at the SSH port.
+pub async fn probe(address: IpAddr) -> Answer {
     let stream = match timeout(PROBE_DEADLINE, TcpStream::connect((address, SSH_PORT))).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => return Answer::Alive,

@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
-use steading_driver::{Driver, DriverError, Reporter, converge};
-use steading_model::inventory::{Finding, Inventory, Query};
+use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step, converge};
+use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
 use steading_model::target::{
-    Address, Machine, Network, Nic, Object, Outcome, Pool, Progress, Reference, Task, object::Body,
+    Address, AttachedDisk, Disk, Machine, Network, Nic, Object, Outcome, Pool, Progress, Reference, Task, object::Body,
 };
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
@@ -55,19 +55,30 @@ impl Recorder {
 
 #[async_trait]
 impl Driver for Recorder {
-    async fn stage(&self, task: &Task, _: &Reporter<'_>) -> Result<Option<String>, DriverError> {
-        self.call("stage", task.object()).map(|()| None)
+    async fn stage(&self, step: &Step<'_>) -> Result<bool, DriverError> {
+        self.call("stage", step.object()).map(|()| false)
     }
-    async fn ensure(&self, task: &Task, _: Option<&str>) -> Result<(), DriverError> {
-        self.call("ensure", task.object())
+    async fn ensure(&self, step: &Step<'_>) -> Result<Ensured, DriverError> {
+        self.call("ensure", step.object())?;
+        Ok(match &step.object().body {
+            Some(Body::Disk(_)) => Ensured::WithMachine,
+            Some(Body::Machine(machine)) if machine.restarts > 0 => Ensured::MustStop,
+            _ => Ensured::Done,
+        })
     }
-    async fn start(&self, machine: &Object) -> Result<(), DriverError> {
-        self.call("start", machine)
+    async fn stop(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.call("stop", step.object())
     }
-    async fn remove(&self, tasks: &[&Task]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
-        Ok(tasks.iter().map(|task| self.call("remove", task.object()).map(|()| String::new())).collect())
+    async fn start(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.call("start", step.object())
     }
-    async fn observe(&self, _: &Query) -> Result<Inventory, DriverError> {
+    async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
+        Ok(steps.iter().map(|step| self.call("remove", step.object()).map(|()| String::new())).collect())
+    }
+    async fn observe(&self, _: &Query, _: &[&Object]) -> Result<Inventory, DriverError> {
+        unreachable!()
+    }
+    async fn snapshot(&self, _: &Object, _: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
         unreachable!()
     }
     async fn addresses(&self, _: &Object) -> Result<Vec<IpAddr>, DriverError> {
@@ -79,7 +90,7 @@ impl Driver for Recorder {
     async fn console(&self, _: &Object) -> Result<DuplexStream, DriverError> {
         unreachable!()
     }
-    async fn console_tail(&self, _: &Object) -> String {
+    async fn console_log(&self, _: &Object, _: usize) -> Result<String, DriverError> {
         unreachable!()
     }
     async fn diagnose(&self) -> Vec<Finding> {
@@ -162,4 +173,28 @@ async fn a_superseded_pass_makes_no_further_call_and_fails_nothing() {
     let (calls, outcomes) = Recorder { supersede_at: "ensure a", ..Default::default() }.run(&tasks()).await;
     assert_eq!(calls.last().unwrap(), "ensure a");
     assert!(!outcomes.contains_key("a") && !outcomes.contains_key("b"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_with_no_quorum_is_waited_for_as_long_as_it_takes() {
+    let faults = vec![("start a", DriverError::NoQuorum); 1000];
+    assert_eq!(Recorder::failing(faults).run(&tasks()).await.1["a"], "reached");
+}
+
+#[tokio::test]
+async fn a_restart_changes_the_machine_while_it_is_off_and_a_guest_that_will_not_stop_is_left() {
+    let tasks = [task("a", Body::Machine(Machine { restarts: 1, ..Default::default() }))];
+    assert_eq!(Recorder::default().run(&tasks).await.0, ["ensure a", "stop a", "ensure a", "start a"]);
+    assert_eq!(Recorder::failing(vec![("stop a", broken())]).run(&tasks).await.0, ["ensure a", "stop a"]);
+}
+
+#[tokio::test]
+async fn a_disk_that_comes_with_its_machine_shares_its_fate() {
+    let extra_disks = vec![AttachedDisk { id: "disk".into(), ..Default::default() }];
+    let machine = Machine { extra_disks, stopped: true, ..Default::default() };
+    let tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine))];
+    let (calls, outcomes) = Recorder::default().run(&tasks).await;
+    assert_eq!((calls, &*outcomes["disk"]), (vec!["ensure disk".into(), "ensure a".into()], "reached"));
+    let (_, outcomes) = Recorder::failing(vec![("ensure a", broken())]).run(&tasks).await;
+    assert_eq!(outcomes["disk"], "failed not attempted, because machine a failed");
 }

@@ -4,6 +4,7 @@
 mod digest;
 mod names;
 mod objects;
+pub mod route;
 mod size;
 
 // Boxing the larger variants would complicate every match for no measurable gain.
@@ -19,7 +20,7 @@ pub use size::{GIB, MIB, Size};
 
 /// What an assignment can ask of an agent. Protobuf drops unknown fields silently, so a field that an agent must not
 /// ignore gets a name here. Names are only ever added.
-pub const CAPABILITIES: [&str; 1] = ["machines"];
+pub const CAPABILITIES: [&str; 2] = ["machines", "edits"];
 
 pub const MAX_SECRET: u64 = MIB;
 

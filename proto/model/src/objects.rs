@@ -2,8 +2,8 @@
 
 use crate::state::{Action, Facts, Impact, RunState, Stack, Target};
 use crate::target::{
-    AttachedDisk, Disk, FirstBoot, Image, Machine, Network, Nic, Object, Pool, Reference, Task, image, nic,
-    object::Body,
+    AttachedDisk, Disk, DiskOptions, FirstBoot, HostDisk, Image, Machine, Network, Nic, Object, Placement, Pool,
+    Reference, Task, image, nic, object::Body,
 };
 use crate::{inventory, spec};
 use std::fmt;
@@ -40,7 +40,14 @@ macro_rules! always_set {
 }
 always_set!(Stack.target: Target, Task.object: Object, Machine.storage: Reference, Disk.storage: Reference, AttachedDisk.storage: Reference);
 
+always_set!(Machine.disk_options: DiskOptions, AttachedDisk.options: DiskOptions, HostDisk.options: DiskOptions, Machine.placement: Placement);
+
 impl Object {
+    /// The ID that the thing bears on its host.
+    pub fn identity(&self) -> &str {
+        if self.remnant_of.is_empty() { &self.id } else { &self.remnant_of }
+    }
+
     /// Enough of the ID to tell our volumes and bridges from anyone else's.
     pub fn short_id(&self) -> &str {
         self.id.get(..8).unwrap_or(&self.id)
@@ -54,6 +61,17 @@ impl Stack {
 }
 
 impl Machine {
+    pub fn is_to_run(&self) -> bool {
+        !self.stopped_by_command.unwrap_or(self.stopped)
+    }
+
+    /// Whether `ignore` leaves a key, such as `memory` or `extra_nics.wan`, to whoever changes it by hand.
+    pub fn ignores(&self, key: &str) -> bool {
+        let covers =
+            |ignored: &String| key.strip_prefix(ignored).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        self.ignore.iter().any(covers)
+    }
+
     /// The addresses that were fixed before boot, first NIC first.
     pub fn addresses(&self) -> impl Iterator<Item = &str> {
         self.nics.iter().flat_map(|nic| &nic.addresses).map(|address| address.ip.as_str())
@@ -61,6 +79,11 @@ impl Machine {
 }
 
 impl Nic {
+    /// The spec's path to one of its keys.
+    pub fn key(&self, key: &str) -> String {
+        if self.name.is_empty() { key.into() } else { format!("extra_nics.{}.{key}", self.name) }
+    }
+
     /// The hypervisor's name for the network or bridge.
     pub fn device(&self) -> &str {
         match &self.attachment {
@@ -84,6 +107,7 @@ impl fmt::Display for Image {
             // A signed URL's query is a credential.
             Some(image::Source::Url(url)) => f.write_str(url.split('?').next().unwrap_or(url)),
             Some(image::Source::Volume(volume)) => write!(f, "volume {} of pool {}", volume.name, volume.pool),
+            Some(image::Source::ProxmoxTemplate(template)) => write!(f, "template {template}"),
             None => f.write_str("no image"),
         }
     }
@@ -122,8 +146,9 @@ macro_rules! display_as_word {
         })*
     };
 }
-display_as_word!(spec::Mode, spec::Spread, Action, Impact, RunState, inventory::Power, inventory::Severity);
+display_as_word!(spec::Mode, Action, Impact, RunState, inventory::Power, inventory::Severity);
 display_as_word!(crate::target::Ready, crate::target::Firmware, crate::target::Outcome);
+display_as_word!(crate::target::Spread, crate::target::Bus, crate::target::BootDevice);
 
 macro_rules! debug_redacted {
     ($($type:ty),*) => {
