@@ -1,7 +1,7 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
-use steading_model::spec::{Mode, Spread};
-use steading_model::target::{Firmware, Ready};
+use steading_model::spec::Mode;
+use steading_model::target::{Firmware, Ready, Spread};
 
 pub struct Table {
     /// What has these keys, as in "not a key of a pool".

@@ -125,6 +125,7 @@ impl Reader<'_> {
             protect: settings.protect.value().unwrap_or(false),
             firmware: settings.firmware.value().unwrap_or_default().into(),
             user: settings.user.value(),
+            ..Default::default()
         }
     }
 
@@ -149,6 +150,7 @@ impl Reader<'_> {
                 size: disk.size.value().unwrap_or_default(),
                 storage: disk.storage.value().or_else(|| settings.storage.value()),
                 keep: disk.keep.value().unwrap_or(true),
+                ..Default::default()
             }
         });
         disks.collect()

@@ -86,6 +86,7 @@ pub fn spec(
         networks: networks.into_spec(&machines.list),
         machines: machines.list,
         documents: reader.documents.into_published(),
+        ..Default::default()
     };
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }

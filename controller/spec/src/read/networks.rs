@@ -78,6 +78,7 @@ impl Network {
             device: self.device,
             domain: self.domain,
             dhcp: self.dhcp,
+            ..Default::default()
         }
     }
 }

@@ -161,6 +161,7 @@ impl Reader<'_> {
             addressing: addressing.into(),
             addresses: given.iter().map(ToString::to_string).collect(),
             mac: nic.mac.value(),
+            ..Default::default()
         }
     }
 

@@ -13,8 +13,7 @@ use crate::report::Mistake;
 use crate::yaml::Node;
 use std::collections::HashSet;
 use std::rc::Rc;
-use steading_model::spec::Spread;
-use steading_model::target::{Firmware, Ready};
+use steading_model::target::{Firmware, Ready, Spread};
 
 #[derive(Clone, Default)]
 pub enum Setting<T> {

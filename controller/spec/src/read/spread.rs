@@ -4,7 +4,8 @@ use super::machines::Merged;
 use super::networks::Networks;
 use crate::report::{Mistake, Report};
 use std::collections::{HashMap, HashSet};
-use steading_model::spec::{Machine, Mode, Spread};
+use steading_model::spec::{Machine, Mode};
+use steading_model::target::Spread;
 
 /// What the machines of each group so far have taken.
 #[derive(Default)]
