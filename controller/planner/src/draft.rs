@@ -115,7 +115,7 @@ impl<'a> Draft<'a> {
 
     pub fn want(&mut self, id: String, name: &str, platform_name: String, host: &str, body: Body) {
         let (stack, name, host) = (self.spec.name.clone(), name.into(), host.into());
-        let object = Object { id, stack, name, platform_name, host, generation: 0, tombstone: false, body: Some(body) };
+        let object = Object { id, stack, name, platform_name, host, body: Some(body), ..Default::default() };
         self.wanted.insert(object.id.clone(), object);
     }
 

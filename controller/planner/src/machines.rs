@@ -9,7 +9,7 @@ use prost::Message;
 use ring::hmac;
 use std::collections::BTreeMap;
 use steading_model::spec;
-use steading_model::target::{Machine, Nic, Object, object::Body};
+use steading_model::target::{Machine, Nic, Object, Placement, object::Body};
 use steading_model::{MIB, Size};
 use steading_spec::defaults;
 use steading_spec::first_boot::Renderer;
@@ -47,6 +47,8 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
         (Some(size), _) => (size, false),
         (None, pinned) => pinned.unwrap_or((defaults::DISK, true)),
     };
+    let platform_name = format!("{}{}", draft.spec.prefix, machine.name);
+    let same = prior.filter(|prior| prior.id == id).and_then(Object::machine);
     let body = Machine {
         cpus: machine.cpus.or(pinned.map(|pinned| pinned.cpus)).unwrap_or(defaults::CPUS),
         memory: machine.memory.or(pinned.map(|pinned| pinned.memory)).unwrap_or(defaults::MEMORY),
@@ -67,8 +69,33 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
             .clone()
             .or(pinned.map(|pinned| pinned.user.clone()))
             .unwrap_or_else(|| defaults::USER.into()),
+        cpu_type: machine.cpu_type.clone(),
+        machine_type: machine.machine_type.clone(),
+        secure_boot: machine.secure_boot,
+        tpm: machine.tpm,
+        disk_options: machine.disk_options.clone(),
+        cdrom: machine.cdrom.as_ref().and_then(|name| draft.spec.images.get(name)).cloned(),
+        boot_order: machine.boot_order.clone(),
+        host_disks: machine.host_disks.clone(),
+        devices: machine.devices.clone(),
+        description: machine.description.clone(),
+        tags: machine.tags.clone(),
+        no_serial_console: machine.no_serial_console,
+        startup: machine.startup,
+        stopped: machine.stopped,
+        manual_restart: machine.manual_restart,
+        ignore: machine.ignore.clone(),
+        volume_stem: same.map_or_else(|| format!("{platform_name}.{}", &id[..8]), |same| same.volume_stem.clone()),
+        instance_id: same.map_or_else(|| id.clone(), |same| same.instance_id.clone()),
+        placement: Some(Placement {
+            group: machine.group.clone(),
+            host: machine.host.clone().unwrap_or_default(),
+            site: machine.site.clone().unwrap_or_default(),
+            spread: machine.spread,
+        }),
+        ..Default::default()
     };
-    draft.want(id, &machine.name, format!("{}{}", draft.spec.prefix, machine.name), host, Body::Machine(body));
+    draft.want(id, &machine.name, platform_name, host, Body::Machine(body));
 }
 
 pub(crate) fn render_first_boot(draft: &mut Draft<'_>, nics: &Nics, inputs: &Inputs<'_>) {

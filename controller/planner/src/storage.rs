@@ -80,7 +80,14 @@ pub(crate) fn want_disk(draft: &mut Draft<'_>, machine: &str, disk: &spec::Disk,
     // A volume can bear no mark, so its name is the mark: nothing else is called that by chance.
     let fresh_name = || format!("{}{machine}.{}.{}.qcow2", draft.spec.prefix, disk.name, &id[..8]);
     let platform_name = prior.map_or_else(fresh_name, |prior| prior.platform_name.clone());
-    let body = Disk { storage: Some(storage.clone()), size: disk.size, keep: disk.keep };
+    let body = Disk { storage: Some(storage.clone()), size: disk.size, keep: disk.keep, ..Default::default() };
     draft.want(id.clone(), &name, platform_name.clone(), host, Body::Disk(body));
-    AttachedDisk { name: disk.name.clone(), id, platform_name, storage: Some(storage) }
+    AttachedDisk {
+        name: disk.name.clone(),
+        id,
+        platform_name,
+        storage: Some(storage),
+        size: disk.size,
+        options: disk.options.clone(),
+    }
 }

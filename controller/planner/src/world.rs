@@ -135,5 +135,10 @@ pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
     });
     let pools = spec.iter().flat_map(|spec| spec.pools.values()).map(|pool| pool.path.clone());
     let directories: BTreeSet<_> = pools.chain([crate::storage::fallback_path(stack)]).collect();
-    Query { volumes: images.chain(disks).collect(), directories: directories.into_iter().collect() }
+    Query {
+        volumes: images.chain(disks).collect(),
+        directories: directories.into_iter().collect(),
+        for_plan: true,
+        ..Default::default()
+    }
 }

@@ -124,5 +124,15 @@ pub(super) fn nic(slot: &Slot<'_>, mac: String) -> Nic {
         _ => slot.lacks(IpAddr::from([0; 4])),
     };
     let (name, attachment) = (slot.spec.name.clone(), Some(slot.segment.attachment.clone()));
-    Nic { name, mac, attachment, addresses, dhcp, dns, domain: slot.segment.domain.clone() }
+    Nic {
+        name,
+        mac,
+        attachment,
+        addresses,
+        dhcp,
+        dns,
+        domain: slot.segment.domain.clone(),
+        vlan: network.vlan,
+        mtu: slot.spec.mtu,
+    }
 }

@@ -4,8 +4,8 @@ use super::{needs, refusals};
 use crate::draft::{Draft, listed};
 use crate::world::Presence;
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::spec::{Machine, Mode, Problem, Spec, Spread};
-use steading_model::target::Object;
+use steading_model::spec::{Machine, Mode, Problem, Spec};
+use steading_model::target::{Object, Spread};
 use steading_spec::defaults;
 
 /// Machines that share a host. One that is on no NAT network is a party by itself.

@@ -5,7 +5,8 @@ use super::seating::{Seating, domain};
 use crate::draft::{Draft, listed};
 use crate::world::World;
 use std::collections::BTreeSet;
-use steading_model::spec::{Machine, Problem, Spread};
+use steading_model::spec::{Machine, Problem};
+use steading_model::target::Spread;
 use steading_spec::defaults;
 
 const WAITING: &str = "`steading doctor` looks for the cause; a machine that names its `host` waits for it";

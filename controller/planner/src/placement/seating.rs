@@ -7,7 +7,8 @@ use super::parties::{Candidate, Party};
 use crate::world::World;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::spec::{Machine, Spread};
+use steading_model::spec::Machine;
+use steading_model::target::Spread;
 
 pub(super) struct Seating<'p, 'a> {
     world: World<'a>,
