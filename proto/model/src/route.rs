@@ -9,9 +9,9 @@ pub const KEEPER_VMIDS: Range<u32> = 800_000_000..900_000_000;
 pub const BASE_VMIDS: Range<u32> = 900_000_000..1_000_000_000;
 
 impl Storage {
-    /// Whether a template's disk on it can have linked clones.
+    /// Whether disks on it may be linked clones.
     pub fn can_link(&self) -> bool {
-        ["dir", "nfs", "cifs", "btrfs", "lvmthin", "zfspool", "rbd"].contains(&self.kind.as_str())
+        !self.ties_clones && ["dir", "nfs", "cifs", "btrfs", "lvmthin", "zfspool", "rbd"].contains(&self.kind.as_str())
     }
 }
 
