@@ -34,17 +34,15 @@ fn existing(libvirt: &Connect, volume: &target::Volume) -> Result<Volume, Fault>
     found.ok_or_else(|| DriverError::Missing { kind: "volume", name: volume.name.clone() }.into())
 }
 
-fn cached(context: &Context, digest: Option<&str>) -> Result<Cached, Fault> {
-    digest
-        .and_then(|digest| context.images.get(digest))
-        .ok_or_else(|| Fault::failed("the image is not in the host's cache; apply again"))
+fn cached(image: Option<&Cached>) -> Result<&Cached, Fault> {
+    image.ok_or_else(|| Fault::failed("the image is not in the host's cache; apply again"))
 }
 
 /// The size of the disk in a machine's image.
-pub fn size(context: &Context, libvirt: &Connect, machine: &Machine, digest: Option<&str>) -> Result<u64, Fault> {
+pub fn size(libvirt: &Connect, machine: &Machine, image: Option<&Cached>) -> Result<u64, Fault> {
     match machine.image.as_ref().and_then(|image| image.source.as_ref()) {
         Some(Source::Volume(volume)) => Ok(existing(libvirt, volume)?.size),
-        _ => Ok(cached(context, digest)?.virtual_size),
+        _ => Ok(image.map_or(0, |image| image.virtual_size)),
     }
 }
 
@@ -55,12 +53,12 @@ pub fn ensure(
     pool: &StoragePool,
     task: &Task,
     machine: &Machine,
-    digest: Option<&str>,
+    image: Option<&Cached>,
 ) -> Result<Option<Volume>, Fault> {
     let image = match machine.image.as_ref().and_then(|image| image.source.as_ref()) {
         None => return Ok(None),
         Some(Source::Volume(volume)) => return existing(libvirt, volume).map(Some),
-        Some(_) => cached(context, digest)?,
+        Some(_) => cached(image)?,
     };
     let format = if image.format == Format::Qcow2 { "qcow2" } else { "raw" };
     let name = format!("{}{}.{format}", prefix(task), &image.digest["sha256:".len()..][..24]);
@@ -81,7 +79,7 @@ pub fn ensure(
         None => false,
     };
     if !*whole {
-        volumes::replace(libvirt, pool, &name, |stream| send_sparse(stream, &image))?;
+        volumes::replace(libvirt, pool, &name, |stream| send_sparse(stream, image))?;
         (base, *whole) = (volumes::find(pool, &name)?, true);
         // libvirt does not flush an upload, and after a power cut an overlay would vouch for half a base.
         if base.as_ref().is_none_or(|base| File::open(&base.path).and_then(|file| file.sync_all()).is_err()) {

@@ -1,6 +1,7 @@
 //! Connections to libvirt, and what its errors mean.
 
 use super::Fault;
+use super::job::Job;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use steading_driver::{DriverError, Recovery};
 use virt::connect::Connect;
@@ -88,7 +89,12 @@ pub fn found<T>(lookup: Result<T, Error>) -> Result<Option<T>, Fault> {
     }
 }
 
-/// For a thing that was not found by its ID: anything else of that name is in the way.
-pub fn name_is_free<T>(kind: &'static str, name: &str, lookup: Result<T, Error>) -> Result<(), Fault> {
-    found(lookup)?.map_or(Ok(()), |_| Err(DriverError::NotOurs { kind, name: name.into() }.into()))
+/// For a thing that was not found by its ID: anything else of that name is in the way, unless it is about to go.
+pub fn name_is_free(job: &Job, kind: &'static str, holder: Result<String, Error>) -> Result<(), Fault> {
+    match found(holder)? {
+        Some(id) if !job.leaving.contains(&id) => {
+            Err(DriverError::NotOurs { kind, name: job.object().platform_name.clone() }.into())
+        }
+        _ => Ok(()),
+    }
 }

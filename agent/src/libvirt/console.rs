@@ -2,7 +2,7 @@
 
 use super::connections::found;
 use super::xml::element;
-use super::{Fault, domains, ffi, volumes};
+use super::{Fault, domains, ffi, machines, volumes};
 use std::fs;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -17,7 +17,6 @@ use virt::sys;
 const POLL: Duration = Duration::from_millis(5);
 const BUFFER: usize = 16 << 10;
 const TAIL_BYTES: u64 = 8 << 10;
-const TAIL_LINES: usize = 20;
 /// As many as virtlogd keeps by default.
 const ROTATED_LOGS: usize = 3;
 
@@ -26,7 +25,7 @@ const LOG_FOLDER: &str = "/var/log/libvirt/qemu";
 const LOG_POOL: &str = "steading.console-logs";
 
 pub fn log_path(machine: &Object) -> String {
-    format!("{LOG_FOLDER}/{}.{}.console.log", machine.platform_name, machine.short_id())
+    format!("{LOG_FOLDER}/{}.console.log", machines::stem(machine))
 }
 
 /// Only root can, and a log that stays does no harm.
@@ -37,7 +36,7 @@ pub fn remove_log(machine: &Object) {
     }
 }
 
-pub fn tail(libvirt: &Connect, machine: &Object) -> Result<String, Fault> {
+pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String, Fault> {
     // Only root may read the log, but libvirt will, as a volume of a pool that lasts for this call.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -67,7 +66,7 @@ pub fn tail(libvirt: &Connect, machine: &Object) -> Result<String, Fault> {
     Ok(if lines.is_empty() {
         "(it has written nothing)".into()
     } else {
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        lines[lines.len().saturating_sub(count)..].join("\n")
     })
 }
 

@@ -6,7 +6,7 @@ use super::domain_xml::GUEST_AGENT;
 use super::xml::{self, MARK_NAMESPACE, attribute, select, text};
 use roxmltree::Node;
 use std::net::IpAddr;
-use steading_driver::DriverError;
+use steading_driver::{DriverError, is_usable};
 use steading_model::inventory::Nic;
 use steading_model::target::Object;
 use virt::connect::Connect;
@@ -89,7 +89,7 @@ fn description(domain: Node<'_, '_>) -> Description {
             .map(|key| attribute(interface, "source", key))
             .into_iter()
             .find(|name| !name.is_empty());
-        Nic { mac: attribute(interface, "mac", "address"), device: device.unwrap_or_default(), addresses: Vec::new() }
+        Nic { mac: attribute(interface, "mac", "address"), device: device.unwrap_or_default(), ..Default::default() }
     };
     let disks = select(domain, "devices/disk");
     let connected = |target: &Node<'_, '_>| {
@@ -178,13 +178,4 @@ pub fn addresses(domain: &Domain, description: &Description) -> Vec<Vec<IpAddr>>
         }
     }
     by_nic
-}
-
-/// A guest says what it likes, and must not be able to point a tunnel at the host itself.
-fn is_usable(address: &IpAddr) -> bool {
-    let link_local = match address.to_canonical() {
-        IpAddr::V4(address) => address.is_link_local(),
-        IpAddr::V6(address) => address.is_unicast_link_local(),
-    };
-    !(link_local || address.to_canonical().is_loopback() || address.is_unspecified() || address.is_multicast())
 }

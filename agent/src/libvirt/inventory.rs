@@ -45,6 +45,7 @@ pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<(In
         images: context.images.list().into_iter().map(|image| (image.digest, image.virtual_size)).collect(),
         networks,
         storages,
+        ..Default::default()
     };
     Ok((inventory, unaddressed))
 }
@@ -65,6 +66,7 @@ fn machine(domain: &Domain, description: &Description) -> Result<Option<Machine>
         power: power.into(),
         memory: *memory,
         nics,
+        ..Default::default()
     }))
 }
 
@@ -100,7 +102,8 @@ pub fn storages(libvirt: &Connect) -> Result<Vec<Storage>, Fault> {
                 active,
                 path,
                 free,
-                usual: false,
+                holds_disks: holds_files,
+                ..Default::default()
             }
         })?);
     }
@@ -130,5 +133,6 @@ fn volume(
         name: asked.name.clone(),
         size: volume.size,
         writer: writer.unwrap_or_default(),
+        location: volume.path,
     }))
 }

@@ -3,22 +3,27 @@
 use super::connections::{found, name_is_free};
 use super::domain_xml::{Paths, definition};
 use super::domains::Life;
+use super::job::Job;
 use super::users::Users;
 use super::volumes::{self, Volume};
 use super::{Context, Fault, bases, domains, firmware, pools};
-use steading_driver::DriverError;
-use steading_model::Size;
-use steading_model::target::{Machine, Object, Task, nic::Attachment};
+use steading_driver::{DriverError, boot_disk_size};
+use steading_model::target::{Machine, Object, nic::Attachment};
 use virt::connect::Connect;
 use virt::domain::{DomainPausedReason, DomainStateReason};
 
 /// A volume can bear no mark, so part of the machine's ID is in its name.
+pub fn stem(object: &Object) -> String {
+    let pinned = object.machine().map(|machine| machine.volume_stem.clone()).filter(|stem| !stem.is_empty());
+    pinned.unwrap_or_else(|| format!("{}.{}", object.platform_name, object.short_id()))
+}
+
 pub fn boot_disk_name(machine: &Object) -> String {
-    format!("{}.{}.qcow2", machine.platform_name, machine.short_id())
+    format!("{}.qcow2", stem(machine))
 }
 
 pub fn seed_name(machine: &Object) -> String {
-    format!("{}.{}.seed.iso", machine.platform_name, machine.short_id())
+    format!("{}.seed.iso", stem(machine))
 }
 
 /// With its domain gone, a boot disk must also look like one that we made: an overlay, if the machine has an image.
@@ -33,18 +38,22 @@ enum Found {
     Nothing,
 }
 
-fn look(libvirt: &Connect, task: &Task) -> Result<Found, Fault> {
+fn look(libvirt: &Connect, job: &Job) -> Result<Found, Fault> {
+    let task = &job.task;
     let name = &task.object().platform_name;
     match domains::ours(libvirt, task.object())? {
         Some((_, found)) if found.active || found.life == Life::Started => Ok(Found::Built),
         Some((_, found)) if task.complete && found.life == Life::Defined => Ok(Found::Built),
         Some(_) => Ok(Found::Unfinished),
-        None => name_is_free("VM", name, libvirt.lookup_domain_by_name(name)).map(|()| Found::Nothing),
+        None => name_is_free(job, "VM", libvirt.lookup_domain_by_name(name).and_then(|it| it.uuid_string()))
+            .map(|()| Found::Nothing),
     }
 }
 
-pub fn needs_image(libvirt: &Connect, task: &Task, machine: &Machine) -> Result<bool, Fault> {
-    if matches!(look(libvirt, task)?, Found::Built) {
+pub fn needs_image(libvirt: &Connect, job: &Job) -> Result<bool, Fault> {
+    let task = &job.task;
+    let Some(machine) = job.object().machine() else { return Ok(false) };
+    if matches!(look(libvirt, job)?, Found::Built) {
         return Ok(false);
     }
     match pools::lookup(libvirt, machine.storage())? {
@@ -53,24 +62,9 @@ pub fn needs_image(libvirt: &Connect, task: &Task, machine: &Machine) -> Result<
     }
 }
 
-pub fn disk_size(machine: &Machine, image_size: u64) -> Result<u64, Fault> {
-    if image_size > machine.disk_size && !machine.disk_size_is_minimum {
-        let (disk, image) = (Size(machine.disk_size), Size(image_size));
-        return Err(Fault::failed(format!(
-            "a disk of {disk} cannot hold the image, which is {image}; make it at least as large"
-        )));
-    }
-    Ok(machine.disk_size.max(image_size))
-}
-
-pub fn ensure(
-    context: &Context,
-    libvirt: &Connect,
-    task: &Task,
-    machine: &Machine,
-    digest: Option<&str>,
-) -> Result<(), Fault> {
-    let (object, found) = (task.object(), look(libvirt, task)?);
+pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, machine: &Machine) -> Result<(), Fault> {
+    let task = &job.task;
+    let (object, found) = (task.object(), look(libvirt, job)?);
     if matches!(found, Found::Built) {
         return Ok(());
     }
@@ -81,7 +75,11 @@ pub fn ensure(
     if matches!(found, Found::Nothing) && boot_disk.as_ref().is_some_and(|disk| !looks_ours(disk, machine)) {
         return Err(DriverError::NotOurs { kind: "volume", name: boot_name }.into());
     }
-    let base = if boot_disk.is_none() { bases::ensure(context, libvirt, &pool, task, machine, digest)? } else { None };
+    let base = if boot_disk.is_none() {
+        bases::ensure(context, libvirt, &pool, task, machine, job.image.as_ref())?
+    } else {
+        None
+    };
 
     let folder = pools::folder(&pool)?;
     let extra = machine.extra_disks.iter().map(|disk| {
@@ -111,7 +109,7 @@ pub fn ensure(
     let os = firmware::os(libvirt, machine.firmware(), kvm)?;
     let domain = libvirt.define_domain_xml(&definition(task, machine, &paths, os, &context.controller_set, kvm))?;
     if boot_disk.is_none() {
-        let size = disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
+        let size = boot_disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
         volumes::ensure_disk(&pool, &boot_name, size, base.as_ref())?;
     }
     if let Some(first_boot) = &task.first_boot {

@@ -13,10 +13,12 @@ mod ffi;
 mod firmware;
 mod host;
 mod inventory;
+mod job;
 mod machines;
 mod network_xml;
 mod networks;
 mod pools;
+mod power;
 mod removal;
 mod users;
 mod volumes;
@@ -25,15 +27,15 @@ mod xml;
 use async_trait::async_trait;
 use connections::Connections;
 use futures::StreamExt;
+use job::Job;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use steading_driver::{Driver, DriverError, Reporter};
+use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step, boot_disk_size};
 use steading_images::Cache;
-use steading_model::inventory::{Finding, Inventory, Query};
-use steading_model::target::{Image, Object, Task, image::Source, object::Body};
-use steading_proto::daemon::chain;
+use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
+use steading_model::target::{Object, image::Source, object::Body};
 use tokio::io::DuplexStream;
 use virt::connect::Connect;
 
@@ -95,26 +97,31 @@ impl Libvirt {
         tokio::time::timeout(LOOKUP_DEADLINE, lookup).await.unwrap_or(Ok(Vec::new()))
     }
 
-    /// Brings the image into the cache, and returns its digest.
-    async fn obtain(&self, image: &Image, reporter: &Reporter<'_>) -> Result<String, DriverError> {
-        let Some(url) = image.url() else {
-            let missing = || {
-                DriverError::Failed(format!("the image {image} has not been sent to the host; apply again to send it"))
-            };
-            return self.0.images.get(&image.digest).map(|cached| cached.digest).ok_or_else(missing);
-        };
-        let progress = |done, total| reporter.transferring("downloading the image", done, total);
-        let fetched = self.0.images.fetch(url, &image.digest, progress).await;
-        reporter.doing("");
-        fetched
-            .map(|cached| cached.digest)
-            .map_err(|error| DriverError::Failed(format!("image {image}: {}", chain(&error))))
+    /// A call that reports to the step.
+    async fn work<T: Send + 'static>(
+        &self,
+        step: &Step<'_>,
+        work: fn(&Context, &Connect, Job) -> Result<T, Fault>,
+    ) -> Result<T, DriverError> {
+        let (job, reports) = Job::new(step);
+        tokio::join!(self.call(job, work), reports.pass_on(step)).0
+    }
+
+    /// Gets the image if a boot disk is to be made, and returns whether one is.
+    async fn fetch_images(&self, step: &Step<'_>, job: &mut Job) -> Result<bool, DriverError> {
+        let Some(machine) = step.object().machine() else { return Ok(false) };
+        let new_disk = self.work(step, |_, libvirt, job| machines::needs_image(libvirt, &job)).await?;
+        let image = machine.image.as_ref().filter(|image| new_disk && !matches!(image.source, Some(Source::Volume(_))));
+        if let Some(image) = image {
+            job.image = Some(step.fetch(&self.0.images, image).await?);
+        }
+        Ok(new_disk)
     }
 }
 
 #[async_trait]
 impl Driver for Libvirt {
-    async fn observe(&self, query: &Query) -> Result<Inventory, DriverError> {
+    async fn observe(&self, query: &Query, _: &[&Object]) -> Result<Inventory, DriverError> {
         let (mut inventory, unaddressed) = self.call(query.clone(), inventory::observe).await?;
         let lookups =
             inventory.machines.iter_mut().filter(|machine| unaddressed.contains(&machine.id)).map(|machine| async {
@@ -128,55 +135,58 @@ impl Driver for Libvirt {
         Ok(inventory)
     }
 
-    async fn stage(&self, task: &Task, reporter: &Reporter<'_>) -> Result<Option<String>, DriverError> {
-        let needs_image = self.call(task.clone(), |_, libvirt, task| match &task.object().body {
-            Some(Body::Machine(machine)) => machines::needs_image(libvirt, &task, machine),
-            Some(Body::Network(network)) => networks::check(libvirt, task.object(), network).map(|()| false),
-            Some(Body::Pool(_)) => pools::find(libvirt, task.object()).map(|_| false),
-            _ => Ok(false),
-        });
-        let machine = task.object().machine();
-        let (true, Some(machine)) = (needs_image.await?, machine) else { return Ok(None) };
-        let Some(image) = &machine.image else { return Ok(Some(String::new())) };
-        let digest = match image.source {
-            Some(Source::Volume(_)) => None,
-            _ if image.digest.is_empty() => {
-                Some(self.obtain(&Image { digest: task.pinned_digest.clone(), ..image.clone() }, reporter).await?)
+    async fn stage(&self, step: &Step<'_>) -> Result<bool, DriverError> {
+        let (mut job, _) = Job::new(step);
+        let new_disk = self.fetch_images(step, &mut job).await?;
+        self.call((job, new_disk), |_, libvirt, (job, new_disk)| {
+            match &job.object().body {
+                Some(Body::Machine(machine)) if new_disk => {
+                    boot_disk_size(machine, bases::size(libvirt, machine, job.image.as_ref())?)?;
+                }
+                Some(Body::Network(network)) => networks::check(libvirt, &job, network)?,
+                Some(Body::Pool(_)) => drop(pools::find(libvirt, &job)?),
+                _ => {}
             }
-            _ => Some(self.obtain(image, reporter).await?),
-        };
-        let fits = |context: &Context, libvirt: &Connect, (machine, digest): (_, Option<String>)| {
-            machines::disk_size(&machine, bases::size(context, libvirt, &machine, digest.as_deref())?)
-                .map(|_| Some(digest.unwrap_or_default()))
-        };
-        self.call((machine.clone(), digest), fits).await
-    }
-
-    async fn ensure(&self, task: &Task, image_digest: Option<&str>) -> Result<(), DriverError> {
-        self.call((task.clone(), image_digest.map(String::from)), |context, libvirt, (task, digest)| {
-            match &task.object().body {
-                Some(Body::Machine(machine)) => machines::ensure(context, libvirt, &task, machine, digest.as_deref()),
-                Some(Body::Network(network)) => networks::ensure(context, libvirt, &task, network),
-                Some(Body::Pool(pool)) => pools::ensure(context, libvirt, &task, pool),
-                Some(Body::Disk(disk)) => volumes::ensure_disk(
-                    &pools::open(libvirt, disk.storage())?,
-                    &task.object().platform_name,
-                    disk.size,
-                    None,
-                )
-                .map(drop),
-                None => Err(Fault::failed("this agent does not know that kind of object")),
-            }
+            Ok(new_disk)
         })
         .await
     }
 
-    async fn start(&self, machine: &Object) -> Result<(), DriverError> {
-        self.call(machine.clone(), |_, libvirt, machine| machines::start(libvirt, &machine)).await
+    async fn ensure(&self, step: &Step<'_>) -> Result<Ensured, DriverError> {
+        let (mut job, reports) = Job::new(step);
+        self.fetch_images(step, &mut job).await?;
+        let ensured = self.call(job, |context, libvirt, job| {
+            match &job.object().body {
+                Some(Body::Machine(machine)) => machines::ensure(context, libvirt, &job, machine),
+                Some(Body::Network(network)) => networks::ensure(context, libvirt, &job, network),
+                Some(Body::Pool(pool)) => pools::ensure(context, libvirt, &job, pool),
+                Some(Body::Disk(disk)) => volumes::ensure_disk(
+                    &pools::open(libvirt, disk.storage())?,
+                    &job.object().platform_name,
+                    disk.size,
+                    None,
+                ),
+                None => Err(Fault::failed("this agent does not know that kind of object")),
+            }
+            .map(|()| Ensured::Done)
+        });
+        tokio::join!(ensured, reports.pass_on(step)).0
     }
 
-    async fn remove(&self, tasks: &[&Task]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
-        self.call(tasks.iter().map(|task| (*task).clone()).collect(), removal::remove).await
+    async fn stop(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.work(step, |_, libvirt, job| power::stop(libvirt, &job)).await
+    }
+
+    async fn start(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.work(step, |_, libvirt, job| machines::start(libvirt, job.object())).await
+    }
+
+    async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
+        self.call(steps.iter().map(|step| step.task().clone()).collect(), removal::remove).await
+    }
+
+    async fn snapshot(&self, _: &Object, _: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
+        Err(DriverError::Failed("snapshots are not supported yet".into()))
     }
 
     async fn addresses(&self, machine: &Object) -> Result<Vec<IpAddr>, DriverError> {
@@ -192,9 +202,9 @@ impl Driver for Libvirt {
         self.call(machine.clone(), |_, libvirt, machine| console::open(libvirt, &machine)).await.map(console::attach)
     }
 
-    async fn console_tail(&self, machine: &Object) -> String {
-        let read = self.call(machine.clone(), |_, libvirt, machine| console::tail(libvirt, &machine)).await;
-        read.unwrap_or_else(|error| format!("(it cannot be read: {error})"))
+    async fn console_log(&self, machine: &Object, lines: usize) -> Result<String, DriverError> {
+        self.call((machine.clone(), lines), |_, libvirt, (machine, lines)| console::tail(libvirt, &machine, lines))
+            .await
     }
 
     async fn diagnose(&self) -> Vec<Finding> {

@@ -1,36 +1,42 @@
 //! NAT networks.
 
 use super::connections::{found, name_is_free};
+use super::job::Job;
 use super::network_xml::{self, dhcp_host, dns_host, dns_name};
 use super::xml::{self, Element};
 use super::{Context, Fault, host};
 use std::collections::HashSet;
-use steading_model::target::{self, Object, Task};
+use steading_model::target;
 use virt::connect::Connect;
 use virt::network::Network;
 use virt::sys;
 
 /// The network that is this object.
-fn find(libvirt: &Connect, object: &Object) -> Result<Option<Network>, Fault> {
+fn find(libvirt: &Connect, job: &Job) -> Result<Option<Network>, Fault> {
+    let object = job.object();
     let network = found(libvirt.lookup_network_by_uuid_string(&object.id))?;
     if network.is_none() {
-        name_is_free("network", &object.platform_name, libvirt.lookup_network_by_name(&object.platform_name))?;
+        name_is_free(
+            job,
+            "network",
+            libvirt.lookup_network_by_name(&object.platform_name).and_then(|it| it.uuid_string()),
+        )?;
     }
     Ok(network)
 }
 
-pub fn check(libvirt: &Connect, object: &Object, wanted: &target::Network) -> Result<(), Fault> {
-    let running = find(libvirt, object)?.map(|network| network.is_active()).transpose()? == Some(true);
+pub fn check(libvirt: &Connect, job: &Job, wanted: &target::Network) -> Result<(), Fault> {
+    let running = find(libvirt, job)?.map(|network| network.is_active()).transpose()? == Some(true);
     match host::ipv6_obstacle().filter(|_| !running && wanted.gateways.iter().any(|gateway| gateway.contains(':'))) {
         Some((obstacle, remedy)) => Err(Fault::failed(format!("{obstacle}; {remedy}"))),
         None => Ok(()),
     }
 }
 
-pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &target::Network) -> Result<(), Fault> {
-    let network = match find(libvirt, task.object())? {
+pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &target::Network) -> Result<(), Fault> {
+    let network = match find(libvirt, job)? {
         // Guests would lose their links if it were restarted, so it is edited, in its saved form and its live one.
-        Some(network) if task.complete || network.is_active()? => {
+        Some(network) if job.task.complete || network.is_active()? => {
             edit(&network, wanted, sys::VIR_NETWORK_XML_INACTIVE, sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG)?;
             if network.is_active()? {
                 edit(&network, wanted, 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?;
@@ -39,7 +45,7 @@ pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &target
         }
         failed_attempt => {
             failed_attempt.map(|network| network.undefine()).transpose()?;
-            libvirt.define_network_xml(&network_xml::definition(task, wanted, &context.controller_set))?
+            libvirt.define_network_xml(&network_xml::definition(&job.task, wanted, &context.controller_set))?
         }
     };
     if !network.is_active()?

@@ -1,20 +1,26 @@
 //! Directory pools.
 
 use super::connections::{found, name_is_free};
+use super::job::Job;
 use super::xml::{self, element};
 use super::{Context, Fault};
 use std::path::Path;
 use steading_driver::DriverError;
-use steading_model::target::{Object, Pool, Reference, Task};
+use steading_model::target::{Object, Pool, Reference};
 use steading_proto::daemon::chain;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
 
 /// The pool that is this object. A pool has no metadata, so its UUID is its only mark.
-pub fn find(libvirt: &Connect, object: &Object) -> Result<Option<StoragePool>, Fault> {
+pub fn find(libvirt: &Connect, job: &Job) -> Result<Option<StoragePool>, Fault> {
+    let object = job.object();
     let pool = found(libvirt.lookup_storage_pool_by_uuid_string(&object.id))?;
     if pool.is_none() {
-        name_is_free("pool", &object.platform_name, libvirt.lookup_storage_pool_by_name(&object.platform_name))?;
+        name_is_free(
+            job,
+            "pool",
+            libvirt.lookup_storage_pool_by_name(&object.platform_name).and_then(|it| it.uuid_string()),
+        )?;
     }
     Ok(pool)
 }
@@ -48,9 +54,9 @@ pub fn refresh(pool: &StoragePool) {
     }
 }
 
-pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &Pool) -> Result<(), Fault> {
-    let object = task.object();
-    let pool = match find(libvirt, object)? {
+pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &Pool) -> Result<(), Fault> {
+    let object = job.object();
+    let pool = match find(libvirt, job)? {
         Some(pool) => pool,
         None => {
             let definition = element("pool")
@@ -65,7 +71,7 @@ pub fn ensure(context: &Context, libvirt: &Connect, task: &Task, wanted: &Pool) 
     if !pool.is_active()? && pool.create(0).is_err() {
         if !Path::new(&wanted.path).exists() {
             // Made anew, it would be empty, and every disk in it would look deleted.
-            if task.complete {
+            if job.task.complete {
                 let path = &wanted.path;
                 return Err(Fault::failed(format!(
                     "{path} is missing: is it mounted? If it is gone for good, make an empty folder there"
