@@ -158,6 +158,10 @@ pub enum Example {
     Cluster,
     /// Machines on the LAN, through a bridge
     Bridged,
+    /// Machines on a Proxmox cluster
+    Proxmox,
+    /// Machines from an installer or a vendor's image, with host disks and devices
+    Appliances,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -17,6 +17,8 @@ pub fn init(example: Example) -> anyhow::Result<()> {
         Example::Single => include_str!("../../../examples/single.yaml"),
         Example::Cluster => include_str!("../../../examples/cluster.yaml"),
         Example::Bridged => include_str!("../../../examples/bridged.yaml"),
+        Example::Proxmox => include_str!("../../../examples/proxmox.yaml"),
+        Example::Appliances => include_str!("../../../examples/appliances.yaml"),
     };
     anyhow::ensure!(
         !std::path::Path::new(SPEC_FILE).exists(),

@@ -1,5 +1,6 @@
 //! The stated limits. `docs/spec.md` lists them for users.
 
+use std::ops::RangeInclusive;
 use steading_model::{GIB, MIB};
 
 pub const SPEC_BYTES: u64 = 4 * MIB;
@@ -13,6 +14,17 @@ pub const MACHINES: usize = 10_000;
 /// Of one machine, the first included.
 pub const NICS: usize = 16;
 pub const EXTRA_DISKS: usize = 20;
+/// As many USB devices as Proxmox takes.
+pub const DEVICES: usize = 14;
+/// Tags, ignored keys or Proxmox options.
+pub const LISTED: usize = 64;
+pub const OPTION_BYTES: usize = 1024;
+/// The ownership mark shares Proxmox's 8 KiB.
+pub const DESCRIPTION_BYTES: usize = 3900;
+/// Higher ones are for the VMs that Steading keeps for itself.
+pub const VMIDS: RangeInclusive<u32> = 100..=799_999_999;
+pub const VLANS: RangeInclusive<u32> = 1..=4094;
+pub const MTUS: RangeInclusive<u32> = 576..=65_520;
 pub const CPUS: u32 = 1024;
 /// Less than this holds no kernel, so it is a mistaken unit.
 pub const LEAST_MEMORY: u64 = 16 * MIB;

@@ -5,7 +5,7 @@ use steading_model::spec::Value;
 use steading_model::spec::value::Kind;
 use steading_model::target::Nic;
 
-/// The machine's names and SSH keys.
+/// The machine's names and SSH keys, and when its network is set up.
 pub fn base(hostname: &str, first_nic: Option<&Nic>, keys: Vec<String>) -> Value {
     let mut config = vec![("hostname", value::text(hostname))];
     let mut names = hostname.to_owned();
@@ -25,6 +25,9 @@ pub fn base(hostname: &str, first_nic: Option<&Nic>, keys: Vec<String>) -> Value
             [("path", value::text("/etc/hosts")), ("append", value::literal(true)), ("content", value::text(hosts))];
         config.extend([("manage_etc_hosts", value::literal(false)), ("write_files", value::list([value::map(file)]))]);
     }
+    // So that edited NICs are set up at the next boot. A new instance always is, whatever this lists.
+    let every_boot = value::map([("when", value::list([value::text("boot")]))]);
+    config.push(("updates", value::map([("network", every_boot)])));
     config.push(("ssh_authorized_keys", value::list(keys.into_iter().map(value::text))));
     value::map(config)
 }

@@ -23,6 +23,9 @@ fn ethernet(index: usize, nic: &Nic) -> Value {
     let is_unconfigured = !nic.dhcp && statics.is_empty();
 
     let mut config = vec![("match", value::map([("macaddress", text(&nic.mac))])), ("dhcp4", literal(nic.dhcp))];
+    if nic.mtu != 0 {
+        config.push(("mtu", literal(nic.mtu)));
+    }
     if nic.dhcp && !is_first {
         // ifupdown ignores `use-routes`, so there the metric keeps the first NIC's route in front.
         let overrides = [("use-routes", literal(false)), ("route-metric", literal(LATER_NIC_METRIC + index))];

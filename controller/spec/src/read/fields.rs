@@ -143,6 +143,10 @@ fn as_help(about: &str) -> String {
 /// Why `written` is not taken, and the key that it probably stands for.
 fn refuse_key(written: &str, table: &'static Table) -> (Mistake, Option<&'static str>) {
     let unknown = Mistake::new(format!("{} is not a key of {}", Quoted(written), table.owner));
+    let misplaced = keys::NOT_OF_A_MACHINE.iter().find(|(key, _)| *key == written && table.has("mac"));
+    if let Some((_, help)) = misplaced {
+        return (unknown.help(*help), None);
+    }
     let near = suggest::nearest(written, table.names().chain(table.planned()));
     let synonym = keys::SYNONYMS.iter().find(|(key, others)| others.contains(&written) && table.has(key));
     match synonym.map(|(key, _)| *key).or(near) {

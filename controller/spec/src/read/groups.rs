@@ -13,6 +13,8 @@ use std::rc::Rc;
 pub struct Draft {
     pub name: String,
     pub group: String,
+    /// Its number, in a group with a `count`.
+    pub index: Option<usize>,
     /// Later ones override.
     pub layers: Vec<Rc<Layer>>,
     /// How many of `layers` are defaults.
@@ -35,8 +37,8 @@ struct Member<'n> {
     layer: Option<Rc<Layer>>,
 }
 
-/// A machine's name, and its entry of `each` if it has one.
-type Expanded = (String, Option<Rc<Layer>>);
+/// A machine's name, its number if it is counted, and its entry of `each` if it has one.
+type Expanded = (String, Option<usize>, Option<Rc<Layer>>);
 
 impl Reader<'_> {
     /// Leaves out the machines that have a layer which could not be read at all.
@@ -51,9 +53,9 @@ impl Reader<'_> {
             else {
                 continue;
             };
-            let draft = |(name, own): Expanded| inheritance.draft(name, group, &layer, own);
+            let draft = |machine| inheritance.draft(machine, group, &layer);
             if machines.is_empty() && layer.node.get("each").is_none() {
-                drafts.push(Draft { is_stand_in: true, ..draft((group.into(), None)) });
+                drafts.push(Draft { is_stand_in: true, ..draft((group.into(), None, None)) });
             }
             drafts.extend(machines.into_iter().map(draft));
         }
@@ -102,7 +104,7 @@ impl Reader<'_> {
         let machines = match (count, members) {
             (Some(count), members) => self.counted(name, entry.key_span, count, members.unwrap_or_default())?,
             (None, Some(members)) => members.into_iter().filter_map(|member| self.listed(member)).collect(),
-            (None, None) => self.check_platform_name(name, entry.key_span).map(|()| vec![(name.into(), None)])?,
+            (None, None) => self.check_platform_name(name, entry.key_span).map(|()| vec![(name.into(), None, None)])?,
         };
         Some((layer, machines))
     }
@@ -124,7 +126,7 @@ impl Reader<'_> {
             let mistake = Mistake::new("`absent` takes out a counted machine, but this group has no `count`");
             return self.refuse(span, mistake.help("remove the entry"));
         }
-        self.check_platform_name(name, span).map(|()| (name.into(), layer))
+        self.check_platform_name(name, span).map(|()| (name.into(), None, layer))
     }
 
     fn counted(&mut self, group: &str, span: Span, count: usize, members: Vec<Member>) -> Option<Vec<Expanded>> {
@@ -140,7 +142,7 @@ impl Reader<'_> {
         self.check_platform_name(&name_of(count.saturating_sub(1)), span)?;
         let machines = (0..count).filter_map(|index| match overrides.remove(&index) {
             Some(None) => None,
-            own => Some((name_of(index), own.flatten())),
+            own => Some((name_of(index), Some(index), own.flatten())),
         });
         Some(machines.collect())
     }
@@ -157,7 +159,7 @@ fn not_counted(name: &str, group: &str, count: usize) -> Mistake {
 }
 
 impl Inheritance {
-    fn draft(&self, name: String, group: &str, group_layer: &Rc<Layer>, own: Option<Rc<Layer>>) -> Draft {
+    fn draft(&self, (name, index, own): Expanded, group: &str, group_layer: &Rc<Layer>) -> Draft {
         let mut site = Setting::Inherit;
         for layer in self.defaults.iter().chain([group_layer]).chain(&own) {
             site.replace(&layer.settings.site);
@@ -167,6 +169,6 @@ impl Inheritance {
         let inherited = layers.len();
         layers.push(group_layer.clone());
         layers.extend(own);
-        Draft { name, group: group.into(), layers, inherited, is_stand_in: false }
+        Draft { name, group: group.into(), index, layers, inherited, is_stand_in: false }
     }
 }

@@ -1,15 +1,17 @@
 //! The `images` section.
 
 use super::names::{self, Declared};
-use super::{Reader, fields::Fields};
+use super::{Reader, proxmox};
 use crate::report::{Mistake, Quoted};
 use crate::yaml::Node;
-use crate::{files, keys};
+use crate::{files, keys, suggest};
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use std::path::Path;
 use steading_model::normalise_digest;
 use steading_model::target::{Image, Volume, image::Source};
+
+const SOURCES: [&str; 3] = ["source", "volume", "proxmox_template"];
 
 impl Reader<'_> {
     pub(super) fn read_images(&mut self, section: Option<&Node>) -> BTreeMap<String, Image> {
@@ -19,20 +21,36 @@ impl Reader<'_> {
             let name = self.report.check(entry.key_span, names::image(name));
             name.zip(self.image(&entry.value))
         });
-        images.collect()
+        let images: BTreeMap<_, _> = images.collect();
+        self.image_sources =
+            images.iter().filter_map(|(name, image)| Some((name.clone(), image.source.clone()?))).collect();
+        images
     }
 
     fn image(&mut self, node: &Node) -> Option<Image> {
         let fields = self.fields_or("source", node, &keys::IMAGE)?;
         let digest = self.optional(&fields, "checksum", checksum);
-        let source = match (fields.get("source"), fields.get("volume")) {
-            (Some(source), None) => self.source(source),
-            (None, Some(volume)) => self.volume(volume, &fields),
-            (Some(_), Some(volume)) => {
-                self.refuse(volume.span, Mistake::new("an image has a `source` or a `volume`, not both"))
+        let given: Vec<_> = SOURCES.into_iter().filter_map(|key| Some((key, fields.get(key)?))).collect();
+        let source = match given[..] {
+            [("source", node)] => self.source(node),
+            [(key, node)] => {
+                if let Some(checksum) = fields.get("checksum").filter(|node| node.as_str().is_some()) {
+                    self.report.add(
+                        checksum.span,
+                        Mistake::new(format!("a `{key}` is used as it is, so it takes no `checksum`")),
+                    );
+                }
+                if key == "volume" {
+                    self.volume(node)
+                } else {
+                    self.scalar(node, proxmox::template).map(Source::ProxmoxTemplate)
+                }
             }
-            (None, None) if fields.has_refused => None,
-            (None, None) => self.refuse(fields.span, Mistake::new("an image needs a `source` or a `volume`")),
+            [(one, _), (other, node), ..] => {
+                self.refuse(node.span, Mistake::new(format!("an image has a `{one}` or a `{other}`, not both")))
+            }
+            [] if fields.has_refused => None,
+            [] => self.refuse(fields.span, Mistake::new(format!("an image needs a {}", suggest::one_of(SOURCES)))),
         };
         Some(Image { source: Some(source?), digest: digest?.unwrap_or_default() })
     }
@@ -47,13 +65,10 @@ impl Reader<'_> {
         self.scalar(node, |text| source(text, folder))
     }
 
-    fn volume(&mut self, node: &Node, image: &Fields) -> Option<Source> {
-        if let Some(checksum) = image.get("checksum").filter(|node| node.as_str().is_some()) {
-            self.report.add(checksum.span, Mistake::new("a `volume` is used as it is, so it takes no `checksum`"));
-        }
+    fn volume(&mut self, node: &Node) -> Option<Source> {
         let fields = self.fields(node, &keys::VOLUME)?;
         let (pool, name) =
-            (self.require(&fields, "pool", names::on_host), self.require(&fields, "name", names::on_host));
+            (self.require(&fields, "pool", names::on_host), self.require(&fields, "name", names::volume));
         Some(Source::Volume(Volume { pool: pool?, name: name? }))
     }
 }

@@ -2,20 +2,22 @@
 //!
 //! No message names the machine that it is about, so a group's shared mistake is reported once.
 
+use super::disks::TakenDevices;
 use super::documents::DocumentId;
 use super::groups::Draft;
 use super::networks::Networks;
 use super::nics::{ONE_EACH, Wiring};
-use super::settings::{Merge, Setting, Settings, too_many_disks};
+use super::proxmox::{Proxmox, Startup, TakenVmids};
+use super::settings::{Merge, Setting, Settings};
 use super::spread::Spreading;
 use super::{Reader, content};
+use crate::defaults;
 use crate::first_boot::login;
 use crate::keys::FirstBoot;
 use crate::places::Origin;
 use crate::report::{Mistake, Span};
-use crate::{defaults, limits};
 use std::collections::{HashMap, HashSet};
-use steading_model::spec::{Addressing, CloudInit, Disk, Machine, Nic};
+use steading_model::spec::{Addressing, CloudInit, Machine, Nic};
 use steading_model::target::Ready;
 
 #[derive(Default)]
@@ -48,6 +50,11 @@ impl Merged {
         Self { draft, origin, settings, first_boot }
     }
 
+    /// Whether it is the machine's entry of `each` that gives a key.
+    pub fn has_own(&self, path: &str) -> bool {
+        self.origin.written(path).is_some_and(|(layer, _)| layer > self.draft.inherited)
+    }
+
     /// A missing key is reported at the group, so that it is reported once.
     pub fn span_of_omission(&self) -> Span {
         self.origin.layers[self.draft.inherited].span
@@ -65,6 +72,7 @@ impl Reader<'_> {
         let mut wiring = Wiring::new(networks);
         let mut spreading = Spreading::default();
         let mut hostnames = HashMap::new();
+        let (mut vmids, mut devices) = (TakenVmids::new(), TakenDevices::default());
         let mut checked_logins = HashSet::new();
         for merged in drafts.into_iter().map(Merged::new) {
             let name = &merged.draft.name;
@@ -88,11 +96,17 @@ impl Reader<'_> {
                 let mistake = Mistake::new(format!("`{}` is already the host name of `{owner}`", machine.hostname));
                 self.report.add(merged.origin.locate("hostname"), mistake.help(ONE_EACH));
             }
+            self.take_vmid(&merged, &mut vmids);
+            for disk in &machine.host_disks {
+                let span = merged.origin.locate(&format!("extra_disks.{}.device", disk.name));
+                self.report.check(span, devices.take(&machine, disk));
+            }
             spreading.check(&merged, &machine, networks, self.report);
             machines.list.push(machine);
             machines.origins.insert(merged.draft.name, merged.origin);
         }
         wiring.check_room(self.report);
+        self.check_renames(&machines);
         machines
     }
 
@@ -104,7 +118,8 @@ impl Reader<'_> {
             user_data: user_data.map(|id| self.documents.publish(id)),
         });
         let disk = settings.disk.value().unwrap_or_default();
-        Machine {
+        let (extra_disks, host_disks) = self.extra_disks(merged);
+        let machine = Machine {
             name: draft.name.clone(),
             group: draft.group.clone(),
             hostname: settings.hostname.value().unwrap_or_else(|| draft.name.clone()),
@@ -116,17 +131,27 @@ impl Reader<'_> {
             memory: settings.memory.value(),
             disk_size: disk.size.value(),
             storage: disk.storage.value().or_else(|| settings.storage.value()),
-            extra_disks: self.extra_disks(merged),
+            disk_options: self.disk_options(merged, "disk", &disk),
+            extra_disks,
+            host_disks,
             cloud_init,
             ready: self.ready(merged, &nics).into(),
             nics,
             autostart: settings.autostart.value().unwrap_or(true),
             guest_agent: settings.guest_agent.value().unwrap_or(true),
             protect: settings.protect.value().unwrap_or(false),
-            firmware: settings.firmware.value().unwrap_or_default().into(),
             user: settings.user.value(),
-            ..Default::default()
-        }
+            description: settings.description.value().unwrap_or_default(),
+            tags: settings.tags.value().unwrap_or_default(),
+            startup: settings.startup.given().and_then(Startup::to_spec),
+            stopped: settings.stopped.value().unwrap_or(false),
+            manual_restart: settings.manual_restart.value().unwrap_or(false),
+            ignore: settings.ignore.value().unwrap_or_default(),
+            proxmox: settings.proxmox.given().and_then(Proxmox::to_spec),
+            renamed_from: self.old_name(merged),
+            ..Machine::default()
+        };
+        self.equip(merged, machine)
     }
 
     fn check_boot_disk(&mut self, merged: &Merged) {
@@ -134,26 +159,6 @@ impl Reader<'_> {
             let mistake = Mistake::new("a machine needs an `image`, or a `disk` size for a blank disk");
             self.report.add(merged.span_of_omission(), mistake.help("add `image: NAME`, with a name from `images`"));
         }
-    }
-
-    fn extra_disks(&mut self, Merged { settings, origin, .. }: &Merged) -> Vec<Disk> {
-        let disks = settings.extra_disks.given().map_or(&[][..], |disks| &disks.items);
-        if disks.len() > limits::EXTRA_DISKS {
-            self.report.add(origin.locate("extra_disks"), too_many_disks());
-        }
-        let disks = disks.iter().map(|(name, disk)| {
-            if disk.size.is_absent() {
-                self.report.add(origin.locate(&format!("extra_disks.{name}")), Mistake::new("a disk needs a `size`"));
-            }
-            Disk {
-                name: name.clone(),
-                size: disk.size.value().unwrap_or_default(),
-                storage: disk.storage.value().or_else(|| settings.storage.value()),
-                keep: disk.keep.value().unwrap_or(true),
-                ..Default::default()
-            }
-        });
-        disks.collect()
     }
 
     fn ready(&mut self, merged: &Merged, nics: &[Nic]) -> Ready {

@@ -4,19 +4,23 @@
 
 mod addresses;
 mod content;
+mod disks;
 mod documents;
 mod fields;
 mod groups;
+mod hardware;
 mod images;
 mod machines;
 mod names;
 mod networks;
 mod nics;
 mod pools;
+mod proxmox;
 mod scalars;
 mod settings;
 mod spread;
 mod subnets;
+mod upkeep;
 
 use crate::keys;
 use crate::places::Places;
@@ -25,8 +29,10 @@ use crate::vars::Vars;
 use crate::yaml::Node;
 use documents::Documents;
 use names::Declared;
+use std::collections::HashMap;
 use std::path::Path;
 use steading_model::spec::Spec;
+use steading_model::target::image::Source;
 
 /// What reading any part of a spec needs.
 struct Reader<'a> {
@@ -36,6 +42,8 @@ struct Reader<'a> {
     /// Empty if it could not be read.
     prefix: String,
     images: Declared,
+    /// Of the images that were read without a mistake.
+    image_sources: HashMap<String, Source>,
     networks: Declared,
     documents: Documents,
 }
@@ -57,6 +65,7 @@ pub fn spec(
         folder,
         prefix: String::new(),
         images: Declared::default(),
+        image_sources: HashMap::new(),
         networks: Declared::default(),
         documents: Documents::default(),
     };
@@ -71,6 +80,7 @@ pub fn spec(
         Some(node) => reader.scalar(node, names::prefix).unwrap_or_default(),
         None => format!("{name}-"),
     };
+    let repair_drift = reader.optional(&top, "drift", |text| scalars::word(text, keys::DRIFTS)).flatten();
     let images = reader.read_images(top.get("images"));
     let pools = reader.read_pools(top.get("pools"));
     let networks = reader.read_networks(top.get("networks"));
@@ -86,7 +96,7 @@ pub fn spec(
         networks: networks.into_spec(&machines.list),
         machines: machines.list,
         documents: reader.documents.into_published(),
-        ..Default::default()
+        repair_drift: repair_drift.unwrap_or(false),
     };
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }

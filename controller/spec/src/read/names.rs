@@ -70,8 +70,20 @@ fn refer(report: &mut Report, span: Span, name: String, declared: &Declared, sec
     None
 }
 
-fn checked(text: &str, is_valid: bool, what: &str, help: &str) -> Result<String, Mistake> {
-    if is_valid { Ok(text.into()) } else { Err(Mistake::new(format!("{} is not {what}", Quoted(text))).help(help)) }
+pub fn is_not(text: &str, what: &str, help: &str) -> Mistake {
+    Mistake::new(format!("{} is not {what}", Quoted(text))).help(help)
+}
+
+pub fn checked(text: &str, is_valid: bool, what: &str, help: &str) -> Result<String, Mistake> {
+    if is_valid { Ok(text.into()) } else { Err(is_not(text, what, help)) }
+}
+
+/// Letters, digits and `marks`, of which only `_` may come first. Such a word is safe as the value of a Proxmox property,
+/// where a comma would begin another, and on a command line.
+pub fn is_token(text: &str, marks: &str) -> bool {
+    text.len() <= 128
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }
 
 pub fn name(text: &str) -> Result<String, Mistake> {
@@ -122,12 +134,17 @@ pub fn user(text: &str) -> Result<String, Mistake> {
 }
 
 pub fn bridge(text: &str) -> Result<String, Mistake> {
-    let is_valid = (1..=15).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic() && !"/:".contains(c));
+    let is_valid = text.len() <= 15 && is_token(text, "._+@-");
     checked(text, is_valid, "the name of a network interface", "`ip link show type bridge` on the host lists them")
 }
 
-/// The name of a pool, volume or network that someone else made.
+/// The name of a storage or network that someone else made. On Proxmox it goes into a list of properties.
 pub fn on_host(text: &str) -> Result<String, Mistake> {
+    let help = "give the name alone, without `,`, `;`, `:` or `=`";
+    checked(&volume(text)?, !text.contains([',', ';', ':', '=']), "a name that Steading can use", help)
+}
+
+pub fn volume(text: &str) -> Result<String, Mistake> {
     let is_valid = (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_control() || c == '/');
     checked(text, is_valid, "a name that the hypervisor could have", "give a name, not a path")
 }

@@ -7,7 +7,7 @@ use super::subnets::{self, Plan};
 use super::{Reader, scalars};
 use crate::report::{Mistake, Span};
 use crate::yaml::Node;
-use crate::{defaults, keys, suggest};
+use crate::{defaults, keys, limits, suggest};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use steading_model::spec::{self, Machine, Mode, Range};
@@ -16,12 +16,15 @@ use steading_model::spec::{self, Machine, Mode, Range};
 const IMPLICIT: &str = "default";
 
 /// The keys that only one mode takes.
-const KEYS_OF_ONE_MODE: [(&str, Mode); 3] = [("dhcp", Mode::Nat), ("bridge", Mode::Bridge), ("name", Mode::Existing)];
+const KEYS_OF_ONE_MODE: [(&str, Mode); 4] =
+    [("dhcp", Mode::Nat), ("bridge", Mode::Bridge), ("vlan", Mode::Bridge), ("name", Mode::Existing)];
 
 pub struct Network {
     pub span: Span,
     pub mode: Mode,
     pub device: String,
+    /// 0 for none.
+    pub vlan: u32,
     pub dhcp: bool,
     pub ipv4: Plan,
     pub ipv6: Plan,
@@ -47,7 +50,11 @@ impl Networks {
 
     pub fn into_spec(self, machines: &[Machine]) -> BTreeMap<String, spec::Network> {
         let is_needed = !self.is_implicit || !machines.is_empty();
-        self.by_name.into_iter().filter(|_| is_needed).map(|(name, network)| (name, network.into_spec())).collect()
+        self.by_name
+            .into_iter()
+            .filter(|_| is_needed)
+            .map(|(name, network)| (name, network.into_spec(self.is_implicit)))
+            .collect()
     }
 }
 
@@ -55,7 +62,7 @@ impl Network {
     fn implicit() -> Self {
         let (ipv4, ipv6) = Default::default();
         let (span, device) = Default::default();
-        Self { span, mode: Mode::Nat, device, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None }
+        Self { span, mode: Mode::Nat, device, vlan: 0, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None }
     }
 
     pub fn plan(&self, family: Family) -> &Plan {
@@ -65,7 +72,7 @@ impl Network {
         }
     }
 
-    fn into_spec(self) -> spec::Network {
+    fn into_spec(self, implicit: bool) -> spec::Network {
         let plans = [&self.ipv4, &self.ipv6];
         let ranges = plans.iter().filter_map(|plan| plan.range);
         spec::Network {
@@ -78,7 +85,8 @@ impl Network {
             device: self.device,
             domain: self.domain,
             dhcp: self.dhcp,
-            ..Default::default()
+            vlan: self.vlan,
+            implicit,
         }
     }
 }
@@ -105,6 +113,7 @@ impl Reader<'_> {
         let mode = self.optional(&fields, "mode", mode).map(|mode| mode.unwrap_or(Mode::Nat));
         let mode = mode.filter(|mode| self.keys_suit(*mode, &fields));
         let device = mode.and_then(|mode| self.device(mode, name, &fields));
+        let vlan = self.optional(&fields, "vlan", |text| scalars::within(text, limits::VLANS, "a VLAN"));
         let dhcp = self.optional(&fields, "dhcp", scalars::boolean);
         let domain = self.optional(&fields, "domain", names::domain);
         let dns = fields
@@ -113,7 +122,17 @@ impl Reader<'_> {
         let [ipv4, ipv6] = self.address_plans(mode, &fields)?;
         let mode = mode?;
         let dhcp = dhcp?.unwrap_or(mode == Mode::Nat);
-        Some(Network { span: fields.span, mode, device: device?, dhcp, ipv4, ipv6, dns: dns?, domain: domain? })
+        Some(Network {
+            span: fields.span,
+            mode,
+            device: device?,
+            vlan: vlan?.unwrap_or(0),
+            dhcp,
+            ipv4,
+            ipv6,
+            dns: dns?,
+            domain: domain?,
+        })
     }
 
     fn keys_suit(&mut self, mode: Mode, fields: &Fields) -> bool {

@@ -21,7 +21,7 @@ pub const ONE_EACH: &str = "give each machine its own, under `each`";
 #[derive(PartialEq, Eq, Hash)]
 enum Segment<'n> {
     Nat(&'n str),
-    Joined { mode: Mode, device: &'n str, site: Option<String> },
+    Joined { mode: Mode, device: &'n str, vlan: u32, site: Option<String> },
 }
 
 /// What the machines so far have taken.
@@ -73,7 +73,12 @@ impl<'n> Wiring<'n> {
         for Given { address, .. } in given {
             let segment = match network.mode {
                 Mode::Nat => Segment::Nat(name),
-                mode => Segment::Joined { mode, device: &network.device, site: machine.settings.site.value() },
+                mode => Segment::Joined {
+                    mode,
+                    device: &network.device,
+                    vlan: network.vlan,
+                    site: machine.settings.site.value(),
+                },
             };
             claim(&mut self.addresses, (segment, *address), &address.to_string(), machine)?;
         }
@@ -101,7 +106,12 @@ impl<'n> Wiring<'n> {
     }
 }
 
-fn claim<K: Eq + Hash>(owners: &mut HashMap<K, String>, key: K, shown: &str, machine: &Merged) -> Result<(), Mistake> {
+pub fn claim<K: Eq + Hash>(
+    owners: &mut HashMap<K, String>,
+    key: K,
+    shown: &str,
+    machine: &Merged,
+) -> Result<(), Mistake> {
     match owners.entry(key) {
         Entry::Occupied(owner) => {
             Err(Mistake::new(format!("{shown} already belongs to `{}`", owner.get())).help(ONE_EACH))
@@ -115,7 +125,7 @@ fn claim<K: Eq + Hash>(owners: &mut HashMap<K, String>, key: K, shown: &str, mac
 
 impl Reader<'_> {
     pub(super) fn nics(&mut self, machine: &Merged, wiring: &mut Wiring) -> Vec<Nic> {
-        let extra = machine.settings.extra_nics.given().map_or(&[][..], |nics| &nics.items);
+        let extra = machine.settings.extra_nics.items();
         if extra.len() >= limits::NICS {
             self.report.add(machine.origin.locate("extra_nics"), too_many_nics());
         }
@@ -161,7 +171,7 @@ impl Reader<'_> {
             addressing: addressing.into(),
             addresses: given.iter().map(ToString::to_string).collect(),
             mac: nic.mac.value(),
-            ..Default::default()
+            mtu: nic.mtu.value().unwrap_or(0),
         }
     }
 

@@ -27,7 +27,7 @@ impl Reader<'_> {
 }
 
 /// The path is the host's, so it is handled as text, whatever system this runs on.
-fn normal_path(text: &str) -> Result<String, Mistake> {
+pub fn normal_path(text: &str) -> Result<String, Mistake> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let fault = match () {
         () if !text.starts_with('/') => "must be absolute, as it is on the host",

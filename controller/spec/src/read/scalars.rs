@@ -1,8 +1,10 @@
-//! Numbers, sizes, booleans and words.
+//! Numbers, sizes, times, booleans and words.
 
 use crate::keys::{Words, spellings};
 use crate::report::{Mistake, Quoted};
 use crate::{limits, suggest, yaml};
+use jiff::SignedDuration;
+use std::ops::RangeInclusive;
 use steading_model::{MIB, Size};
 
 pub fn boolean(text: &str) -> Result<bool, Mistake> {
@@ -31,9 +33,23 @@ pub fn whole_number(text: &str) -> Result<u32, Mistake> {
     Ok(text.parse().unwrap_or(u32::MAX))
 }
 
+pub fn within(text: &str, range: RangeInclusive<u32>, what: &str) -> Result<u32, Mistake> {
+    let number = whole_number(text).ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        Mistake::new(format!("{} is not {what} from {} to {}", Quoted(text), range.start(), range.end()))
+    })
+}
+
 pub fn cpus(text: &str) -> Result<u32, Mistake> {
-    let cpus = whole_number(text).ok().filter(|cpus| (1..=limits::CPUS).contains(cpus));
-    cpus.ok_or_else(|| Mistake::new(format!("{} is not a number of CPUs from 1 to {}", Quoted(text), limits::CPUS)))
+    within(text, 1..=limits::CPUS, "a number of CPUs")
+}
+
+pub fn seconds(text: &str) -> Result<u32, Mistake> {
+    let duration = if text == "0" { Some(SignedDuration::ZERO) } else { text.to_ascii_lowercase().parse().ok() };
+    let seconds = duration.filter(|duration| duration.subsec_nanos() == 0).map(|duration| duration.as_secs());
+    seconds.and_then(|seconds| u32::try_from(seconds).ok()).ok_or_else(|| {
+        Mistake::new(format!("{} is not a time in whole seconds", Quoted(text))).help("write it like `30s` or `2m`")
+    })
 }
 
 pub fn memory(text: &str) -> Result<u64, Mistake> {

@@ -4,16 +4,18 @@
 
 use super::addresses::{self, Given};
 use super::content::CloudInit;
+use super::disks::{self, Disk};
 use super::documents::DocumentId;
 use super::fields::Fields;
-use super::{Reader, names, scalars};
-use crate::keys::{self, FirstBoot};
+use super::proxmox::{Proxmox, Startup};
+use super::{Reader, hardware, names, scalars, upkeep};
+use crate::keys::{self, FirmwareWord, FirstBoot};
 use crate::limits;
 use crate::report::Mistake;
 use crate::yaml::Node;
 use std::collections::HashSet;
 use std::rc::Rc;
-use steading_model::target::{Firmware, Ready, Spread};
+use steading_model::target::{BootDevice, Ready, Spread, device};
 
 #[derive(Clone, Default)]
 pub enum Setting<T> {
@@ -54,7 +56,7 @@ impl<T: Clone> Setting<T> {
 }
 
 impl<T: Merge> Setting<T> {
-    fn merge(&mut self, upper: &Self) {
+    pub fn merge(&mut self, upper: &Self) {
         match (&mut *self, upper) {
             (Self::Given(lower), Self::Given(upper)) => lower.merge(upper),
             // What the faulty layer would have added is unknown.
@@ -84,17 +86,13 @@ macro_rules! settings {
         }
     };
 }
+pub(super) use settings;
 
 settings!(Nic {
     network: Setting<String> => replace,
     ip: Setting<Ip> => replace,
     mac: Setting<String> => replace,
-});
-
-settings!(Disk {
-    size: Setting<u64> => replace,
-    storage: Setting<String> => replace,
-    keep: Setting<bool> => replace,
+    mtu: Setting<u32> => replace,
 });
 
 // `cloud_init` is kept beside these, as merging it takes the store of documents.
@@ -118,7 +116,23 @@ settings!(Settings {
     autostart: Setting<bool> => replace,
     guest_agent: Setting<bool> => replace,
     protect: Setting<bool> => replace,
-    firmware: Setting<Firmware> => replace,
+    firmware: Setting<Vec<FirmwareWord>> => replace,
+    secure_boot: Setting<bool> => replace,
+    tpm: Setting<bool> => replace,
+    cpu_type: Setting<String> => replace,
+    machine_type: Setting<String> => replace,
+    serial_console: Setting<bool> => replace,
+    cdrom: Setting<String> => replace,
+    boot_order: Setting<Vec<BootDevice>> => replace,
+    devices: Setting<Named<device::Source>> => merge,
+    description: Setting<String> => replace,
+    tags: Setting<Vec<String>> => replace,
+    startup: Setting<Startup> => merge,
+    stopped: Setting<bool> => replace,
+    manual_restart: Setting<bool> => replace,
+    ignore: Setting<Vec<String>> => replace,
+    renamed_from: Setting<String> => replace,
+    proxmox: Setting<Proxmox> => merge,
 });
 
 #[derive(Clone)]
@@ -128,12 +142,18 @@ pub enum Ip {
     Static(Vec<Given>),
 }
 
-/// NICs or disks, in the order first written.
+/// NICs, disks and the like, in the order first written.
 #[derive(Clone)]
 pub struct Named<T> {
-    pub items: Vec<(String, T)>,
+    items: Vec<(String, T)>,
     /// The names that this layer sets to null.
     removed: Rc<HashSet<String>>,
+}
+
+impl<T> Setting<Named<T>> {
+    pub fn items(&self) -> &[(String, T)] {
+        self.given().map_or(&[], |named| &named.items)
+    }
 }
 
 impl<T: Merge> Merge for Named<T> {
@@ -159,10 +179,6 @@ pub fn too_many_nics() -> Mistake {
     Mistake::new(format!("a machine has at most {} NICs", limits::NICS))
 }
 
-pub fn too_many_disks() -> Mistake {
-    Mistake::new(format!("a machine has at most {} extra disks", limits::EXTRA_DISKS))
-}
-
 impl Reader<'_> {
     pub(super) fn layer(&mut self, node: &Node, fields: &Fields) -> Layer {
         let settings = Settings {
@@ -179,7 +195,7 @@ impl Reader<'_> {
                 reader.named_settings(node, (limits::NICS - 1, too_many_nics), names::name, Self::extra_nic)
             }),
             extra_disks: self.setting(fields, "extra_disks", |reader, node| {
-                reader.named_settings(node, (limits::EXTRA_DISKS, too_many_disks), names::disk, Self::extra_disk)
+                reader.named_settings(node, (limits::EXTRA_DISKS, disks::too_many), names::disk, Self::extra_disk)
             }),
             hostname: self.parsed(fields, "hostname", names::hostname),
             user: self.parsed(fields, "user", names::user),
@@ -189,12 +205,36 @@ impl Reader<'_> {
             autostart: self.parsed(fields, "autostart", scalars::boolean),
             guest_agent: self.parsed(fields, "guest_agent", scalars::boolean),
             protect: self.parsed(fields, "protect", scalars::boolean),
-            firmware: self.parsed(fields, "firmware", |text| scalars::word(text, keys::FIRMWARES)),
+            firmware: self.setting(fields, "firmware", Self::firmware),
+            secure_boot: self.parsed(fields, "secure_boot", scalars::boolean),
+            tpm: self.parsed(fields, "tpm", scalars::boolean),
+            cpu_type: self.parsed(fields, "cpu_type", hardware::cpu_type),
+            machine_type: self.parsed(fields, "machine_type", hardware::machine_type),
+            serial_console: self.parsed(fields, "serial_console", scalars::boolean),
+            cdrom: self.setting(fields, "cdrom", Self::cdrom),
+            boot_order: self
+                .setting(fields, "boot_order", |reader, node| reader.distinct_words(node, keys::BOOT_DEVICES)),
+            devices: self.setting(fields, "devices", |reader, node| {
+                reader.named_settings(
+                    node,
+                    (limits::DEVICES, hardware::too_many_devices),
+                    names::name,
+                    Self::passed_device,
+                )
+            }),
+            description: self.parsed(fields, "description", upkeep::description),
+            tags: self.setting(fields, "tags", |reader, node| reader.set_of(node, upkeep::tag)),
+            startup: self.setting(fields, "startup", Self::startup),
+            stopped: self.parsed(fields, "power", |text| scalars::word(text, keys::POWERS)),
+            manual_restart: self.parsed(fields, "restart", |text| scalars::word(text, keys::RESTARTS)),
+            ignore: self.setting(fields, "ignore", |reader, node| reader.set_of(node, upkeep::ignored)),
+            renamed_from: self.parsed(fields, "renamed_from", names::name),
+            proxmox: self.setting(fields, "proxmox", Self::proxmox),
         };
         Layer { node: node.clone(), settings, cloud_init: self.setting(fields, "cloud_init", Self::cloud_init) }
     }
 
-    fn setting<T>(
+    pub(super) fn setting<T>(
         &mut self,
         fields: &Fields,
         key: &str,
@@ -207,11 +247,16 @@ impl Reader<'_> {
         }
     }
 
-    fn parsed<T>(&mut self, fields: &Fields, key: &str, parse: fn(&str) -> Result<T, Mistake>) -> Setting<T> {
+    pub(super) fn parsed<T>(
+        &mut self,
+        fields: &Fields,
+        key: &str,
+        parse: fn(&str) -> Result<T, Mistake>,
+    ) -> Setting<T> {
         self.setting(fields, key, |reader, node| reader.scalar(node, parse))
     }
 
-    fn named_settings<T>(
+    pub(super) fn named_settings<T>(
         &mut self,
         node: &Node,
         (limit, too_many): (usize, fn() -> Mistake),
@@ -236,6 +281,7 @@ impl Reader<'_> {
             network: self.setting(fields, "network", Self::network_name),
             ip: self.setting(fields, "ip", Self::ip),
             mac: self.parsed(fields, "mac", addresses::mac),
+            mtu: self.parsed(fields, "mtu", |text| scalars::within(text, limits::MTUS, "an MTU")),
         }
     }
 
@@ -254,22 +300,5 @@ impl Reader<'_> {
                 self.report.check(node.span, addresses::one_per_family(given, |given| given.address)).map(Ip::Static)
             }
         }
-    }
-
-    fn disk(&mut self, fields: &Fields) -> Disk {
-        let storage = self.parsed(fields, "storage", names::on_host);
-        Disk { size: self.parsed(fields, "size", scalars::size), storage, keep: Setting::Inherit }
-    }
-
-    fn boot_disk(&mut self, node: &Node) -> Option<Disk> {
-        let fields = self.fields_or("size", node, &keys::DISK)?;
-        Some(self.disk(&fields))
-    }
-
-    fn extra_disk(&mut self, node: &Node) -> Option<Disk> {
-        let fields = self.fields_or("size", node, &keys::EXTRA_DISK)?;
-        let disk = Disk { keep: self.parsed(&fields, "keep", scalars::boolean), ..self.disk(&fields) };
-        // A refused `device` would have stood in for the size.
-        (!fields.has_refused).then_some(disk)
     }
 }

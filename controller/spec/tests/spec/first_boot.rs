@@ -59,7 +59,7 @@ fn the_users_cloud_config_adds_to_the_generated_one() {
 fn only_the_first_nic_gets_default_routes() {
     let nics = nics_of_web(vec![
         nic(1, false, &[("10.0.0.2", 24, "10.0.0.1"), ("fd00::2", 64, "fd00::1")]),
-        nic(2, true, &[("10.1.0.2", 24, "10.1.0.1")]),
+        Nic { mtu: 1492, ..nic(2, true, &[("10.1.0.2", 24, "10.1.0.1")]) },
         nic(3, false, &[("10.2.0.2", 24, "10.2.0.1")]),
         nic(4, false, &[]),
     ]);

@@ -2,8 +2,11 @@
 
 mod first_boot;
 mod folder;
+mod hardware;
 mod limits;
 mod messages;
 mod properties;
+mod proxmox;
 mod rules;
 mod schema;
+mod upkeep;

@@ -28,10 +28,10 @@ fn keys_of_the_design_that_are_not_built_are_refused_by_name() {
         "version: 1
 name: lab
 sites: {cloud: {openstack: {cloud: lab}}}
-images: {a: {proxmox_template: debian}, b: {glance: talos}}
-networks: {a: {mode: private, routes: {}}, b: {mode: bridge, bridge: br0, vlan: 13}}
+images: {a: {glance: talos}}
+networks: {a: {mode: private, routes: {}}}
 machines:
-  nas: {image: a, network: a, tags: [x], disk: {size: 1G, ssd: true}, extra_disks: {tank: {device: /dev/x}}}
+  nas: {image: a, network: a, flavor: small, ignition: {}}
 load_balancers: {}
 cluster: {}"
     ));

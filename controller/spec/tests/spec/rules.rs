@@ -96,6 +96,7 @@ fn a_spec_without_networks_gets_a_nat_network_if_it_has_machines() {
     let spec = load("machines: {web: {image: base}}");
     assert_eq!(spec.machines[0].nics[0].network, "default");
     assert_eq!((spec.networks["default"].mode(), spec.networks["default"].dhcp), (Mode::Nat, true));
+    assert!(spec.networks["default"].implicit && !load("networks: {default: }").networks["default"].implicit);
     assert!(load("machines: {web: {image: base, count: 0}}").networks.is_empty());
 }
 

@@ -1,7 +1,9 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
+mod machine;
+
+pub use machine::*;
 use steading_model::spec::Mode;
-use steading_model::target::{Firmware, Ready, Spread};
 
 pub struct Table {
     /// What has these keys, as in "not a key of a pool".
@@ -73,43 +75,48 @@ pub fn spellings<T>(words: Words<T>) -> Vec<&'static str> {
     words.iter().map(|(word, _)| *word).collect()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FirstBoot {
-    CloudInit,
-    None,
-}
-
 pub const MODES: Words<Mode> = &[("nat", Mode::Nat), ("bridge", Mode::Bridge), ("existing", Mode::Existing)];
-pub const SPREADS: Words<Spread> = &[("host", Spread::Host), ("site", Spread::Site)];
-pub const FIRST_BOOTS: Words<FirstBoot> = &[("cloud_init", FirstBoot::CloudInit), ("none", FirstBoot::None)];
-pub const FIRMWARES: Words<Firmware> = &[("bios", Firmware::Bios), ("uefi", Firmware::Uefi)];
-pub const READINESS: Words<Ready> =
-    &[("started", Ready::Started), ("address", Ready::Address), ("ssh", Ready::Ssh), ("booted", Ready::Booted)];
-pub const ABSENT: &str = "absent";
+/// Whether drift is repaired.
+pub const DRIFTS: Words<bool> = &[("report", false), ("repair", true)];
 
 /// What other tools call our keys.
 pub const SYNONYMS: &[(&str, &[&str])] = &[
+    ("autostart", &["onboot"]),
+    ("boot_order", &["boot"]),
+    ("cdrom", &["iso"]),
     ("cloud_init", &["user_data", "userdata", "cloud_config"]),
     ("checksum", &["sha256", "sha512", "digest"]),
     ("count", &["replicas"]),
     ("cpus", &["vcpu", "vcpus", "cores"]),
+    ("description", &["desc", "notes"]),
     ("disk", &["disk_size"]),
     ("dns", &["nameservers", "forwarders"]),
     ("extra_disks", &["disks", "volumes"]),
     ("extra_nics", &["nics", "interfaces"]),
+    ("firmware", &["bios"]),
+    ("ignore", &["ignore_changes"]),
     ("ip", &["address", "addresses", "ipv4", "ipv6"]),
     ("ipv4", &["subnet", "cidr", "addresses"]),
     ("machines", &["vms", "hosts", "nodes"]),
     ("memory", &["ram", "mem"]),
     ("mode", &["type"]),
+    ("proxmox_template", &["template", "clone"]),
     ("source", &["url", "path", "file"]),
     ("spread", &["anti_affinity"]),
     ("ssh_keys", &["ssh_authorized_keys", "keys"]),
     ("storage", &["pool"]),
     ("user", &["username"]),
+    ("vlan", &["tag", "vlan_id"]),
 ];
 
-use Shape::{Boolean, Either, Free, Integer, Many, Map, Named, Scalar, Size, Text, Word};
+/// Keys that users put on a machine, and where they belong.
+pub const NOT_OF_A_MACHINE: &[(&str, &str)] = &[
+    ("drift", "it is for the whole stack: put it beside `name`"),
+    ("vlan", "it belongs on the network, under `networks`"),
+    ("vmid", "write `proxmox: {vmid: …}`"),
+];
+
+use Shape::{Boolean, Either, Integer, Many, Map, Named, Scalar, Text, Word};
 
 pub static SPEC: Table = Table {
     owner: "a spec",
@@ -118,21 +125,22 @@ pub static SPEC: Table = Table {
         required("name", Text, "The stack's name."),
         key("prefix", Text, "Goes before each name on the hypervisor. By default the stack's name and a hyphen."),
         key("vars", Named(&Scalar), "Values for ${name}. One that is null must be given with --var."),
+        key("drift", Word(|| spellings(DRIFTS)), "What to do about changes made by hand. By default report."),
         key("sites", Named(&Map(&SITE)), "Places that fail as one."),
-        key("images", Named(&Either(&[Text, Map(&IMAGE)])), "What boot disks are made from."),
+        key("images", Named(&Either(&[Text, Map(&IMAGE)])), "What boot disks are made from, and CD-ROMs."),
         key("pools", Named(&Map(&POOL)), "Folders on the host that hold disks."),
         key("networks", Named(&Map(&NETWORK)), "Networks to create or to join."),
         key("defaults", Map(&MACHINE), "Settings for every machine."),
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
     ],
-    planned: &["load_balancers", "clusters", "security_groups", "drift", "proxmox", "openstack", "libvirt"],
+    planned: &["load_balancers", "clusters", "security_groups", "openstack", "libvirt"],
     base: None,
 };
 
 pub static SITE: Table = Table {
     owner: "a site",
     own: &[key("defaults", Map(&MACHINE), "Settings for the site's machines.")],
-    planned: &["openstack", "proxmox", "libvirt"],
+    planned: &["openstack", "libvirt"],
     base: None,
 };
 
@@ -142,8 +150,9 @@ pub static IMAGE: Table = Table {
         key("source", Text, "A path, relative to the spec, or an http(s) URL."),
         key("checksum", Text, "sha256:HEX or sha512:HEX, of the file as published."),
         key("volume", Map(&VOLUME), "A volume that is already on the host."),
+        key("proxmox_template", Either(&[Text, Integer]), "A template on any node of the cluster, by name or VMID."),
     ],
-    planned: &["proxmox_template", "glance"],
+    planned: &["glance"],
     base: None,
 };
 
@@ -166,6 +175,7 @@ pub static NETWORK: Table = Table {
     own: &[
         key("mode", Word(|| spellings(MODES)), "nat (the default) creates a network; the others join one."),
         key("bridge", Text, "The host's bridge, for mode: bridge."),
+        key("vlan", Integer, "The VLAN tag, from 1 to 4094, for mode: bridge."),
         key("name", Text, "The hypervisor's name for the network, for mode: existing. By default its key."),
         key("ipv4", Text, "The subnet, such as 10.0.0.0/24. A NAT network is given a free one."),
         key("ipv6", Text, "The IPv6 subnet. A /64 on a NAT network."),
@@ -175,110 +185,6 @@ pub static NETWORK: Table = Table {
         key("domain", Text, "The DNS domain of the network's machines."),
         key("dhcp", Boolean, "Whether a NAT network runs a DHCP server. By default it does."),
     ],
-    planned: &["vlan", "portgroup", "routes", "mtu", "proxmox", "openstack", "libvirt"],
+    planned: &["portgroup", "routes", "mtu", "openstack", "libvirt"],
     base: None,
-};
-
-pub static CONTENT: Table = Table {
-    owner: "content",
-    own: &[
-        key("file", Text, "A file, relative to the spec, taken as it is."),
-        key("template", Text, "A Jinja template, relative to the spec."),
-        key("secret", Text, "The name given to `steading secret set`."),
-    ],
-    planned: &[],
-    base: None,
-};
-
-pub static NIC: Table = Table {
-    owner: "a NIC",
-    own: &[
-        key("network", Text, "A key of networks. It may be left out unless there are several."),
-        key("ip", Many(&Text), "An address for each family, with or without /PREFIX; or dhcp; or none."),
-        key("mac", Text, "The MAC address. By default Steading chooses one."),
-    ],
-    planned: &["mtu", "vlan", "portgroup", "model"],
-    base: None,
-};
-
-pub static DISK: Table = Table {
-    owner: "a boot disk",
-    own: &[
-        key("size", Size, "Such as 20GiB."),
-        key("storage", Text, "Where this disk lives. By default the machine's storage."),
-    ],
-    planned: &["discard", "ssd", "replicate", "bus", "cache", "iothread", "backup", "device"],
-    base: None,
-};
-
-pub static EXTRA_DISK: Table = Table {
-    owner: "a disk",
-    own: &[key("keep", Boolean, "Whether the disk outlives its machine. By default it does.")],
-    planned: &[],
-    base: Some(&DISK),
-};
-
-pub static MACHINE: Table = Table {
-    owner: "a machine",
-    own: &[
-        key("host", Text, "The host to run on."),
-        key("site", Text, "The site to run in."),
-        key("spread", Word(|| spellings(SPREADS)), "What no two machines of the group may share."),
-        key("image", Text, "A key of images. Without one the disk is blank."),
-        key("cpus", Integer, "The number of virtual CPUs."),
-        key("memory", Size, "Such as 2GiB."),
-        key("disk", Either(&[Size, Map(&DISK)]), "The boot disk."),
-        key("storage", Text, "A key of pools, or a storage that is already on the host."),
-        key("extra_nics", Named(&Either(&[Text, Map(&NIC)])), "Further NICs, in the order written."),
-        key("extra_disks", Named(&Either(&[Size, Map(&EXTRA_DISK)])), "Further disks. The name is the serial number."),
-        key("hostname", Text, "By default the machine's name."),
-        key("user", Text, "The account that first boot makes, and that `steading ssh` uses."),
-        key("ssh_keys", Many(&Either(&[Text, Map(&CONTENT)])), "Public keys for the user, besides the stack's own."),
-        key("cloud_init", Either(&[Text, Map(&CONTENT), Free]), "Added to the generated cloud-config."),
-        key("first_boot", Word(|| spellings(FIRST_BOOTS)), "none attaches no first-boot data."),
-        key("ready", Word(|| spellings(READINESS)), "When the machine counts as up."),
-        key("autostart", Boolean, "Whether it starts with its host. By default it does."),
-        key("guest_agent", Boolean, "Whether it has a channel for qemu-guest-agent. By default it has."),
-        key("protect", Boolean, "Nothing destroys a protected machine."),
-        key("firmware", Word(|| spellings(FIRMWARES)), "By default bios."),
-    ],
-    planned: &[
-        "boot_order",
-        "cdrom",
-        "cpu_type",
-        "description",
-        "devices",
-        "drift",
-        "flavor",
-        "ignition",
-        "ignore",
-        "libvirt",
-        "machine_type",
-        "openstack",
-        "power",
-        "proxmox",
-        "renamed_from",
-        "restart",
-        "secure_boot",
-        "security_groups",
-        "startup",
-        "tags",
-        "talos_patches",
-        "tpm",
-    ],
-    base: Some(&NIC),
-};
-
-pub static GROUP: Table = Table {
-    owner: "a machine",
-    own: &[
-        key("count", Integer, "Makes the machines NAME-0, NAME-1 and so on."),
-        key(
-            "each",
-            Named(&Either(&[Map(&MACHINE), Word(|| vec![ABSENT])])),
-            "Alone, names the machines. Beside count, overrides or takes out counted ones.",
-        ),
-    ],
-    planned: &[],
-    base: Some(&MACHINE),
 };
