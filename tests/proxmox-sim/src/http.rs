@@ -189,7 +189,8 @@ impl Outgoing {
         if matches!(error.status, 401 | 595 | 596) {
             return Self { body: String::new(), ..Self::plain(error) };
         }
-        let mut body = json!({"data": null, "message": format!("{}\n", error.message)});
+        let line_end = if error.status == 501 { "" } else { "\n" };
+        let mut body = json!({"data": null, "message": format!("{}{line_end}", error.message)});
         if !error.fields.is_empty() {
             body["errors"] = json!(error.fields);
         }

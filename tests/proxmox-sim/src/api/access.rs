@@ -62,9 +62,9 @@ pub fn users(call: &Call) -> Result<Value> {
     let describe = |(user, comment): (&String, _)| {
         let tokens = Some(token_list(access, user)).filter(|tokens| call.flag("full") && !tokens.is_empty());
         let realm = user.rsplit('@').next();
-        present(
-            json!({"userid": user, "enable": 1, "expire": 0, "realm-type": realm, "comment": comment, "tokens": tokens}),
-        )
+        present(json!({
+            "userid": user, "enable": 1, "expire": 0, "realm-type": realm, "comment": comment, "tokens": tokens,
+        }))
     };
     Ok(visible.map(describe).collect())
 }

@@ -57,7 +57,9 @@ pub fn status(call: &Call) -> Result<Value> {
             "hvm": "1", "user_hz": 100, "flags": "fpu sse2 svm aes avx2",
             "vendor": on_9.map(|()| "AuthenticAMD"), "family": on_9.map(|()| "25"),
         })),
-        "memory": present(json!({"total": options.memory, "used": used, "free": free, "available": on_9.map(|()| free)})),
+        "memory": present(json!({
+            "total": options.memory, "used": used, "free": free, "available": on_9.map(|()| free),
+        })),
         "swap": {"total": 0, "used": 0, "free": 0},
         "ksm": {"shared": 0},
         "rootfs": {"total": ROOT_DISK, "used": ROOT_DISK_USED, "free": free_disk, "avail": free_disk},

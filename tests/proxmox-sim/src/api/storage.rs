@@ -104,7 +104,8 @@ pub fn content(call: &Call) -> Result<Value> {
             }
             StorageKind::Lvm | StorageKind::LvmThin => json!({"size": size?, "ctime": ctime.to_string()}),
             StorageKind::Zfs | StorageKind::Rbd => {
-                json!({"size": size?, "name": volume.name, "parent": volume.base.as_ref().map(|b| format!("{b}@__base__"))})
+                let parent = volume.base.as_ref().map(|base| format!("{base}@__base__"));
+                json!({"size": size?, "name": volume.name, "parent": parent})
             }
         };
         Some(merged(merged(entry, details), present(json!({"vmid": volume.owner}))))

@@ -111,6 +111,8 @@ impl Image {
     }
 }
 
+/// The copy gets a finer time than the kernel would give it, since that time orders snapshots.
 pub fn copy_sparse(from: &Path, to: &Path) -> Result<()> {
-    run(Command::new("cp").args(["--sparse=always", "--"]).args([from, to])).map(drop)
+    run(Command::new("cp").args(["--sparse=always", "--"]).args([from, to]))?;
+    Ok(File::open(to)?.set_modified(std::time::SystemTime::now())?)
 }

@@ -184,7 +184,8 @@ fn claim(volume: &Volume) -> Result<()> {
         match volume.storage.kind {
             StorageKind::Dir | StorageKind::Nfs => fail!("disk image '{}' already exists", volume.path),
             StorageKind::Lvm | StorageKind::LvmThin => fail!(
-                "lvcreate '{group}/{name}' error:   Logical Volume \"{name}\" already exists in volume group \"{group}\""
+                "lvcreate '{group}/{name}' error:   Logical Volume \"{name}\" already exists \
+                 in volume group \"{group}\""
             ),
             StorageKind::Zfs => fail!("zfs error: cannot create '{group}/{name}': dataset already exists"),
             StorageKind::Rbd => fail!("rbd create '{name}' error: rbd: create error: (17) File exists"),

@@ -8,8 +8,8 @@ use crate::call::Call;
 use crate::cluster::unix_time;
 use crate::error::{Error, Result};
 use crate::locks::Mode;
-use crate::text;
 use crate::vm::{Config, Vm, boot_order, drives, is_drive};
+use crate::{Version, text};
 
 pub fn create(call: &Call) -> Result<Value> {
     let vmid = call.vmid()?;
@@ -19,7 +19,11 @@ pub fn create(call: &Call) -> Result<Value> {
     if call.flag("start") {
         call.require_on_vm(vmid, "VM.PowerMgmt")?;
     }
-    let settings = settings::from_request(call)?;
+    let mut settings = settings::from_request(call)?;
+    if let (Version::V8, Some(tags)) = (call.version(), call.get("tags")) {
+        // Only a config write sorts them there.
+        settings.insert("tags".to_owned(), tags.to_owned());
+    }
     settings::authorise(call, vmid, &settings)?;
     for (key, value) in settings.iter().filter(|(key, _)| !is_drive(key)) {
         settings::authorise_device(call, vmid, key, value)?;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::drives::{Made, duplicate};
 use super::power;
 use crate::Version;
+use crate::api::present;
 use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::storage::image::copy_sparse;
@@ -49,12 +50,13 @@ pub fn preconditions(call: &Call) -> Result<Value> {
     let vm = call.unlocked_vm(call.vmid()?)?;
     let local = |(id, Reference { drive, key, .. }): (String, Reference)| {
         call.volume(&id).ok().filter(|volume| !volume.storage.shared)?;
-        Some(json!({
+        Some(present(json!({
             "volid": id, "drivename": key, "size": drive.size(), "shared": 0, "replicate": 1, "is_vmstate": 0,
-            "cdrom": u8::from(drive.is_cdrom()), "is_cloudinit": u8::from(drive.is_cloud_init()),
+            "cdrom": u8::from(drive.is_cdrom()),
+            "is_cloudinit": call.version().pick(None, Some(u8::from(drive.is_cloud_init()))),
             "is_attached": u8::from(key.is_some()), "is_unused": u8::from(key.is_none()),
             "is_tpmstate": u8::from(key.as_deref() == Some("tpmstate0")),
-        }))
+        })))
     };
     let mut answer = json!({
         "running": u8::from(call.is_running(vm.id)), "allowed_nodes": [], "not_allowed_nodes": {},

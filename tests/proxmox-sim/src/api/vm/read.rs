@@ -36,7 +36,8 @@ pub fn status(call: &Call) -> Result<Value> {
     let vm = call.vm(call.vmid()?)?;
     let (process, managed) = (call.process(vm.id), call.cluster.state().ha_resources.contains(&vm.id));
     let mut status = summary(call.version(), &vm, process.as_deref());
-    let more = json!({"qmpstatus": status["status"], "ha": {"managed": u8::from(managed)}, "agent": vm.has_agent().then_some(1)});
+    let agent = vm.has_agent().then_some(1);
+    let more = json!({"qmpstatus": status["status"], "ha": {"managed": u8::from(managed)}, "agent": agent});
     status = merged(status, present(more));
     if process.is_some() {
         status["clipboard"] = Value::Null;

@@ -9,6 +9,7 @@ use crate::cluster::unix_time;
 use crate::error::Result;
 use crate::storage::image::copy_sparse;
 use crate::storage::{StorageKind, Volume};
+use crate::text;
 use crate::vm::{Config, Vm, drives, is_unused, read_back};
 
 pub fn find<'a>(vm: &'a Vm, name: &str) -> Result<&'a Config> {
@@ -109,7 +110,7 @@ fn forget(vm: &mut Vm, name: &str, disks: &[(String, Volume)]) {
     for (_, volume) in disks {
         // A snapshot that failed midway has no file for some disks.
         let _ = std::fs::remove_file(volume.snapshot_file(name));
-        if volume.owner == Some(vm.id) {
+        if volume.owner == Some(vm.id) && !vm.uses(&volume.id, "") {
             vm.add_unused(&volume.id);
         }
     }
@@ -135,6 +136,9 @@ pub fn delete(call: &Call) -> Result<Value> {
 
 pub fn rollback(call: &Call) -> Result<Value> {
     let (vmid, name) = (call.vmid()?, call.need("snapname")?.to_owned());
+    if call.flag("start") {
+        call.require_on_vm(vmid, "VM.PowerMgmt")?;
+    }
     call.fork("qmrollback", vmid, move |call| {
         for (_, volume) in step(call, vmid, |vm| prepare_rollback(call, vm, &name))? {
             call.spend(0.5)?;
@@ -171,12 +175,16 @@ fn restore_config(call: &Call, vm: &mut Vm, name: &str) -> Result<bool> {
     let mut restored = find(vm, name)?.clone();
     let had_ram = restored.remove("vmstate").is_some();
     restored.retain(|key, _| key != "snaptime" && key != "description");
-    for (_, drive) in drives(&vm.config).iter().filter(|(_, drive)| !drive.is_cdrom()) {
+    let returning: Vec<_> = drives(&restored).into_iter().map(|(_, drive)| drive.file).collect();
+    for (_, drive) in
+        drives(&vm.config).iter().filter(|(_, drive)| !drive.is_cdrom() && !returning.contains(&drive.file))
+    {
         super::drives::detach(call, vm, drive);
     }
     vm.config.retain(|key, _| is_timeless(key));
     vm.config.extend(restored);
     vm.set("parent", name);
+    vm.config.entry("vmgenid".to_owned()).and_modify(|id| *id = text::random_uuid());
     vm.pending.clear();
     vm.deletions.clear();
     Ok(had_ram)

@@ -113,6 +113,7 @@ impl Update {
         for key in keys {
             self.set(call, &mut vm, key, &mut boot)?;
             call.save(&vm)?;
+            vm = vm.as_stored();
         }
 
         vm.pending.retain(|key, value| vm.config.get(key) != Some(value));
