@@ -7,10 +7,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".steading.rpc.v1.Chunk")
+        .bytes(".steading.rpc.v1.Extent")
         .skip_debug(secrets.map(|name| format!(".steading.rpc.v1.{name}")));
     for package in ["spec", "target", "inventory", "state"] {
         builder = builder.extern_path(format!(".steading.{package}.v1"), format!("::steading_model::{package}"));
     }
-    builder.compile_fds(protox::compile(["steading/v1/controller.proto", "steading/v1/peer.proto"], ["."])?)?;
+    let files = ["controller", "moves", "peer"].map(|name| format!("steading/v1/{name}.proto"));
+    builder.compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }
