@@ -3,11 +3,14 @@
 //! - `session` dials the controller and serves `service` on that connection, again and again.
 //! - `journal` holds the assignment and each object's progress.
 //! - `work` runs a pass of the driver for each stack that has unfinished objects.
+//! - `collection` removes the images that nothing needs from the cache.
 
+mod collection;
 mod join;
 mod journal;
 #[cfg(feature = "libvirt")]
 mod libvirt;
+mod moves;
 mod service;
 mod session;
 mod work;
@@ -34,9 +37,10 @@ struct Agent {
     journal: Journal,
     images: Arc<Cache>,
     driver: Box<dyn Driver>,
+    passages: moves::Passages,
 }
 
-pub async fn run(directory: &Path, address_file: Option<PathBuf>) -> anyhow::Result<()> {
+pub async fn run(directory: &Path, address_file: Option<PathBuf>, migration_uri: Option<String>) -> anyhow::Result<()> {
     let keyring = Keyring::open(directory.join(CREDENTIALS_FILE))?
         .with_context(|| format!("{} holds no agent; `steading-agent join` enrols one", directory.display()))?;
     let _lock = StateLock::acquire(directory)?;
@@ -45,11 +49,14 @@ pub async fn run(directory: &Path, address_file: Option<PathBuf>) -> anyhow::Res
     let agent = Arc::new(Agent {
         driver: driver(directory, &controller_set, images.clone())?,
         journal: Journal::open(directory.join("journal"), controller_set)?,
+        passages: moves::Passages::new(migration_uri),
         keyring,
         address_file,
         images,
     });
+    let image_age = collection::age()?;
     tokio::select! {
+        () = collection::keep_collected(&agent, image_age) => {}
         () = session::keep_connected(&agent) => {}
         () = session::keep_certified(&agent) => {}
         () = work::supervise(&agent) => {}

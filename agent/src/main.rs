@@ -28,6 +28,9 @@ enum Command {
     },
     /// Connect to the controllers and do what they assign
     Run {
+        /// Where other hosts reach this one's libvirt to migrate running machines here, such as qemu+ssh://HOST/system
+        #[arg(long, env = "STEADING_MIGRATION_URI", value_name = "URI", value_parser = migration_uri)]
+        migration_uri: Option<String>,
         /// Serve the local controller whose address is in this file, and exit soon after it does
         #[arg(long, hide = true)]
         local: Option<PathBuf>,
@@ -37,17 +40,21 @@ enum Command {
     },
 }
 
+fn migration_uri(uri: &str) -> Result<String, String> {
+    steading_driver::carrier::check_migration_uri(uri).map(|_| uri.into())
+}
+
 #[tokio::main(worker_threads = 2)]
 async fn main() {
     let Arguments { state_dir, command } = Arguments::parse();
     daemon::init_logging();
     let result = match command {
         Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name).await,
-        Command::Run { local, detach } => {
+        Command::Run { migration_uri, local, detach } => {
             if detach {
                 daemon::detach();
             }
-            steading_agent::run(&state_dir, local).await
+            steading_agent::run(&state_dir, local, migration_uri).await
         }
     };
     if let Err(error) = &result {

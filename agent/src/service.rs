@@ -1,7 +1,7 @@
 //! What the controller can ask of the agent.
 
 use crate::journal::AcceptError;
-use crate::{Agent, session};
+use crate::{Agent, moves, session};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use std::collections::BTreeMap;
@@ -29,7 +29,8 @@ type Reply<T> = Result<Response<T>, Status>;
 struct Service(Arc<Agent>);
 
 pub fn routes(agent: Arc<Agent>) -> Routes {
-    Routes::new(AgentServer::new(Service(agent)).max_decoding_message_size(MAX_MESSAGE))
+    Routes::new(AgentServer::new(Service(agent.clone())).max_decoding_message_size(MAX_MESSAGE))
+        .add_service(moves::service(agent))
 }
 
 fn refusal(error: DriverError) -> Status {
@@ -95,7 +96,8 @@ impl agent_server::Agent for Service {
     async fn observe(&self, request: Request<Query>) -> Reply<Inventory> {
         let assignment = self.0.journal.assignments().borrow().clone();
         let objects: Vec<_> = assignment.tasks.iter().map(Task::object).collect();
-        self.0.driver.observe(request.get_ref(), &objects).await.map(Response::new).map_err(refusal)
+        let inventory = self.0.driver.observe(request.get_ref(), &objects).await.map_err(refusal)?;
+        Ok(Response::new(moves::with_routes(&self.0, request.get_ref(), inventory).await))
     }
 
     async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {

@@ -4,6 +4,7 @@
 //! for a cloud.
 #![forbid(unsafe_code)]
 
+pub mod carrier;
 mod converge;
 mod error;
 pub mod first_boot;
@@ -74,6 +75,11 @@ pub trait Driver: Send + Sync {
     async fn console_log(&self, machine: &Object, lines: usize) -> Result<String, DriverError>;
 
     async fn diagnose(&self) -> Vec<Finding>;
+
+    /// Set if its machines can be moved to and from other hosts by the leader.
+    fn carrier(&self) -> Option<&dyn carrier::Carrier> {
+        None
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
