@@ -1,4 +1,4 @@
-//! The two ways into the cache, and the look-ups.
+//! The two ways into the cache, the look-ups, and the way out.
 
 use crate::{
     Cached, Error,
@@ -11,10 +11,10 @@ use crate::{
 };
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use std::{io, path::Path, pin::pin, sync::Arc};
-use steading_model::normalise_digest;
+use std::{collections::BTreeSet, io, path::Path, pin::pin, sync::Arc, time::Duration};
+use steading_model::{normalise_digest, target::Task};
 
-/// Disk images by the digest of their published bytes. Nothing is ever evicted.
+/// Disk images by the digest of their published bytes.
 ///
 /// Dropping a `fetch` or a `receive` ends its work and removes its partial file. If other callers were waiting for the
 /// same image, one of them starts again.
@@ -34,6 +34,7 @@ impl Cache {
         Ok(Self { store: Store::open(directory)?, flights: Flights::default(), limits })
     }
 
+    /// This counts as a use, and so writes to the disk. `list` does not.
     pub fn get(&self, digest: &str) -> Option<Cached> {
         self.store.get(digest)
     }
@@ -41,6 +42,34 @@ impl Cache {
     /// In order of digest.
     pub fn list(&self) -> Vec<Cached> {
         self.store.list()
+    }
+
+    /// Starts the image's time in the cache anew.
+    pub fn note_use(&self, digest: &str) {
+        self.store.note_use(digest);
+    }
+
+    /// The digests of the tasks' images and CD-ROMs: those given, those pinned, and what their URLs last served.
+    pub fn named_by(&self, tasks: &[Task]) -> BTreeSet<String> {
+        let machines = tasks.iter().filter_map(|task| task.object().machine());
+        let images = machines.flat_map(|machine| [&machine.image, &machine.cdrom]).flatten();
+        let urls: BTreeSet<_> = images.clone().filter_map(|image| image.url()).collect();
+        let served = urls.into_iter().filter_map(|url| self.store.origin(http::parse_url(url).ok()?.as_str()));
+        let known = images.map(|image| &image.digest).chain(tasks.iter().map(|task| &task.pinned_digest));
+        known.filter(|digest| !digest.is_empty()).cloned().chain(served.map(|origin| origin.digest)).collect()
+    }
+
+    /// Removes the images that are not `named`, that nobody holds, and that have not been used for `age`. Returns their
+    /// digests. If there are none, nothing is written.
+    pub fn collect(&self, named: &BTreeSet<String>, age: Duration) -> Result<Vec<String>, Error> {
+        let mut removed = Vec::new();
+        for digest in self.store.digests().into_iter().filter(|digest| !named.contains(digest)) {
+            if self.store.remove_if_unused(&digest, age)? {
+                removed.push(digest);
+            }
+        }
+        self.store.forget_origins_of(&removed)?;
+        Ok(removed)
     }
 
     /// Downloads an image, unless `digest` is cached.

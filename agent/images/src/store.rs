@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! layout              the number of this layout
-//! images/sha256-HEX   a complete, decompressed disk, which never changes
+//! images/sha256-HEX   a complete, decompressed disk, which never changes. Its modification time is that of its last use
 //! origins/sha256-HEX  what a URL last served, under the URL's hash, as a URL can hold a credential
 //! partial/            files being written
 //! ```
@@ -11,6 +11,7 @@ use crate::{
     Error, Format,
     disk::{Disk, HEAD_LENGTH},
     http::Version,
+    leases::{Lease, Leases},
     unpack::read_up_to,
 };
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ use std::{
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
 use steading_model::{Hasher, normalise_digest};
 use tempfile::{NamedTempFile, TempPath};
@@ -29,6 +32,7 @@ const IMAGES: &str = "images";
 const ORIGINS: &str = "origins";
 const PARTIAL: &str = "partial";
 
+/// The file stays for as long as this lives.
 #[derive(Clone, Debug)]
 pub struct Cached {
     /// Of the bytes as published, before decompression.
@@ -39,6 +43,7 @@ pub struct Cached {
     pub virtual_size: u64,
     /// The length of the file at `path`, holes included.
     pub file_size: u64,
+    _lease: Lease,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,11 +55,12 @@ pub struct Origin {
 #[derive(Clone)]
 pub struct Store {
     directory: PathBuf,
+    leases: Arc<Leases>,
 }
 
 impl Store {
     pub fn open(directory: &Path) -> Result<Self, Error> {
-        let store = Self { directory: directory.to_owned() };
+        let store = Self { directory: directory.to_owned(), leases: Arc::default() };
         let layout = directory.join(LAYOUT_FILE);
         let found = if_present(fs::read_to_string(&layout)).map_err(|cause| store.error(cause))?;
         if let Some(found) = found.as_deref().map(str::trim).filter(|found| *found != LAYOUT) {
@@ -80,15 +86,47 @@ impl Store {
     }
 
     pub fn get(&self, digest: &str) -> Option<Cached> {
-        self.describe(&normalise_digest(digest).ok()?).ok()
+        self.describe(&normalise_digest(digest).ok()?).ok().inspect(|image| self.note_use(&image.digest))
+    }
+
+    /// On a disk that takes no writes the image still serves, and only goes sooner.
+    pub fn note_use(&self, digest: &str) {
+        let Ok(digest) = normalise_digest(digest) else { return };
+        let _ = File::open(self.path(IMAGES, &digest)).and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
+    /// In order.
+    pub fn digests(&self) -> Vec<String> {
+        let digest = |path: PathBuf| normalise_digest(&path.file_name()?.to_str()?.replace('-', ":")).ok();
+        let mut digests: Vec<_> = self.files(IMAGES).filter_map(digest).collect();
+        digests.sort();
+        digests
+    }
+
+    fn files(&self, folder: &str) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.directory.join(folder)).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
     pub fn list(&self) -> Vec<Cached> {
-        let entries = fs::read_dir(self.directory.join(IMAGES)).into_iter().flatten().flatten();
-        let mut images: Vec<_> =
-            entries.filter_map(|entry| self.get(&entry.file_name().to_str()?.replace('-', ":"))).collect();
-        images.sort_by(|a, b| a.digest.cmp(&b.digest));
-        images
+        self.digests().iter().filter_map(|digest| self.describe(digest).ok()).collect()
+    }
+
+    /// Whether it was removed: it is not if somebody holds it, or has used it within `age`.
+    pub fn remove_if_unused(&self, digest: &str, age: Duration) -> Result<bool, Error> {
+        let path = self.path(IMAGES, digest);
+        let unlink = || {
+            let file = File::open(&path)?;
+            let is_old = file.metadata()?.modified()?.elapsed().is_ok_and(|unused| unused >= age);
+            // Its blocks are freed when it is closed, which may be slow, and is left until others can take leases again.
+            is_old.then(|| fs::remove_file(&path).map(|()| file)).transpose()
+        };
+        let removed = self.leases.unless_held(digest, unlink).transpose().map_err(|cause| self.error(cause))?;
+        Ok(removed.flatten().is_some())
+    }
+
+    pub fn forget_origins_of(&self, digests: &[String]) -> Result<(), Error> {
+        let is_void = |path: &PathBuf| read_origin(path).is_some_and(|origin| digests.contains(&origin.digest));
+        self.files(ORIGINS).filter(is_void).try_for_each(fs::remove_file).map_err(|cause| self.error(cause))
     }
 
     pub fn new_partial(&self) -> Result<NamedTempFile, Error> {
@@ -97,13 +135,14 @@ impl Store {
 
     /// `partial` must be on disk already.
     pub fn publish(&self, partial: TempPath, digest: &str) -> Result<Cached, Error> {
+        let _lease = self.leases.take(digest);
         rename_durably(partial, &self.path(IMAGES, digest))
             .and_then(|()| self.describe(digest))
             .map_err(|cause| self.error(cause))
     }
 
     pub fn origin(&self, url: &str) -> Option<Origin> {
-        serde_json::from_slice(&fs::read(self.origin_path(url)).ok()?).ok()
+        read_origin(&self.origin_path(url))
     }
 
     pub fn remember(&self, url: &str, origin: &Origin) -> Result<(), Error> {
@@ -112,7 +151,7 @@ impl Store {
     }
 
     fn describe(&self, digest: &str) -> io::Result<Cached> {
-        let path = self.path(IMAGES, digest);
+        let (path, _lease) = (self.path(IMAGES, digest), self.leases.take(digest));
         let file = File::open(&path)?;
         let file_size = file.metadata()?.len();
         let mut head = Vec::new();
@@ -121,7 +160,7 @@ impl Store {
             Disk::Qcow2(header) => (Format::Qcow2, header.virtual_size),
             Disk::Raw => (Format::Raw, file_size),
         };
-        Ok(Cached { digest: digest.to_owned(), path, format, virtual_size, file_size })
+        Ok(Cached { digest: digest.to_owned(), path, format, virtual_size, file_size, _lease })
     }
 
     fn write(&self, path: &Path, content: &[u8]) -> Result<(), Error> {
@@ -146,6 +185,10 @@ impl Store {
     fn error(&self, cause: io::Error) -> Error {
         Error::storage(&self.directory, cause)
     }
+}
+
+fn read_origin(path: &Path) -> Option<Origin> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 fn rename_durably(partial: TempPath, path: &Path) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! Tests of the crate's public behaviour. They are inside it only so that they can shorten its limits.
 
+mod collection;
 mod content;
 mod downloads;
 mod resuming;

@@ -1,0 +1,48 @@
+//! Removes the cached images that nothing needs any more.
+
+use crate::Agent;
+use anyhow::Context;
+use std::collections::BTreeSet;
+use std::time::Duration;
+use steading_proto::daemon::chain;
+use tokio::task::spawn_blocking;
+use tokio::time::{MissedTickBehavior, interval};
+
+const AGE_VARIABLE: &str = "STEADING_UNUSED_IMAGE_SECONDS";
+const DEFAULT_AGE: Duration = Duration::from_secs(24 * 3600);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+
+/// How long an unused image is kept.
+pub fn age() -> anyhow::Result<Duration> {
+    let Ok(text) = std::env::var(AGE_VARIABLE) else { return Ok(DEFAULT_AGE) };
+    text.parse()
+        .map(Duration::from_secs)
+        .with_context(|| format!("{AGE_VARIABLE} is `{text}`, not a number of seconds"))
+}
+
+pub async fn keep_collected(agent: &Agent, age: Duration) {
+    let mut assignments = agent.journal.assignments();
+    let mut sweeps = interval(age.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut named = BTreeSet::new();
+    loop {
+        let is_due = tokio::select! {
+            biased;
+            _ = sweeps.tick() => true,
+            _ = assignments.changed() => false,
+        };
+        let before = std::mem::replace(&mut named, agent.images.named_by(&assignments.borrow_and_update().tasks));
+        // Being named counts as use, so that a stack that is destroyed and applied again finds its images.
+        before.difference(&named).for_each(|digest| agent.images.note_use(digest));
+        if !is_due {
+            continue;
+        }
+        let (images, named) = (agent.images.clone(), named.clone());
+        match spawn_blocking(move || images.collect(&named, age)).await {
+            Ok(Ok(removed)) => removed.iter().for_each(|digest| tracing::info!(%digest, "removed an unused image")),
+            Ok(Err(error)) => tracing::warn!("cannot remove unused images: {}", chain(&error)),
+            Err(error) => tracing::warn!("cannot remove unused images: {error}"),
+        }
+    }
+}
