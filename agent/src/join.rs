@@ -8,7 +8,13 @@ use steading_proto::identity::{CREDENTIALS, Identity, Role};
 use steading_proto::keyring;
 use steading_proto::rpc::{Credentials, EnrolRequest, Token};
 
-pub async fn join(directory: &Path, token: &str, site: String, name: Option<String>) -> anyhow::Result<()> {
+pub async fn join(
+    directory: &Path,
+    token: &str,
+    site: String,
+    name: Option<String>,
+    proxmox: bool,
+) -> anyhow::Result<()> {
     let token = Token::from_argument(token, &[Role::Agent])?;
     create_private_directory(directory)?;
     let _lock = StateLock::acquire(directory)?;
@@ -24,7 +30,8 @@ pub async fn join(directory: &Path, token: &str, site: String, name: Option<Stri
         }
     };
     let (credentials, _) =
-        keyring::enrol(token, earlier, EnrolRequest { name: name.clone(), site, ..Default::default() }).await?;
+        keyring::enrol(token, earlier, EnrolRequest { name: name.clone(), site, proxmox, ..Default::default() })
+            .await?;
     CREDENTIALS.write(&path, &credentials)?;
     eprintln!("Enrolled as host {name}. `steading-agent run` connects it.");
     Ok(())

@@ -36,18 +36,30 @@ struct Agent {
     address_file: Option<PathBuf>,
     journal: Journal,
     images: Arc<Cache>,
-    driver: Box<dyn Driver>,
+    driver: Arc<dyn Driver>,
     passages: moves::Passages,
 }
 
-pub async fn run(directory: &Path, address_file: Option<PathBuf>, migration_uri: Option<String>) -> anyhow::Result<()> {
+pub async fn run(
+    directory: &Path,
+    address_file: Option<PathBuf>,
+    migration_uri: Option<String>,
+    proxmox: steading_proxmox::Options,
+) -> anyhow::Result<()> {
     let keyring = Keyring::open(directory.join(CREDENTIALS_FILE))?
         .with_context(|| format!("{} holds no agent; `steading-agent join` enrols one", directory.display()))?;
     let _lock = StateLock::acquire(directory)?;
     let controller_set = controller_set(&keyring.credentials().ca_certificate);
     let images = Arc::new(Cache::open(&directory.join("images"))?);
+    let driver: Arc<dyn Driver> = if proxmox.is_on_node() {
+        let driver = Arc::new(steading_proxmox::Proxmox::new(proxmox, directory, images.clone())?);
+        tokio::spawn(driver.clone().sign_in());
+        driver
+    } else {
+        libvirt_driver(directory, &controller_set, images.clone())?
+    };
     let agent = Arc::new(Agent {
-        driver: driver(directory, &controller_set, images.clone())?,
+        driver,
         journal: Journal::open(directory.join("journal"), controller_set)?,
         passages: moves::Passages::new(migration_uri),
         keyring,
@@ -67,11 +79,11 @@ pub async fn run(directory: &Path, address_file: Option<PathBuf>, migration_uri:
 }
 
 #[cfg(feature = "libvirt")]
-fn driver(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Box<dyn Driver>> {
-    Ok(Box::new(libvirt::Libvirt::new(directory, controller_set, images)?))
+fn libvirt_driver(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Arc<dyn Driver>> {
+    Ok(Arc::new(libvirt::Libvirt::new(directory, controller_set, images)?))
 }
 
 #[cfg(not(feature = "libvirt"))]
-fn driver(_: &Path, _: &str, _: Arc<Cache>) -> anyhow::Result<Box<dyn Driver>> {
-    anyhow::bail!("this agent was built without libvirt, and supports no other hypervisor")
+fn libvirt_driver(_: &Path, _: &str, _: Arc<Cache>) -> anyhow::Result<Arc<dyn Driver>> {
+    anyhow::bail!("this is not a Proxmox node, as it has no pvesh, and this agent was built without libvirt")
 }

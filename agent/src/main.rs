@@ -11,6 +11,8 @@ struct Arguments {
     state_dir: PathBuf,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    proxmox: steading_proxmox::Options,
 }
 
 #[derive(Subcommand)]
@@ -46,15 +48,15 @@ fn migration_uri(uri: &str) -> Result<String, String> {
 
 #[tokio::main(worker_threads = 2)]
 async fn main() {
-    let Arguments { state_dir, command } = Arguments::parse();
+    let Arguments { state_dir, command, proxmox } = Arguments::parse();
     daemon::init_logging();
     let result = match command {
-        Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name).await,
+        Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await,
         Command::Run { migration_uri, local, detach } => {
             if detach {
                 daemon::detach();
             }
-            steading_agent::run(&state_dir, local, migration_uri).await
+            steading_agent::run(&state_dir, local, migration_uri, proxmox).await
         }
     };
     if let Err(error) = &result {

@@ -1,0 +1,92 @@
+//! The ownership mark: a line of the VM's notes that the web interface does not show.
+//!
+//! The notes are the one free text that a clone can be given at birth, and a rollback leaves them alone. So the mark also
+//! holds what must be known of the VM whichever node or agent looks at it.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const OPENING: &str = "<!-- steading:1 ";
+const CLOSING: &str = " -->";
+
+/// The keys in `disks` of those that are part of the machine. An extra disk is under its object's ID.
+pub const BOOT: &str = "boot";
+pub const SEED: &str = "seed";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mark {
+    /// Of the machine; of the disk, for a keeper; the content's digest, for a base.
+    pub id: String,
+    /// A clone copies the notes, but has another VMID.
+    pub vmid: u32,
+    pub stack: String,
+    /// It has been made whole, and may have run. Until then it holds no data but for kept disks.
+    pub built: bool,
+    /// Its making was killed, and it is to be deleted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub scrap: bool,
+    /// The VMID of the base that it was cloned from, or 0.
+    pub base: u32,
+    /// The machine's `restarts` when it was last seen off.
+    pub restarts: u64,
+    /// A hash of the NICs that its seed describes.
+    pub seeded: String,
+    /// The resource pool that Steading put it in.
+    pub pool: String,
+    pub disks: BTreeMap<String, Held>,
+    /// The config's key for each thing of ours that goes when the spec drops it, by the spec's key.
+    pub slots: BTreeMap<String, String>,
+}
+
+/// A volume's name changes when it is moved, and its serial number is lost when it is detached. One of them finds it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Held {
+    pub serial: String,
+    pub volume: String,
+    /// It is an object of its own, which can outlive the machine.
+    pub extra: bool,
+}
+
+impl Mark {
+    pub fn new(id: &str, vmid: u32, stack: &str) -> Self {
+        Self { id: id.into(), vmid, stack: stack.into(), ..Self::default() }
+    }
+
+    /// Splits notes into their text and the mark. The text may look like a mark, so the last one counts.
+    pub fn split(notes: &str) -> (String, Option<Self>) {
+        let parse = |line: &str| serde_json::from_str(line.trim().strip_prefix(OPENING)?.strip_suffix(CLOSING)?).ok();
+        let mut lines: Vec<_> = notes.lines().collect();
+        let found = lines.iter().enumerate().rev().find_map(|(index, line)| Some((index, parse(line)?)));
+        if let Some((index, _)) = found {
+            lines.remove(index);
+        }
+        (lines.join("\n").trim().into(), found.map(|(_, mark)| mark))
+    }
+
+    pub fn notes(&self, text: &str) -> String {
+        let json = serde_json::to_string(self).unwrap_or_default().replace('>', "\\u003e");
+        format!("{}\n\n{OPENING}{json}{CLOSING}", text.trim()).trim_start().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mark_survives_any_text_around_it() {
+        let (mark, forged) = (Mark::new("a-->b", 100, "lab"), Mark::new("other", 100, "lab").notes("Text"));
+        assert_eq!(Mark::split(&mark.notes(&forged)), (forged, Some(mark.clone())));
+        assert_eq!(Mark::split(&format!("{}\r\nadded", mark.notes(""))), ("added".into(), Some(mark)));
+        assert_eq!(Mark::split("Only text\n"), ("Only text".into(), None));
+    }
+
+    #[test]
+    fn format_1_still_opens() {
+        let notes = r#"<!-- steading:1 {"id":"a","vmid":7,"built":true,"disks":{"boot":{"serial":"BOOT"}}} -->"#;
+        let mark = Mark::split(notes).1.unwrap();
+        assert_eq!((mark.vmid, mark.built, &*mark.disks[BOOT].serial), (7, true, "BOOT"));
+    }
+}

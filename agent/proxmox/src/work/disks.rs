@@ -1,0 +1,171 @@
+//! A VM's volumes: making, attaching, moving, growing and detaching them. None of this discards a disk.
+
+use super::{Job, Work};
+use crate::node::{Method, Parameters, Result, parameters};
+use crate::settings::disks::{self, EFI, TPM, Wanted};
+use crate::storages;
+use crate::vm::drive::Drive;
+use crate::vm::mark::{BOOT, Held};
+use crate::vm::{As, Vm};
+use steading_driver::DriverError;
+use steading_model::GIB;
+use steading_model::target::Firmware;
+
+impl Job<'_> {
+    pub(super) async fn settle_disks(&self, vm: &mut Vm, running: bool) -> Result<()> {
+        let is_ignored = |key: &str| self.machine.ignores(key);
+        if !running {
+            let misplaced = disks::wanted(self.machine)
+                .filter_map(|disk| vm.disk(disk.id).filter(|drive| disk.is_on_wrong_bus(drive)));
+            let leaving: Vec<_> =
+                disks::unwanted(self.machine, vm).into_iter().map(|(_, drive)| drive).chain(misplaced).collect();
+            self.detach(vm, &leaving).await?;
+        }
+        for disk in disks::wanted(self.machine) {
+            self.attach(vm, &disk).await?;
+            if !is_ignored(&disk.storage_key()) {
+                self.move_disk(vm, disk.id, disk.storage).await?;
+            }
+            if !(vm.mark.built && is_ignored(&disk.key)) {
+                self.grow(vm, &disk).await?;
+            }
+        }
+        if !running {
+            self.firmware_disks(vm).await?;
+        }
+        // The machine's other volumes follow its boot disk. A running TPM's state cannot be moved.
+        let storage = vm.disk(BOOT).map(|boot| boot.storage().to_owned()).unwrap_or_default();
+        let followers =
+            vm.mark.disks.iter().filter(|(key, held)| !held.extra && *key != TPM).map(|(key, _)| key.clone());
+        let followers: Vec<_> = followers.chain([EFI.into()]).chain((!running).then(|| TPM.into())).collect();
+        for key in followers {
+            self.move_disk(vm, &key, &storage).await?;
+        }
+        Ok(())
+    }
+
+    async fn attach(&self, vm: &mut Vm, disk: &Wanted<'_>) -> Result<()> {
+        let found = vm.disk(disk.id);
+        if found.as_ref().is_some_and(|drive| drive.is_attached() && vm.saved.contains_key(&drive.slot)) {
+            return Ok(());
+        }
+        if found.is_none() && disk.id == BOOT && vm.mark.built {
+            let message =
+                format!("VM {} has lost its boot disk; `steading machine replace` builds the machine again", vm.vmid);
+            return Err(DriverError::Failed(message));
+        }
+        let bus = disks::bus(disk.options, vm);
+        let unplugging = found.as_ref().filter(|drive| drive.is_attached()).map(|drive| drive.slot.clone());
+        let slot = unplugging.or_else(|| vm.free_slots(bus).next()).ok_or_else(|| vm.no_slot(bus))?;
+        // The mark comes first, so that the volume is known for ours from the moment that it exists.
+        let mut mark = vm.mark.clone();
+        let serial =
+            mark.disks.get(disk.id).filter(|held| !held.extra).map_or(disk.serial, |held| &held.serial).to_owned();
+        let volume = found.as_ref().map(|drive| drive.volume().to_owned()).unwrap_or_default();
+        mark.disks
+            .insert(disk.id.into(), Held { serial: serial.clone(), volume: volume.clone(), extra: disk.id != BOOT });
+        self.node.write_mark(vm, &mark, Parameters::new()).await?;
+
+        let options =
+            disks::properties(disk.options, &slot).into_iter().map(|(key, value, _)| format!(",{key}={value}"));
+        let options = format!(",serial={serial}{}", options.collect::<String>());
+        if found.is_some() {
+            return self.node.write(vm, parameters([(&slot, &format!("{volume}{options}"))]), As::Token).await;
+        }
+        if disk.id != BOOT && self.take_from_keeper(vm, disk, &slot, &options).await? {
+            return Ok(());
+        }
+        // In GiB. A fraction is allowed, and what is lost to rounding is made up by growing it.
+        let allocation = self.allocation(vm, disk.storage, &(disk.size as f64 / GIB as f64).to_string()).await?;
+        let request = parameters([(&slot, &format!("{allocation}{options}"))]);
+        self.change(vm, disk.storage, (Method::POST, "/config"), request, "making a disk").await
+    }
+
+    async fn grow(&self, vm: &mut Vm, disk: &Wanted<'_>) -> Result<()> {
+        // One that waits for a restart to be plugged in was made at its size.
+        let small = vm.disk(disk.id).filter(|drive| drive.size() < disk.size && vm.live.contains_key(&drive.slot));
+        let Some(drive) = small else { return Ok(()) };
+        let request = parameters([("disk", &drive.slot), ("size", &format!("{}K", disk.size.div_ceil(1024)))]);
+        self.change(vm, drive.storage(), (Method::PUT, "/resize"), request, "growing a disk").await
+    }
+
+    async fn firmware_disks(&self, vm: &mut Vm) -> Result<()> {
+        let (storage, secure_boot) = (&self.machine.storage().platform_name, self.machine.secure_boot);
+        let efi = vm.drive(EFI);
+        if self.machine.firmware() == Firmware::Uefi && efi.as_ref().map(disks::has_secure_boot) != Some(secure_boot) {
+            // The keys are enrolled only into a new store of variables.
+            if efi.is_some() {
+                self.node.write(vm, parameters([("delete", &EFI), ("force", &1)]), As::Token).await?;
+            }
+            let store = self
+                .allocation(vm, storage, &format!("1,efitype=4m,pre-enrolled-keys={}", u8::from(secure_boot)))
+                .await?;
+            self.change(vm, storage, (Method::POST, "/config"), parameters([(EFI, &store)]), "making the EFI disk")
+                .await?;
+        }
+        // A TPM may hold the key to the disks, so its state stays with the VM when it is turned off.
+        match (self.machine.tpm, vm.disk(TPM)) {
+            (true, Some(state)) if state.is_attached() => Ok(()),
+            (true, state) => {
+                let volume = state.map_or_else(|| format!("{storage}:1"), |state| state.volume().into());
+                let request = parameters([(TPM, &format!("{volume},version=v2.0"))]);
+                self.change(vm, storage, (Method::POST, "/config"), request, "making the TPM").await
+            }
+            (false, Some(state)) if state.is_attached() => {
+                let mut mark = vm.mark.clone();
+                mark.disks.insert(TPM.into(), Held { volume: state.volume().into(), ..Held::default() });
+                self.node.write_mark(vm, &mark, Parameters::new()).await?;
+                self.detach(vm, &[state]).await
+            }
+            (false, _) => Ok(()),
+        }
+    }
+}
+
+impl Work<'_> {
+    /// The option that makes a new volume.
+    pub(super) async fn allocation(&self, vm: &Vm, storage: &str, size_and_more: &str) -> Result<String> {
+        let format = self.format_on(vm, storage).await?.map(|format| format!(",format={format}"));
+        Ok(format!("{storage}:{size_and_more}{}", format.unwrap_or_default()))
+    }
+
+    async fn format_on(&self, vm: &Vm, storage: &str) -> Result<Option<&'static str>> {
+        Ok(if vm.node == self.here {
+            storages::format(self.storages().await?.get(storage)?)
+        } else {
+            storages::format(self.node.storages(&vm.node).await?.get(storage)?)
+        })
+    }
+
+    /// They stay with the VM as unused disks, known by their names.
+    pub(super) async fn detach(&self, vm: &mut Vm, drives: &[Drive]) -> Result<()> {
+        if drives.is_empty() {
+            return Ok(());
+        }
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await?;
+        let slots: Vec<_> = drives.iter().map(|drive| drive.slot.as_str()).collect();
+        self.node.write(vm, parameters([("delete", &slots.join(","))]), As::Token).await
+    }
+
+    /// Proxmox mirrors a running VM's disk, and deletes the source only once it has switched over.
+    pub(super) async fn move_disk(&self, vm: &mut Vm, key: &str, storage: &str) -> Result<()> {
+        let misplaced =
+            |drive: &Drive| drive.storage() != storage && drive.is_attached() && vm.live.contains_key(&drive.slot);
+        let Some(drive) = vm.disk(key).filter(misplaced) else { return Ok(()) };
+        let format = self.format_on(vm, storage).await?.filter(|_| key != TPM);
+        self.copy_disk(vm, &drive, storage, format, &format!("moving a disk to {storage}")).await
+    }
+
+    pub(super) async fn copy_disk(
+        &self,
+        vm: &mut Vm,
+        drive: &Drive,
+        storage: &str,
+        format: Option<&str>,
+        doing: &str,
+    ) -> Result<()> {
+        let mut request = parameters([("disk", &drive.slot), ("storage", &storage), ("delete", &1)]);
+        request.extend(format.map(|format| ("format".into(), format.into())));
+        self.change(vm, storage, (Method::POST, "/move_disk"), request, doing).await
+    }
+}

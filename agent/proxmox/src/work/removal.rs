@@ -1,0 +1,130 @@
+//! Deleting machines and extra disks, and nothing else.
+
+use super::snapshots::list_snapshots;
+use super::{Job, Work};
+use crate::Proxmox;
+use crate::node::{Method, Parameters, Result, escape, parameters};
+use crate::vm::properties::family;
+use crate::vm::{As, Vm};
+use futures::StreamExt;
+use steading_driver::{DriverError, Step};
+use steading_model::target::{Disk, object::Body};
+
+const AT_ONCE: usize = 16;
+
+pub async fn remove(proxmox: &Proxmox, steps: &[&Step<'_>]) -> Result<Vec<Result<String>>> {
+    let removals: Vec<_> = steps.iter().map(|step| remove_one(proxmox, step)).collect();
+    let results: Vec<_> = futures::stream::iter(removals).buffered(AT_ONCE).collect().await;
+    if let Some(step) = steps.first().filter(|step| step.object().machine().is_some())
+        && let Err(error) = Work::new(proxmox, step)?.collect_unused().await
+    {
+        step.remark(format!("an unused base stays: {error}"));
+    }
+    Ok(results)
+}
+
+async fn remove_one(proxmox: &Proxmox, step: &Step<'_>) -> Result<String> {
+    match &step.object().body {
+        Some(Body::Machine(_)) => Job::new(proxmox, step)?.remove().await,
+        Some(Body::Disk(disk)) => Work::new(proxmox, step)?.remove_disk(disk).await.map(|()| String::new()),
+        // No pool or network can have been made here.
+        _ => Ok(String::new()),
+    }
+}
+
+impl Job<'_> {
+    async fn remove(&self) -> Result<String> {
+        let _turn = self.proxmox.queues.for_vm(self.plan.vmid).await;
+        self.proxmox.bases.release(&self.object.id);
+        let mut vm = match self.settled(self.plan.vmid, &self.object.id).await {
+            Ok(Some(vm)) if vm.is(&self.object.id) => vm,
+            Ok(Some(vm)) => return Ok(vm.not_ours().to_string()),
+            Ok(None) => return Ok(String::new()),
+            Err(not_ours @ DriverError::NotOurs { .. }) => return Ok(not_ours.to_string()),
+            Err(error) => return Err(error),
+        };
+        if vm.get("protection") == "1" {
+            return Err(DriverError::Failed(format!(
+                "VM {} has Proxmox's `protection` on, and is left as it is",
+                vm.vmid
+            )));
+        }
+        self.pull_plug(&vm).await?;
+        let is_kept = |id: &String| !self.step.leaving().contains(id) && vm.disk(id).is_some();
+        let kept: Vec<_> =
+            vm.mark.disks.iter().filter(|(id, held)| held.extra && is_kept(id)).map(|(id, _)| id.clone()).collect();
+        if kept.is_empty() && vm.foreign_volumes().is_empty() {
+            return self.destroy(&vm, !vm.mark.built).await.map(|()| String::new());
+        }
+        // A volume that a snapshot has can be neither reassigned nor deleted by itself.
+        for snapshot in list_snapshots(self.node, &vm).await?.iter().rev() {
+            let path = vm.path(&format!("/snapshot/{}", escape(&snapshot.name)));
+            self.run(Method::DELETE, &path, &Parameters::new(), "deleting its snapshots").await?;
+        }
+        self.node.reload(&mut vm).await?;
+        if vm.saved != vm.live {
+            // Any write to a stopped VM applies what is pending.
+            let request = parameters([("onboot", &u8::from(vm.get("onboot") != "1"))]);
+            self.node.write(&mut vm, request, As::Token).await?;
+        }
+        for id in kept {
+            self.hand_to_keeper(&mut vm, &id).await?;
+        }
+        if vm.foreign_volumes().is_empty() {
+            self.destroy(&vm, false).await.map(|()| String::new())
+        } else {
+            self.abandon(vm).await
+        }
+    }
+
+    /// A volume cannot be taken off its VM without being renamed or deleted, so the VM stays, with nothing of ours.
+    async fn abandon(&self, mut vm: Vm) -> Result<String> {
+        let foreign = vm.foreign_volumes();
+        let ours = vm
+            .drives()
+            .filter(|drive| drive.belongs_to(vm.vmid) && foreign.iter().all(|other| other.slot != drive.slot));
+        let nics = vm.saved.keys().filter(|key| family(key) == "net").cloned();
+        let ours: Vec<_> = ours.map(|drive| drive.slot).chain(nics).collect();
+        if !ours.is_empty() {
+            self.node
+                .write(&mut vm, parameters([("delete", &ours.join(",")), ("force", &1), ("onboot", &0)]), As::Token)
+                .await?;
+        }
+        let volumes = foreign.iter().map(|drive| drive.volume()).collect::<Vec<_>>().join(", ");
+        let notes = format!(
+            "What is left of {}, for the sake of the volumes that Steading did not make.",
+            self.object.platform_name
+        );
+        let name = format!("left-{}", vm.vmid);
+        let farewell = parameters([
+            ("name", &name),
+            ("description", &notes),
+            ("delete", &"smbios1"),
+            ("digest", &vm.get("digest")),
+        ]);
+        self.node.call(Method::PUT, &vm.path("/config"), &farewell).await?;
+        Ok(format!("VM {} stays as {name}, as it holds {volumes}, which Steading did not make", vm.vmid))
+    }
+}
+
+impl Work<'_> {
+    async fn remove_disk(&self, disk: &Disk) -> Result<()> {
+        let object = self.step.object();
+        let _turn = self.proxmox.queues.for_vm(disk.vmid).await;
+        if let Some(keeper) = self.keeper(&object.id).await? {
+            self.dismiss(keeper).await?;
+        }
+        let Some(mut vm) = self.node.owner(disk).await?.filter(|vm| vm.mark.disks.contains_key(&object.id)) else {
+            return Ok(());
+        };
+        if let Some(drive) = vm.disk(&object.id) {
+            if drive.is_attached() && self.node.is_running(&vm).await? {
+                return Err(DriverError::InUse { name: drive.volume().into(), user: format!("VM {}", vm.vmid) });
+            }
+            self.node.write(&mut vm, parameters([("delete", &drive.slot), ("force", &1)]), As::Token).await?;
+        }
+        let mut mark = vm.mark.clone();
+        mark.disks.remove(&object.id);
+        self.node.write_mark(&mut vm, &mark, Parameters::new()).await
+    }
+}

@@ -1,0 +1,77 @@
+//! Snapshots, which are Proxmox's own and show in its web interface.
+
+use crate::Proxmox;
+use crate::node::{Loose, Method, Node, Parameters, Result, escape, parameters, says};
+use crate::vm::Vm;
+use steading_driver::{DriverError, SnapshotAction};
+use steading_model::inventory::Snapshot;
+use steading_model::target::Object;
+
+pub async fn list_snapshots(node: &Node, vm: &Vm) -> Result<Vec<Snapshot>> {
+    let entries = node.get(&vm.path("/snapshot")).await?;
+    let real = entries.items().iter().filter(|entry| entry["name"] != "current");
+    let mut snapshots: Vec<_> =
+        real.map(|entry| Snapshot { name: entry["name"].text(), taken: entry["snaptime"].number() as i64 }).collect();
+    // Two of one second are told apart by descent.
+    let parent =
+        |name: &String| entries.items().iter().find(|entry| entry["name"] == *name).map(|entry| entry["parent"].text());
+    let depth = |name: &String| std::iter::successors(Some(name.clone()), parent).take(entries.items().len()).count();
+    snapshots.sort_by_cached_key(|snapshot| (snapshot.taken, depth(&snapshot.name)));
+    Ok(snapshots)
+}
+
+pub async fn snapshot(proxmox: &Proxmox, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>> {
+    let (node, mut vm) = (&proxmox.node, proxmox.existing(machine).await?);
+    if action == SnapshotAction::List {
+        return list_snapshots(node, &vm).await;
+    }
+    let _turn = proxmox.queues.for_vm(vm.vmid).await;
+    node.await_tasks(&vm.node, vm.vmid, None).await?;
+    node.reload(&mut vm).await?;
+    let named = |name: &str, more: &str| vm.path(&format!("/snapshot/{}{more}", escape(name)));
+    match action {
+        SnapshotAction::Take(name) => {
+            let taken =
+                node.run(Method::POST, &vm.path("/snapshot"), &parameters([("snapname", &name)]), None, "").await;
+            taken.map_err(explain)?;
+        }
+        SnapshotAction::Delete(name) => {
+            drop(node.run(Method::DELETE, &named(name, ""), &Parameters::new(), None, "").await?)
+        }
+        SnapshotAction::RollBackTo(name) => {
+            let path = named(name, "/rollback");
+            check_rewinds_only_ours(node, &vm, name).await?;
+            // A disk that is newer than the snapshot is left unused, and is then known by its name alone.
+            node.write_mark(&mut vm.clone(), &vm.with_volumes_noted(), Parameters::new()).await?;
+            let start = parameters([("start", &u8::from(node.is_running(&vm).await?))]);
+            node.run(Method::POST, &path, &start, None, "").await?;
+        }
+        SnapshotAction::List => {}
+    }
+    list_snapshots(node, &vm).await
+}
+
+/// Proxmox takes all of a VM's disks into a snapshot, and rolls all back.
+async fn check_rewinds_only_ours(node: &Node, vm: &Vm, name: &str) -> Result<()> {
+    let then = node.call(Method::GET, &vm.path("/config"), &parameters([("snapshot", &name)])).await?;
+    let entries = then.as_object().into_iter().flatten();
+    let drives = entries.filter_map(|(slot, text)| crate::vm::drive::Drive::parse(slot, &text.text()));
+    let foreign = vm.foreign_volumes();
+    let is_foreign = |volume: &str| foreign.iter().any(|drive| drive.volume() == volume);
+    match drives.filter(|drive| drive.is_disk()).find(|drive| is_foreign(drive.volume()) || !drive.belongs_to(vm.vmid))
+    {
+        Some(drive) => {
+            Err(DriverError::Failed(format!("that would also rewind {}, which Steading did not make", drive.volume())))
+        }
+        None => Ok(()),
+    }
+}
+
+fn explain(error: DriverError) -> DriverError {
+    if !says(&error, "snapshot feature is not available") {
+        return error;
+    }
+    DriverError::Failed(
+        "Proxmox cannot take a snapshot of a VM with a whole host disk, a raw file or a disk on thick LVM".into(),
+    )
+}
