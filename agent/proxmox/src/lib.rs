@@ -2,9 +2,11 @@
 //!
 //! - `node` is the API, its token and its tasks, and `vm` is a VM's config with our mark.
 //! - `settings` says what a machine wants of that config, and `work` brings it about.
+//! - `carrier` takes a machine to a node of another cluster.
 //! - `inventory`, `guest` and `doctor` only look.
 #![forbid(unsafe_code)]
 
+mod carrier;
 mod doctor;
 mod guest;
 mod inventory;
@@ -22,6 +24,7 @@ use node::{Node, Result};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use steading_driver::carrier::Carrier;
 use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step};
 use steading_images::Cache;
 use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
@@ -35,12 +38,13 @@ use work::Job;
 pub struct Proxmox {
     node: Node,
     images: Arc<Cache>,
-    /// For seeds on their way to a storage.
+    /// For seeds and stretches of disks on their way to a storage.
     scratch: PathBuf,
     births: work::Births,
     bases: work::Bases,
     queues: queues::Queues,
     guests: guest::Guests,
+    copied: carrier::Copied,
 }
 
 impl Proxmox {
@@ -61,6 +65,7 @@ impl Proxmox {
             bases: work::Bases::default(),
             queues: queues::Queues::default(),
             guests: guest::Guests::default(),
+            copied: carrier::Copied::default(),
         })
     }
 
@@ -145,6 +150,10 @@ impl Driver for Proxmox {
 
     async fn console_log(&self, _: &Object, _: usize) -> Result<String> {
         Err(DriverError::Failed("Proxmox keeps no log of a serial console; `steading console` shows it live".into()))
+    }
+
+    fn carrier(&self) -> Option<&dyn Carrier> {
+        Some(self)
     }
 
     async fn diagnose(&self) -> Vec<Finding> {

@@ -34,9 +34,27 @@ pub struct Mark {
     pub seeded: String,
     /// The resource pool that Steading put it in.
     pub pool: String,
+    /// Set while it is one of two copies of a machine that is moving between clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
     pub disks: BTreeMap<String, Held>,
     /// The config's key for each thing of ours that goes when the spec drops it, by the spec's key.
     pub slots: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fence {
+    Leaving {
+        was_running: bool,
+    },
+    /// For this generation of the machine. Its disks are not whole yet.
+    Arriving {
+        generation: u64,
+    },
+    Landed {
+        generation: u64,
+    },
 }
 
 /// A volume's name changes when it is moved, and its serial number is lost when it is detached. One of them finds it.

@@ -26,8 +26,8 @@ impl Job<'_> {
             if !is_ignored(&disk.storage_key()) {
                 self.move_disk(vm, disk.id, disk.storage).await?;
             }
-            if !(vm.mark.built && is_ignored(&disk.key)) {
-                self.grow(vm, &disk).await?;
+            if let Some(drive) = vm.disk(disk.id).filter(|_| !(vm.mark.built && is_ignored(&disk.key))) {
+                self.grow_to(vm, &drive, disk.size).await?;
             }
         }
         if !running {
@@ -81,14 +81,6 @@ impl Job<'_> {
         self.change(vm, disk.storage, (Method::POST, "/config"), request, "making a disk").await
     }
 
-    async fn grow(&self, vm: &mut Vm, disk: &Wanted<'_>) -> Result<()> {
-        // One that waits for a restart to be plugged in was made at its size.
-        let small = vm.disk(disk.id).filter(|drive| drive.size() < disk.size && vm.live.contains_key(&drive.slot));
-        let Some(drive) = small else { return Ok(()) };
-        let request = parameters([("disk", &drive.slot), ("size", &format!("{}K", disk.size.div_ceil(1024)))]);
-        self.change(vm, drive.storage(), (Method::PUT, "/resize"), request, "growing a disk").await
-    }
-
     async fn firmware_disks(&self, vm: &mut Vm) -> Result<()> {
         let (storage, secure_boot) = (&self.machine.storage().platform_name, self.machine.secure_boot);
         let efi = vm.drive(EFI);
@@ -135,6 +127,15 @@ impl Work<'_> {
         } else {
             storages::format(self.node.storages(&vm.node).await?.get(storage)?)
         })
+    }
+
+    pub(super) async fn grow_to(&self, vm: &mut Vm, drive: &Drive, size: u64) -> Result<()> {
+        // One that waits for a restart to be plugged in cannot be grown until then.
+        if drive.size() >= size || !vm.live.contains_key(&drive.slot) {
+            return Ok(());
+        }
+        let request = parameters([("disk", &drive.slot), ("size", &format!("{}K", size.div_ceil(1024)))]);
+        self.change(vm, drive.storage(), (Method::PUT, "/resize"), request, "growing a disk").await
     }
 
     /// They stay with the VM as unused disks, known by their names.

@@ -42,7 +42,8 @@ impl Job<'_> {
         let _turn = self.proxmox.queues.for_vm(self.plan.vmid).await;
         let (mut vm, running) = match self.settled(self.plan.vmid, &self.object.id).await? {
             Some(vm) if !vm.is(&self.object.id) => return Err(vm.not_ours()),
-            Some(vm) => {
+            Some(mut vm) => {
+                self.admit(&mut vm).await?;
                 let running = self.node.is_running(&vm).await?;
                 if vm.mark.built || running { (vm, running) } else { (self.build(Some(vm)).await?, false) }
             }

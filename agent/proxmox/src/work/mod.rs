@@ -3,6 +3,7 @@
 //! A VM is born (`birth`, from `bases` where that saves copies), brought to its node (`migration`), and given its
 //! disks (`disks`, `keepers`, `seed`, `cdroms`) and its settings (`machine`).
 
+mod arrival;
 mod bases;
 mod birth;
 mod cdroms;

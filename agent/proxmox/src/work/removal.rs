@@ -43,14 +43,26 @@ impl Job<'_> {
             Err(not_ours @ DriverError::NotOurs { .. }) => return Ok(not_ours.to_string()),
             Err(error) => return Err(error),
         };
+        if !self.object.remnant_of.is_empty() && vm.mark.fence.is_none() {
+            return Err(DriverError::Failed(format!(
+                "VM {} was not fenced off by a move, and may be the only copy",
+                vm.vmid
+            )));
+        }
         if vm.get("protection") == "1" {
             return Err(DriverError::Failed(format!(
                 "VM {} has Proxmox's `protection` on, and is left as it is",
                 vm.vmid
             )));
         }
+        let fence = vm.mark.fence;
+        self.node.fence(&mut vm, fence, false).await?;
         self.pull_plug(&vm).await?;
-        let is_kept = |id: &String| !self.step.leaving().contains(id) && vm.disk(id).is_some();
+        // A remnant's attached disks have gone along with the machine.
+        let has_left = |id: &String| {
+            !self.object.remnant_of.is_empty() && self.machine.extra_disks.iter().any(|disk| disk.id == *id)
+        };
+        let is_kept = |id: &String| !has_left(id) && !self.step.leaving().contains(id) && vm.disk(id).is_some();
         let kept: Vec<_> =
             vm.mark.disks.iter().filter(|(id, held)| held.extra && is_kept(id)).map(|(id, _)| id.clone()).collect();
         if kept.is_empty() && vm.foreign_volumes().is_empty() {

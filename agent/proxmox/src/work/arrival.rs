@@ -1,0 +1,124 @@
+//! The VM that a machine from another cluster is copied into.
+
+use super::Job;
+use super::birth::{Newborn, Stock};
+use crate::carrier::{Definition, role};
+use crate::node::{Method, Parameters, Result, parameters};
+use crate::settings::disks::{self, EFI, TPM};
+use crate::vm::drive::Drive;
+use crate::vm::mark::{Fence, Held, Mark};
+use crate::vm::properties::MAIN;
+use crate::vm::{As, Vm};
+use steading_driver::DriverError;
+use steading_model::GIB;
+use steading_proto::rpc::Part;
+
+/// Of the old VM's config, these are Proxmox's own, or are set when the machine is ensured.
+const NOT_CARRIED: [&str; 11] = [
+    "digest",
+    "meta",
+    "lock",
+    "parent",
+    "description",
+    "onboot",
+    "boot",
+    "protection",
+    "startup",
+    "vmgenid",
+    "cipassword",
+];
+
+impl Job<'_> {
+    /// Returns it locked, with a volume for each part.
+    pub async fn make_room(&self, old: &Definition, parts: &[Part]) -> Result<Vm> {
+        let _turn = self.proxmox.queues.for_vm(self.plan.vmid).await;
+        let (generation, storage) = (self.object.generation, &self.machine.storage().platform_name);
+        let arriving = Some(Fence::Arriving { generation });
+        let mut vm = match self.settled(self.plan.vmid, &self.object.id).await? {
+            Some(vm) if !vm.is(&self.object.id) => return Err(vm.not_ours()),
+            Some(vm) if vm.mark.fence == Some(Fence::Landed { generation }) => return Ok(vm),
+            Some(vm) if vm.mark.fence == arriving => vm,
+            Some(vm) => {
+                return Err(DriverError::Failed(format!(
+                    "VM {} is an older copy of it, which is still to be deleted",
+                    vm.vmid
+                )));
+            }
+            None => {
+                let travelling = old.mark.disks.iter().filter(|(key, _)| old.slots.contains_key(*key));
+                let disks = travelling
+                    .map(|(key, held)| (key.clone(), Held { volume: String::new(), ..held.clone() }))
+                    .collect();
+                let mark = Mark {
+                    vmid: self.plan.vmid,
+                    fence: arriving,
+                    base: 0,
+                    pool: String::new(),
+                    disks,
+                    ..old.mark.clone()
+                };
+                self.bear(
+                    &Newborn { name: &self.object.platform_name, notes: &old.notes, mark, storage },
+                    &Stock::Blank,
+                )
+                .await?
+            }
+        };
+        // It is locked once it has all its volumes. Until then they are blank.
+        if vm.get("lock").is_empty() {
+            self.copy_settings(&mut vm, old).await?;
+            for (key, slot) in &old.slots {
+                let part = parts.iter().find(|part| part.role == role(slot));
+                let drive = old.config.get(slot).and_then(|text| Drive::parse(slot, text));
+                if let Some((part, drive)) = part.zip(drive) {
+                    let wanted = disks::wanted(self.machine).find(|disk| disk.id == key);
+                    self.make_like(&mut vm, drive, wanted.map_or(storage, |disk| disk.storage), part.size).await?;
+                }
+            }
+        }
+        self.node.fence(&mut vm, arriving, true).await.map(|()| vm)
+    }
+
+    /// Also what others have set on it. Its CD-ROM is put in from this node's copy later.
+    async fn copy_settings(&self, vm: &mut Vm, old: &Definition) -> Result<()> {
+        let is_set_later = |key: &String| NOT_CARRIED.contains(&key.as_str()) || self.plan.options.contains_key(key);
+        let is_carried = |(key, text): &(&String, &String)| !is_set_later(key) && Drive::parse(key, text).is_none();
+        let mut settings: Parameters =
+            old.config.iter().filter(is_carried).map(|(key, text)| (key.clone(), text.clone())).collect();
+        // A new VM has been given some that the old one left at their defaults.
+        let unset: Vec<_> =
+            ["cpu", "scsihw", "ostype"].into_iter().filter(|key| !old.config.contains_key(*key)).collect();
+        settings.extend((!unset.is_empty()).then(|| ("delete".into(), unset.join(","))));
+        // Never as root, or the old host could have this one run what it likes.
+        self.node.write(vm, settings, As::Token).await
+    }
+
+    async fn make_like(&self, vm: &mut Vm, mut drive: Drive, storage: &str, size: u64) -> Result<()> {
+        if vm.drive(&drive.slot).is_none() {
+            [MAIN, "size", "format"].into_iter().for_each(|key| drive.properties.unset(key));
+            let allocation = match drive.slot.as_str() {
+                TPM => format!("{storage}:1"),
+                EFI => self.allocation(vm, storage, "1").await?,
+                _ => self.allocation(vm, storage, &(size as f64 / GIB as f64).to_string()).await?,
+            };
+            let request =
+                parameters([(&drive.slot, &format!("{allocation},{}", drive.properties).trim_end_matches(','))]);
+            self.change(vm, storage, (Method::POST, "/config"), request, "").await?;
+        }
+        match vm.drive(&drive.slot).filter(Drive::is_disk) {
+            Some(made) => self.grow_to(vm, &made, size).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Lets a copy that is whole run, now that the controllers count it as the machine.
+    pub(super) async fn admit(&self, vm: &mut Vm) -> Result<()> {
+        match vm.mark.fence {
+            None => Ok(()),
+            Some(Fence::Landed { .. } | Fence::Leaving { .. }) => self.node.fence(vm, None, false).await,
+            Some(Fence::Arriving { .. }) => {
+                Err(DriverError::Failed(format!("VM {} is an unfinished copy of it", vm.vmid)))
+            }
+        }
+    }
+}
