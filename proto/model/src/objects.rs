@@ -43,6 +43,14 @@ always_set!(Stack.target: Target, Task.object: Object, Machine.storage: Referenc
 always_set!(Machine.disk_options: DiskOptions, AttachedDisk.options: DiskOptions, HostDisk.options: DiskOptions, Machine.placement: Placement);
 
 impl Object {
+    pub fn machine_mut(&mut self) -> Option<&mut Machine> {
+        if let Some(Body::Machine(machine)) = &mut self.body { Some(machine) } else { None }
+    }
+
+    pub fn disk_mut(&mut self) -> Option<&mut Disk> {
+        if let Some(Body::Disk(disk)) = &mut self.body { Some(disk) } else { None }
+    }
+
     /// The ID that the thing bears on its host.
     pub fn identity(&self) -> &str {
         if self.remnant_of.is_empty() { &self.id } else { &self.remnant_of }
