@@ -1,26 +1,24 @@
 //! Whether each host has the memory and the disk space for what a plan adds.
 
 use crate::draft::{Draft, problem};
+use crate::sightings::Presence;
 use crate::storage::storage_of;
-use crate::world::Presence;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::Size;
-use steading_model::inventory::{Inventory, Power};
-use steading_model::state::{Action, Change, Target};
+use steading_model::inventory::{self, Inventory, Power};
+use steading_model::state::{Change, Target};
 use steading_model::target::{Object, object::Body};
 
 /// For each host that answered, once the machines that the spec no longer has are gone.
 pub(crate) fn free_memory<'a>(draft: &Draft<'a>) -> BTreeMap<&'a str, u64> {
-    let staying: BTreeSet<_> = draft.spec.machines.iter().map(|machine| &machine.name).collect();
-    let leaving = |id: &str| {
-        draft.stored.and_then(|stack| stack.target().objects.get(id)).is_some_and(|ours| !staying.contains(&ours.name))
-    };
+    let staying: BTreeSet<_> = draft.spec.machines.iter().map(|machine| machine.name.as_str()).collect();
+    let leaving = |id: &str| draft.stored_object(id).is_some_and(|ours| !staying.contains(draft.name_of(ours)));
     draft.world.answers().map(|(host, seen)| (host, memory_left(draft, host, seen, leaving))).collect()
 }
 
 /// What has not been promised to a machine. Guests take their memory gradually, so what is free today says little.
 fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
-    let running = seen.machines.iter().filter(|machine| machine.power() != Power::Stopped && !leaving(&machine.id));
+    let running = seen.machines.iter().filter(|found| runs_on(draft, host, found) && !leaving(&found.id));
     // Other stacks' machines that are accepted but not yet running have a claim too.
     let others = draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
     let coming = others.flat_map(|(_, stack)| {
@@ -28,23 +26,30 @@ fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn
             object.host == host && !object.tombstone && stack.facts_of(object).settled < object.generation
         })
     });
-    let promised = coming.filter(|object| !is_running(draft, object)).map(memory_of);
-    running.map(|machine| machine.memory).chain(promised).fold(seen.memory, u64::saturating_sub)
+    let promised = coming.map(|object| memory_of(object).saturating_sub(memory_in_use(draft, object)));
+    running.map(|found| found.memory).chain(promised).fold(seen.memory, u64::saturating_sub)
 }
 
-fn is_running(draft: &Draft<'_>, object: &Object) -> bool {
-    draft.presence(object) == Presence::Present { active: true }
+/// A Proxmox node lists the other nodes' VMs too.
+fn runs_on(draft: &Draft<'_>, host: &str, found: &inventory::Machine) -> bool {
+    found.power() != Power::Stopped && !draft.seen.clusters.is_other_node(host, &found.node)
+}
+
+/// What the machine has of its host's memory now.
+fn memory_in_use(draft: &Draft<'_>, object: &Object) -> u64 {
+    draft.seen.machine(object).filter(|found| runs_on(draft, &object.host, found)).map_or(0, |found| found.memory)
 }
 
 fn memory_of(object: &Object) -> u64 {
-    object.machine().map_or(0, |machine| machine.memory)
+    object.machine().filter(|machine| machine.is_to_run()).map_or(0, |machine| machine.memory)
 }
 
 pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) {
     let mut by_host: BTreeMap<&str, Vec<&Object>> = BTreeMap::new();
-    for change in changes.iter().filter(|change| change.action() != Action::Delete && !draft.held.contains(&change.id))
-    {
-        by_host.entry(&change.host).or_default().push(&target.objects[&change.id]);
+    for object in changes.iter().map(|change| &target.objects[&change.id]) {
+        if !object.tombstone && !draft.held.contains(&object.id) && draft.is_pending(object) {
+            by_host.entry(&object.host).or_default().push(object);
+        }
     }
     for (host, objects) in by_host {
         if let Some(seen) = draft.world.inventory(host) {
@@ -55,13 +60,16 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) 
 }
 
 fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
-    let starting: Vec<_> = objects.iter().copied().filter(|object| !is_running(draft, object)).collect();
-    let Some(largest) = starting.iter().rev().max_by_key(|object| memory_of(object)) else { return };
+    let growth = |object: &Object| match (memory_in_use(draft, object), object.machine()) {
+        (1.., Some(machine)) if machine.is_to_run() && machine.ignores("memory") => 0,
+        (used, _) => i128::from(memory_of(object)) - i128::from(used),
+    };
+    let Some(largest) = objects.iter().rev().max_by_key(|object| growth(object)) else { return };
     let free = memory_left(draft, &largest.host, seen, |id| target.objects.get(id).is_some_and(|ours| ours.tombstone));
-    let needed = starting.iter().map(|object| memory_of(object)).fold(0, u64::saturating_add);
+    let needed = objects.iter().map(|object| growth(object)).sum::<i128>().clamp(0, u64::MAX.into()) as u64;
     if needed > free {
         let message = format!(
-            "the machines to be started on host {} need {} of memory, but only {} of its {} is not given to others",
+            "the machines on host {} need {} more memory, but only {} of its {} is not given to others",
             largest.host,
             Size(needed),
             Size(free),
@@ -71,18 +79,39 @@ fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&
     }
 }
 
+fn size_of(object: &Object) -> Option<(&'static str, u64)> {
+    match object.body.as_ref()? {
+        Body::Machine(machine) => Some(("disk", machine.disk_size)),
+        Body::Disk(disk) => Some(("size", disk.size)),
+        _ => None,
+    }
+}
+
+/// The room that a disk may come to take in its storage beyond what it has there, and the key that asks for it.
+fn room_for(draft: &Draft<'_>, seen: &Inventory, object: &Object) -> Option<(&'static str, u64)> {
+    let (key, size) = size_of(object)?;
+    let exists =
+        |prior: &&Object| draft.facts(prior).created || matches!(draft.presence(prior), Presence::Present { .. });
+    // A replacement takes the room of what it replaces.
+    let prior = draft.stored_object(&object.id).or_else(|| draft.prior(object.kind(), &object.name, &object.host));
+    let Some(prior) = prior.filter(exists) else { return Some((key, size)) };
+    let name = storage_of(object)?;
+    let is_shared = seen.storages.iter().any(|found| found.platform_name == name && found.shared);
+    let is_there = prior.host == object.host || is_shared || draft.whereabouts(prior) == object.host;
+    if !is_there || storage_of(prior) != Some(name) {
+        return Some((if prior.host == object.host { "storage" } else { key }, size));
+    }
+    let is_ignored = object.machine().is_some_and(|machine| machine.ignores("disk"));
+    Some((key, size.saturating_sub(size_of(prior)?.1))).filter(|(_, growth)| *growth > 0 && !is_ignored)
+}
+
 /// Disks are thin, so together they may promise more than there is. One that could never be filled is a mistake.
 fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
     let mut by_storage: BTreeMap<&str, Vec<(&Object, &str, u64)>> = BTreeMap::new();
-    let is_new =
-        |object: &Object| !draft.facts(object).created && !matches!(draft.presence(object), Presence::Present { .. });
-    for object in objects.iter().filter(|object| is_new(object)) {
-        let (key, size) = match &object.body {
-            Some(Body::Machine(machine)) => ("disk", machine.disk_size),
-            Some(Body::Disk(disk)) => ("size", disk.size),
-            _ => continue,
-        };
-        by_storage.entry(storage_of(object).unwrap_or_default()).or_default().push((object, key, size));
+    for object in objects {
+        if let Some((key, size)) = room_for(draft, seen, object) {
+            by_storage.entry(storage_of(object).unwrap_or_default()).or_default().push((object, key, size));
+        }
     }
     for (storage, disks) in by_storage {
         let host = &disks[0].0.host;
@@ -95,7 +124,7 @@ fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&O
         let Some(free) = running.or_else(|| seen.free_space.get(&planned?.pool()?.path).copied()) else { continue };
         for (object, key, size) in disks.iter().filter(|(_, _, size)| *size > free) {
             let message = format!(
-                "a disk of {} does not fit in {storage} on host {host}, which has {} free",
+                "{} of disk does not fit in {storage} on host {host}, which has {} free",
                 Size(*size),
                 Size(free)
             );

@@ -1,7 +1,9 @@
 //! What no two things may share. This needs only stored state, so it is checked again as a plan is committed.
 
-use crate::draft::{nic_key, problem};
-use crate::networks::{overlap, parse};
+use crate::checks::passed_through;
+use crate::draft::problem;
+use crate::networks::{overlap, parse, wire};
+use crate::proxmox;
 use crate::storage::storage_of;
 use crate::world::site;
 use ipnet::IpNet;
@@ -17,12 +19,22 @@ type Claim = (String, String);
 fn claims(object: &Object, state: &State) -> Vec<(Claim, String)> {
     let on_host = |what: String| (format!("on host {}", object.host), what);
     let in_site = |what: String| (format!("in site {}", site(state, &object.host)), what);
-    let mut claims = vec![(on_host(format!("the {} name {}", object.kind(), object.platform_name)), String::new())];
+    let proxmox = proxmox::of(object);
+    let in_cluster = |what: String| match proxmox.filter(|proxmox| !proxmox.cluster.is_empty()) {
+        Some(proxmox) => (format!("in the Proxmox cluster {}", proxmox.cluster), what),
+        None => on_host(what),
+    };
+    let mut claims = vec![(in_cluster(format!("the {} name {}", object.kind(), object.platform_name)), String::new())];
     claims.extend(object.pool().map(|pool| (on_host(format!("the folder {}", pool.path)), "path".into())));
-    for nic in object.machine().iter().flat_map(|machine| &machine.nics) {
-        claims.push((in_site(format!("the MAC {}", nic.mac)), nic_key(&nic.name, "mac")));
-        let addresses = nic.addresses.iter().map(|address| format!("the address {} of {}", address.ip, nic.device()));
-        claims.extend(addresses.map(|address| (in_site(address), nic_key(&nic.name, "ip"))));
+    let vmid = proxmox.map(|proxmox| proxmox.vmid).filter(|vmid| *vmid != 0);
+    claims.extend(vmid.map(|vmid| (in_cluster(format!("VMID {vmid}")), "proxmox.vmid".into())));
+    let Some(machine) = object.machine() else { return claims };
+    claims.extend(passed_through(machine).into_iter().map(|(key, name)| (on_host(format!("the device {name}")), key)));
+    for nic in &machine.nics {
+        claims.push((in_site(format!("the MAC {}", nic.mac)), nic.key("mac")));
+        let wire = wire(nic.device(), nic.vlan);
+        let addresses = nic.addresses.iter().map(|address| format!("the address {} of {wire}", address.ip));
+        claims.extend(addresses.map(|address| (in_site(address), nic.key("ip"))));
     }
     claims
 }
@@ -47,9 +59,13 @@ fn overlaps(object: &Object, other: &Object, holder: &str) -> Vec<Problem> {
 /// The ways in which `target` clashes with itself, as it can where the spec meets what earlier plans chose or kept.
 pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
     let stored = state.stacks.get(&target.name).map(|stack| &stack.target().objects);
-    let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone).collect();
+    // A pool or network that is deleted after its users have left is still there when they arrive at another.
+    let lingers = |object: &Object| storage_of(object).is_none() && !object.after.is_empty();
+    let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone || lingers(object)).collect();
     // What has not changed comes first, so that the blame falls on what has.
-    staying.sort_by_cached_key(|object| stored.and_then(|objects| objects.get(&object.id)) != Some(*object));
+    staying.sort_by_cached_key(|object| {
+        !object.tombstone && stored.and_then(|objects| objects.get(&object.id)) != Some(*object)
+    });
     let holder = |object: &Object| format!("this stack's {} {}", object.kind(), object.name);
     let (mut holders, mut networks, mut problems) = (BTreeMap::new(), Vec::new(), Vec::new());
     for object in staying {

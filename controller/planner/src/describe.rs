@@ -1,11 +1,15 @@
 //! An object as the settings that a user would recognise. Plans are shown and compared in these terms.
 
-use crate::draft::nic_key;
+use std::collections::BTreeMap;
 use steading_model::Size;
 use steading_model::state::Detail;
-use steading_model::target::{Image, Machine, Nic, Object, nic::Attachment, object::Body};
+use steading_model::target::{
+    Bus, DiskOptions, Image, Machine, Nic, Object, Placement, Spread, device, nic::Attachment, object::Body,
+};
 
 pub(crate) const NAME_ON_HOST: &str = "name on the host";
+pub(crate) const PLACEMENT: &str = "placement";
+pub(crate) const POWER: &str = "power";
 
 /// What editing a setting of something that exists takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +20,8 @@ pub(crate) enum Edit {
     NextBuild,
     /// The host changes it in place, with no interruption.
     Live,
+    /// A running machine has it only after a restart.
+    Restart,
     /// It is fixed once the thing has been in use.
     Definition,
     /// It is fixed once there may be data.
@@ -26,6 +32,8 @@ pub(crate) struct Setting {
     pub key: String,
     pub value: String,
     pub edit: Edit,
+    /// What it takes where it comes with a new NIC or disk.
+    pub addition: Edit,
     /// It has its default, and a plan that creates the object does not mention it.
     pub quiet: bool,
 }
@@ -33,48 +41,164 @@ pub(crate) struct Setting {
 #[derive(Default)]
 struct Settings(Vec<Setting>);
 
+pub(crate) fn detail(key: impl Into<String>, old: impl Into<String>, new: impl Into<String>) -> Detail {
+    Detail { key: key.into(), old: old.into(), new: new.into() }
+}
+
 impl Settings {
     fn add(&mut self, key: impl Into<String>, value: impl ToString, edit: Edit, quiet: bool) {
         let value = value.to_string();
-        self.0.push(Setting { key: key.into(), quiet: quiet || value.is_empty(), value, edit });
+        self.0.push(Setting { key: key.into(), quiet: quiet || value.is_empty(), value, edit, addition: edit });
     }
 
-    fn size(&mut self, key: &str, bytes: u64, edit: Edit) {
-        self.add(key, format!("{:#}", Size(bytes)), edit, false);
+    fn optional(&mut self, key: impl Into<String>, value: Option<impl ToString>, edit: Edit) {
+        self.add(key, value.map(|value| value.to_string()).unwrap_or_default(), edit, false);
+    }
+
+    fn size(&mut self, key: impl Into<String>, bytes: u64, edit: Edit, quiet: bool) {
+        self.add(key, format!("{:#}", Size(bytes)), edit, quiet);
+    }
+
+    /// The settings of something that is added to a machine as a whole.
+    fn part(&mut self, addition: Edit, describe: impl FnOnce(&mut Self)) {
+        let start = self.0.len();
+        describe(self);
+        self.0[start..].iter_mut().for_each(|setting| setting.addition = addition);
     }
 
     fn machine(&mut self, machine: &Machine) {
-        self.add("image", machine.image.as_ref().map(image).unwrap_or_default(), Edit::NextBuild, false);
-        self.add("cpus", machine.cpus, Edit::Definition, false);
-        self.size("memory", machine.memory, Edit::Definition);
-        self.size("disk", machine.disk_size, Edit::Data);
-        self.add("storage", &machine.storage().platform_name, Edit::Data, false);
-        for disk in &machine.extra_disks {
-            self.add(format!("extra_disks.{}", disk.name), "attached", Edit::Definition, false);
-        }
-        for nic in &machine.nics {
-            let mut addresses: Vec<_> = nic.addresses.iter().map(|address| address.ip.as_str()).collect();
-            if nic.dhcp && addresses.first().is_none_or(|first| first.contains(':')) {
-                addresses.insert(0, "dhcp");
-            }
-            let addresses = if addresses.is_empty() { "none".into() } else { addresses.join(", ") };
-            self.add(nic_key(&nic.name, "network"), nic.device(), Edit::Definition, false);
-            self.add(nic_key(&nic.name, "ip"), addresses, Edit::Definition, false);
-            self.add(nic_key(&nic.name, "mac"), &nic.mac, Edit::Definition, true);
-        }
+        self.optional("image", machine.image.as_ref().map(image), Edit::NextBuild);
+        self.add("cpus", machine.cpus, Edit::Restart, false);
+        self.size("memory", machine.memory, Edit::Restart, false);
+        self.disks(machine);
+        machine.nics.iter().for_each(|nic| self.nic(nic, machine.cloud_init));
         self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init);
-        self.add(
-            "first_boot",
-            if machine.cloud_init { "cloud_init" } else { "none" },
-            Edit::NextBuild,
-            machine.cloud_init,
-        );
-        self.add("firmware", machine.firmware(), Edit::Definition, machine.firmware == 0);
-        self.add("autostart", machine.autostart, Edit::Definition, machine.autostart);
-        self.add("guest_agent", machine.guest_agent, Edit::Definition, machine.guest_agent);
-        self.add("ready", machine.ready(), Edit::Record, true);
-        self.add("protect", machine.protect, Edit::Record, !machine.protect);
+        let first_boot = if machine.cloud_init { "cloud_init" } else { "none" };
+        self.add("first_boot", first_boot, Edit::NextBuild, machine.cloud_init);
+        self.hardware(machine);
+        self.upkeep(machine);
+        if let Some(proxmox) = &machine.proxmox {
+            self.add("proxmox.vmid", proxmox.vmid, Edit::Live, false);
+            self.add("proxmox.pool", &proxmox.pool, Edit::Live, false);
+            for (key, value) in &proxmox.options {
+                self.add(format!("proxmox.options.{key}"), value, Edit::Restart, false);
+            }
+        }
     }
+
+    fn disks(&mut self, machine: &Machine) {
+        self.size("disk", machine.disk_size, Edit::Live, false);
+        self.disk_options("disk", machine.disk_options());
+        self.add("storage", &machine.storage().platform_name, Edit::Live, false);
+        for disk in &machine.extra_disks {
+            let key = format!("extra_disks.{}", disk.name);
+            let is_pluggable = disk.options().bus != Some(Bus::Sata.into());
+            self.part(if is_pluggable { Edit::Live } else { Edit::Restart }, |settings| {
+                settings.add(&key, "attached", Edit::Restart, false);
+                settings.size(format!("{key}.size"), disk.size, Edit::Live, true);
+                settings.add(format!("{key}.storage"), &disk.storage().platform_name, Edit::Live, true);
+                settings.disk_options(&key, disk.options());
+            });
+        }
+        for disk in &machine.host_disks {
+            let key = format!("extra_disks.{}", disk.name);
+            self.add(format!("{key}.device"), &disk.path, Edit::Restart, false);
+            self.disk_options(&key, disk.options());
+        }
+    }
+
+    fn disk_options(&mut self, disk: &str, options: &DiskOptions) {
+        self.optional(format!("{disk}.bus"), options.bus.map(|_| options.bus()), Edit::Restart);
+        self.optional(format!("{disk}.cache"), options.cache.as_ref(), Edit::Restart);
+        let DiskOptions { discard, ssd, iothread, replicate, backup, .. } = *options;
+        let switches = ["discard", "ssd", "iothread", "replicate", "backup"];
+        for (key, value) in switches.into_iter().zip([discard, ssd, iothread, replicate, backup]) {
+            self.optional(format!("{disk}.{key}"), value, Edit::Restart);
+        }
+    }
+
+    /// A guest with cloud-init configures its NICs at boot. Any other is never told its addresses.
+    fn nic(&mut self, nic: &Nic, cloud_init: bool) {
+        let (wire, address) = if cloud_init { (Edit::Restart, Edit::Restart) } else { (Edit::Live, Edit::Record) };
+        let mut addresses: Vec<_> = nic.addresses.iter().map(|address| address.ip.as_str()).collect();
+        if nic.dhcp && addresses.first().is_none_or(|first| first.contains(':')) {
+            addresses.insert(0, "dhcp");
+        }
+        let addresses = if addresses.is_empty() { "none".into() } else { addresses.join(", ") };
+        let lengths = nic.addresses.iter().map(|address| format!("/{}", address.prefix_length));
+        let gateways = nic.addresses.iter().map(|address| &address.gateway).filter(|gateway| !gateway.is_empty());
+        self.part(wire, |settings| {
+            settings.add(nic.key("network"), nic.device(), wire, false);
+            settings.optional(nic.key("vlan"), (nic.vlan != 0).then_some(nic.vlan), wire);
+            settings.add(nic.key("ip"), addresses, address, false);
+            settings.add(nic.key("mac"), &nic.mac, Edit::Restart, true);
+            settings.optional(nic.key("mtu"), (nic.mtu != 0).then_some(nic.mtu), Edit::Restart);
+            settings.add(nic.key("prefix_length"), joined(lengths), address, true);
+            settings.add(nic.key("gateway"), joined(gateways), address, true);
+            settings.add(nic.key("dhcp"), nic.dhcp, address, true);
+            settings.add(nic.key("dns"), joined(&nic.dns), address, true);
+            settings.add(nic.key("domain"), &nic.domain, address, true);
+        });
+    }
+
+    fn hardware(&mut self, machine: &Machine) {
+        self.add("cpu_type", &machine.cpu_type, Edit::Restart, false);
+        self.add("machine_type", &machine.machine_type, Edit::Restart, false);
+        self.add("firmware", machine.firmware(), Edit::Restart, machine.firmware == 0);
+        self.add("secure_boot", machine.secure_boot, Edit::Restart, !machine.secure_boot);
+        self.add("tpm", machine.tpm, Edit::Restart, !machine.tpm);
+        self.optional("cdrom", machine.cdrom.as_ref().map(image), Edit::Restart);
+        self.add("boot_order", joined(machine.boot_order()), Edit::Restart, false);
+        for device in &machine.devices {
+            let source = device.source.as_ref().map(device_name);
+            self.optional(format!("devices.{}", device.name), source, Edit::Restart);
+        }
+        self.add("guest_agent", machine.guest_agent, Edit::Restart, machine.guest_agent);
+        self.add("serial_console", !machine.no_serial_console, Edit::Restart, !machine.no_serial_console);
+    }
+
+    fn upkeep(&mut self, machine: &Machine) {
+        self.add("description", machine.description.escape_debug(), Edit::Live, false);
+        self.add("tags", joined(&machine.tags), Edit::Live, false);
+        self.add("autostart", machine.autostart, Edit::Live, machine.autostart);
+        let startup = machine.startup.unwrap_or_default();
+        self.optional("startup.order", startup.order, Edit::Live);
+        self.optional("startup.delay", startup.delay_seconds.map(|seconds| format!("{seconds}s")), Edit::Live);
+        let by_command = if machine.stopped_by_command.is_some() { ", by command" } else { "" };
+        let is_usual = machine.is_to_run() && by_command.is_empty();
+        self.add(POWER, format!("{}{by_command}", power(machine.is_to_run())), Edit::Live, is_usual);
+        let restart = if machine.manual_restart { "manual" } else { "auto" };
+        self.add("restart", restart, Edit::Record, !machine.manual_restart);
+        self.add("ignore", joined(&machine.ignore), Edit::Live, false);
+        self.add("ready", machine.ready(), Edit::Record, true);
+        // Proxmox has a protection of its own.
+        let protection = if machine.proxmox.is_some() { Edit::Live } else { Edit::Record };
+        self.add("protect", machine.protect, protection, !machine.protect);
+        if let Some(placement) = &machine.placement {
+            self.add(PLACEMENT, limits(placement), Edit::Record, true);
+        }
+    }
+}
+
+pub(crate) fn power(is_running: bool) -> &'static str {
+    if is_running { "running" } else { "stopped" }
+}
+
+/// As the spec and the inventory name it.
+pub(crate) fn device_name(source: &device::Source) -> &str {
+    let (device::Source::Pci(name) | device::Source::Usb(name) | device::Source::Mapping(name)) = source;
+    name
+}
+
+fn joined(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn limits(placement: &Placement) -> String {
+    let spread = if placement.spread() == Spread::None { String::new() } else { placement.spread().to_string() };
+    let limits = [("group", &placement.group), ("host", &placement.host), ("site", &placement.site)];
+    let limits = limits.into_iter().chain([("spread by", &spread)]).filter(|(_, value)| !value.is_empty());
+    joined(limits.map(|(key, value)| format!("{key} {value}")))
 }
 
 fn image(image: &Image) -> String {
@@ -86,15 +210,21 @@ fn image(image: &Image) -> String {
 
 pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     let mut settings = Settings::default();
-    let renaming = if object.network().is_some() { Edit::Definition } else { Edit::Data };
+    let renaming = match object.machine() {
+        Some(machine) if machine.proxmox.is_some() => Edit::Live,
+        Some(_) => Edit::Restart,
+        None => Edit::Definition,
+    };
+    settings.add("name", &object.name, Edit::Record, true);
     settings.add(NAME_ON_HOST, &object.platform_name, renaming, true);
     match &object.body {
         Some(Body::Machine(machine)) => settings.machine(machine),
         Some(Body::Pool(pool)) => settings.add("path", &pool.path, Edit::Data, false),
         Some(Body::Disk(disk)) => {
-            settings.size("size", disk.size, Edit::Data);
-            settings.add("storage", &disk.storage().platform_name, Edit::Data, false);
+            settings.size("size", disk.size, Edit::Live, false);
+            settings.add("storage", &disk.storage().platform_name, Edit::Live, false);
             settings.add("keep", disk.keep, Edit::Record, disk.keep);
+            settings.add("vmid", disk.vmid, Edit::Live, true);
         }
         Some(Body::Network(network)) => {
             for gateway in &network.gateways {
@@ -113,46 +243,56 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     settings.0
 }
 
-/// Edits to a machine that leave its settings reading the same.
-fn unseen_differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
-    let (Some(old), Some(new)) = (old.machine(), new.machine()) else { return Vec::new() };
-    let mut found = Vec::new();
-    if old.image != new.image && old.image.as_ref().map(image) == new.image.as_ref().map(image) {
-        let detail = Detail { key: "image".into(), old: String::new(), new: "its address has changed".into() };
-        found.push((detail, Edit::NextBuild));
+/// Mends the comparison of two machines where their settings say too much or too little.
+fn refine(old: &Machine, new: &Machine, found: &mut Vec<(Detail, Edit)>) {
+    let images = [("image", &old.image, &new.image, Edit::NextBuild), ("cdrom", &old.cdrom, &new.cdrom, Edit::Restart)];
+    for (key, old, new, edit) in images {
+        let (Some(old), Some(new)) = (old, new) else { continue };
+        // The same file in another user's folder, or on another mirror, is the same image.
+        if !old.digest.is_empty() && old.digest == new.digest {
+            found.retain(|(detail, _)| detail.key != key);
+        } else if old != new && image(old) == image(new) {
+            found.push((detail(key, "", "its address has changed"), edit));
+        }
     }
     let attachment = |nic: &Nic| {
         let kind = if matches!(nic.attachment, Some(Attachment::Bridge(_))) { "bridge" } else { "network" };
         format!("the {kind} {}", nic.device())
     };
-    for (old, new) in old.nics.iter().zip(&new.nics) {
+    let rewiring = if new.cloud_init { Edit::Restart } else { Edit::Live };
+    for (old, new) in old.nics.iter().flat_map(|old| new.nics.iter().map(move |new| (old, new))) {
         if old.name == new.name && old.device() == new.device() && attachment(old) != attachment(new) {
-            let detail = Detail { key: nic_key(&new.name, "network"), old: attachment(old), new: attachment(new) };
-            found.push((detail, Edit::Definition));
+            found.push((detail(new.key("network"), attachment(old), attachment(new)), rewiring));
         }
     }
-    found
+    // A disk that was stored without its size says nothing about it.
+    found.retain(|(detail, _)| !(detail.key.ends_with(".size") && detail.old == "0B"));
 }
 
 /// The settings that differ, and what changing each takes.
 pub(crate) fn differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
-    let digest = |object: &Object| {
-        object.machine()?.image.as_ref().map(|image| image.digest.clone()).filter(|digest| !digest.is_empty())
-    };
-    let same_content = digest(old).is_some() && digest(old) == digest(new);
-    let mut found = unseen_differences(old, new);
-    let mut old: std::collections::BTreeMap<_, _> =
-        settings(old).into_iter().map(|setting| (setting.key.clone(), setting)).collect();
-    for Setting { key, value, edit, .. } in settings(new) {
-        let before = old.remove(&key).map(|setting| setting.value).unwrap_or_default();
-        if before != value {
-            found.push((Detail { key, old: before, new: value }, edit));
+    if (&old.name, &old.platform_name, &old.body) == (&new.name, &new.platform_name, &new.body) {
+        return Vec::new();
+    }
+    // Of a part that a machine gains or loses, only the main settings are shown.
+    let machines = old.machine().zip(new.machine());
+    let is_shown = |setting: &Setting| !(setting.value.is_empty() || machines.is_some() && setting.quiet);
+    let mut before: BTreeMap<_, _> = settings(old).into_iter().map(|setting| (setting.key.clone(), setting)).collect();
+    let mut found = Vec::new();
+    for setting in settings(new) {
+        match before.remove(&setting.key) {
+            Some(old) if old.value != setting.value => {
+                found.push((detail(setting.key, old.value, setting.value), setting.edit));
+            }
+            None if is_shown(&setting) => found.push((detail(setting.key, "", setting.value), setting.addition)),
+            _ => {}
         }
     }
-    found.extend(
-        old.into_values().map(|gone| (Detail { key: gone.key, old: gone.value, new: String::new() }, gone.edit)),
-    );
-    // The same file in another user's folder, or on another mirror, is the same image.
-    found.retain(|(detail, _)| !(same_content && detail.key == "image"));
+    for gone in before.into_values().filter(is_shown) {
+        found.push((detail(gone.key, gone.value, ""), if machines.is_some() { Edit::Restart } else { gone.edit }));
+    }
+    if let Some((old, new)) = machines {
+        refine(old, new, &mut found);
+    }
     found
 }

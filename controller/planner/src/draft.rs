@@ -1,10 +1,13 @@
 //! The plan while it is being made.
 
-use crate::world::{Presence, Sightings, World};
+use crate::operations::Operation;
+use crate::renames;
+use crate::sightings::{Presence, Sightings};
+use crate::world::World;
 use ring::digest::{Context, SHA256};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::{Facts, Stack};
+use steading_model::state::{Facts, Move, Stack};
 use steading_model::target::{FirstBoot, Object, object::Body};
 
 /// Kind, name and host: what makes a wanted object the same as a stored one.
@@ -12,49 +15,98 @@ type Key = (&'static str, String, String);
 
 pub(crate) struct Draft<'a> {
     pub spec: &'a Spec,
+    /// Set if the plan follows from a command rather than from a spec of the user's.
+    pub operation: Option<Operation<'a>>,
+    /// Pull the plug rather than ask the guest.
+    pub force: bool,
     pub world: World<'a>,
     pub seen: Sightings<'a>,
     pub stored: Option<&'a Stack>,
     pub stack_id: String,
     /// By ID.
     pub wanted: BTreeMap<String, Object>,
-    /// The IDs of what is wanted only because it outlives its place in the spec.
+    /// The IDs of the stored objects that are none of this plan's business.
+    pub untouched: BTreeSet<&'a str>,
+    /// The IDs of what is in the target though the plan did not ask for it, and so is not checked.
     pub held: BTreeSet<String>,
+    /// The IDs of the machines that this plan gives changes which wait for a reboot.
+    pub postponed: BTreeSet<String>,
+    /// By machine ID.
+    pub moves: BTreeMap<String, Move>,
+    /// Where libvirt hosts that machines are to move to can be reached.
+    pub migration_uris: BTreeSet<String>,
+    /// How each Proxmox machine that is yet to be built gets its disk, by ID.
+    pub routes: BTreeMap<String, String>,
     /// Of every machine's first-boot data, by ID.
     pub fingerprints: BTreeMap<String, Vec<u8>>,
     pub changed_first_boot: BTreeMap<String, FirstBoot>,
     pub problems: Vec<Problem>,
     pub notices: Vec<String>,
     priors: BTreeMap<Key, &'a Object>,
+    new_names: BTreeMap<&'a str, String>,
+    /// By the ID of what they are remnants of.
+    remnants: BTreeMap<&'a str, Vec<&'a Object>>,
     faulted: BTreeSet<[String; 3]>,
+    noticed: BTreeSet<String>,
     seed: [u8; 32],
 }
 
 impl<'a> Draft<'a> {
     pub fn new(spec: &'a Spec, world: World<'a>, seed: [u8; 32]) -> Self {
         let stored = world.state.stacks.get(&spec.name);
-        // Something that is put back before its deletion was done is the same thing, but a live one comes first,
-        // and then one that may hold data.
-        let mut objects: Vec<_> = stored.iter().flat_map(|stack| stack.target().objects.values()).collect();
-        objects.sort_by_key(|object| (!object.tombstone, stored.is_some_and(|stack| stack.facts_of(object).created)));
-        let priors =
-            objects.into_iter().map(|object| ((object.kind(), object.name.clone(), object.host.clone()), object));
-        Self {
+        let mut problems = Vec::new();
+        let new_names = stored.map(|stack| renames::new_names(spec, stack.target(), &mut problems));
+        let mut draft = Self {
             spec,
+            operation: None,
+            force: false,
             world,
             seen: Sightings::new(world),
             stored,
             stack_id: stored.map_or_else(|| uuid(&seed, &["stack"]), |stack| stack.target().id.clone()),
             wanted: BTreeMap::new(),
+            untouched: BTreeSet::new(),
             held: BTreeSet::new(),
+            postponed: BTreeSet::new(),
+            moves: BTreeMap::new(),
+            migration_uris: BTreeSet::new(),
+            routes: BTreeMap::new(),
             fingerprints: BTreeMap::new(),
             changed_first_boot: BTreeMap::new(),
-            problems: Vec::new(),
+            problems,
             notices: Vec::new(),
-            priors: priors.collect(),
+            priors: BTreeMap::new(),
+            new_names: new_names.unwrap_or_default(),
+            remnants: BTreeMap::new(),
             faulted: BTreeSet::new(),
+            noticed: BTreeSet::new(),
             seed,
+        };
+        // Something that is put back before its deletion was done is the same thing, but a live one comes first,
+        // and then one that may hold data.
+        let mut objects: Vec<_> = draft.stored_objects().collect();
+        objects.sort_by_cached_key(|object| (!object.tombstone, draft.facts(object).created));
+        for object in objects {
+            if object.remnant_of.is_empty() {
+                draft.priors.insert((object.kind(), draft.name_of(object).into(), object.host.clone()), object);
+            } else {
+                draft.remnants.entry(&object.remnant_of).or_default().push(object);
+            }
         }
+        draft
+    }
+
+    pub fn stored_objects(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.stored.into_iter().flat_map(|stack| stack.target().objects.values())
+    }
+
+    pub fn stored_object(&self, id: &str) -> Option<&'a Object> {
+        self.stored?.target().objects.get(id)
+    }
+
+    /// What the spec calls a stored object.
+    pub fn name_of<'s>(&'s self, object: &'s Object) -> &'s str {
+        self.new_names.get(object.id.as_str()).unwrap_or(&object.name)
     }
 
     pub fn prior(&self, kind: &'static str, name: &str, host: &str) -> Option<&'a Object> {
@@ -63,22 +115,32 @@ impl<'a> Draft<'a> {
 
     /// The stored object of this name on whichever host, preferring one that is pinned.
     pub fn prior_anywhere(&self, kind: &'static str, name: &str) -> Option<&'a Object> {
-        let named = self.priors.range((kind, name.into(), String::new())..).map(|(_, object)| *object);
-        let named = named.take_while(|object| object.kind() == kind && object.name == name);
+        let named = self.priors.range((kind, name.into(), String::new())..);
+        let named = named.take_while(|(key, _)| key.0 == kind && key.1 == name).map(|(_, object)| *object);
         named.max_by_key(|object| (!object.tombstone, self.is_pinned(object)))
+    }
+
+    pub fn pinned(&self, kind: &'static str, name: &str) -> Option<&'a Object> {
+        self.prior_anywhere(kind, name).filter(|prior| self.is_pinned(prior))
+    }
+
+    /// The stored form of a machine or disk that is wanted on `host`. One that exists takes its ID along.
+    pub fn forerunner(&self, kind: &'static str, name: &str, host: &str) -> Option<&'a Object> {
+        self.pinned(kind, name).or_else(|| self.prior(kind, name, host))
+    }
+
+    pub fn remnants(&self, object: &Object) -> &[&'a Object] {
+        self.remnants.get(object.id.as_str()).map_or(&[], Vec::as_slice)
     }
 
     pub fn facts(&self, object: &Object) -> Facts {
         self.stored.map(|stack| stack.facts_of(object)).unwrap_or_default()
     }
 
-    fn stored_object(&self, id: &str) -> Option<&'a Object> {
-        self.stored?.target().objects.get(id)
-    }
-
     /// As the host has it, except that there is no disk in a pool of ours that has never run.
     pub fn presence(&self, object: &Object) -> Presence {
-        let pool = object.disk().and_then(|disk| self.stored_object(&disk.storage().id));
+        let disk = object.disk().filter(|disk| disk.earlier_storages.is_empty() && object.remnant_of.is_empty());
+        let pool = disk.and_then(|disk| self.stored_object(&disk.storage().id));
         match self.seen.presence(object) {
             Presence::Unknown if pool.is_some_and(|pool| self.is_false_start(pool)) && !self.facts(object).created => {
                 Presence::Absent
@@ -87,10 +149,19 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// This generation of it has no outcome yet.
+    pub fn is_pending(&self, object: &Object) -> bool {
+        self.facts(object).settled < object.generation
+    }
+
+    /// This generation of it has not been reached.
+    pub fn is_unfinished(&self, object: &Object) -> bool {
+        self.is_pending(object) || self.facts(object).failed
+    }
+
     /// Its host has been told to make or start it, and may do so at any moment, whatever the inventory says.
     pub fn is_under_way(&self, object: &Object) -> bool {
-        let stored = self.stored_object(&object.id);
-        stored.is_some_and(|stored| !stored.tombstone && self.facts(stored).settled < stored.generation)
+        self.stored_object(&object.id).is_some_and(|stored| !stored.tombstone && self.is_pending(stored))
     }
 
     /// It has never run, and is not about to. At most its definition is on the host.
@@ -104,7 +175,18 @@ impl<'a> Draft<'a> {
         self.facts(object).created || self.is_under_way(object) || self.presence(object) != Presence::Absent
     }
 
-    /// The ID that the object has or will get.
+    /// It was made whole, and is not known to be gone.
+    pub fn is_whole(&self, object: &Object) -> bool {
+        self.facts(object).complete && self.presence(object) != Presence::Absent
+    }
+
+    /// The host that a stored machine is on, which on Proxmox need not be the one on record.
+    pub fn whereabouts(&self, machine: &'a Object) -> &'a str {
+        let node = self.seen.node_other_than(&machine.host, machine).filter(|_| !self.is_under_way(machine));
+        node.and_then(|node| self.seen.clusters.host_of(&machine.host, node)).unwrap_or(&machine.host)
+    }
+
+    /// The ID that a pool or network has or will get.
     pub fn id(&self, kind: &'static str, name: &str, host: &str) -> String {
         self.prior(kind, name, host).map_or_else(|| self.fresh_id(kind, name, host), |prior| prior.id.clone())
     }
@@ -116,7 +198,20 @@ impl<'a> Draft<'a> {
     pub fn want(&mut self, id: String, name: &str, platform_name: String, host: &str, body: Body) {
         let (stack, name, host) = (self.spec.name.clone(), name.into(), host.into());
         let object = Object { id, stack, name, platform_name, host, body: Some(body), ..Default::default() };
+        self.insert(object);
+    }
+
+    pub fn insert(&mut self, object: Object) {
+        self.untouched.remove(object.id.as_str());
         self.wanted.insert(object.id.clone(), object);
+    }
+
+    /// Forgets what was wanted, so that the plan changes only what is wanted from here on.
+    pub fn touch_nothing(&mut self) {
+        self.wanted.clear();
+        self.untouched = self.stored_objects().map(|object| object.id.as_str()).collect();
+        let first_boot = self.stored.into_iter().flat_map(|stack| &stack.target().first_boot);
+        self.fingerprints = first_boot.map(|(id, data)| (id.clone(), data.fingerprint.clone())).collect();
     }
 
     /// Keeps only the first problem with each key, since several checks can trip over one mistake.
@@ -128,7 +223,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn notice(&mut self, notice: String) {
-        if !self.notices.contains(&notice) {
+        if self.noticed.insert(notice.clone()) {
             self.notices.push(notice);
         }
     }
@@ -142,11 +237,6 @@ pub(crate) fn problem(object: &Object, key: &str, message: String) -> Problem {
         }
         (kind, _) => Problem::new(&format!("{kind}s"), &object.name, key, message),
     }
-}
-
-/// The spec's path to a key of a NIC.
-pub(crate) fn nic_key(nic: &str, key: &str) -> String {
-    if nic.is_empty() { key.into() } else { format!("extra_nics.{nic}.{key}") }
 }
 
 fn join(path: &str, key: &str) -> String {

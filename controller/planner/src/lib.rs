@@ -2,8 +2,9 @@
 //! has no I/O, clock or randomness of its own.
 //!
 //! A [`draft::Draft`] collects the objects that the spec asks for, with every choice made (`placement`, `networks`,
-//! `addresses`, `storage`, `machines`). `changes` compares them with what is stored, and `checks`, `capacity` and
-//! `claims` hold the result against the hosts and the other stacks.
+//! `addresses`, `storage`, `machines`, `proxmox`); for a command, `operations` fills it from the stored target.
+//! `changes` compares them with what is stored, and `checks`, `capacity` and `claims` hold the result against the
+//! hosts and the other stacks.
 #![forbid(unsafe_code)]
 
 mod addresses;
@@ -11,24 +12,32 @@ mod capacity;
 mod changes;
 mod checks;
 mod claims;
+mod clusters;
 mod describe;
 mod draft;
+mod first_boot;
 mod machines;
 mod networks;
+mod operations;
 mod placement;
 mod preview;
+mod proxmox;
+mod renames;
+mod sightings;
 mod storage;
 mod world;
 
 pub use claims::conflicts;
+pub use operations::{Operation, operate, stacks_to_rehouse};
 pub use preview::{preview, rehearse};
-pub use world::{Inventories, Presence, Sightings, World, query};
+pub use sightings::{Presence, Sightings};
+pub use world::{Inventories, World, query};
 
 use draft::Draft;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::Proposal;
-use steading_model::target::FirstBoot;
+use steading_model::state::{Detail, Proposal};
+use steading_model::target::{FirstBoot, Object};
 use steading_spec::first_boot::Secrets;
 
 /// What the planner cannot make for itself.
@@ -48,7 +57,11 @@ pub struct Plan {
     pub proposal: Proposal,
     /// First-boot data that is new or has changed, by machine ID.
     pub first_boot: BTreeMap<String, FirstBoot>,
+    /// By a replacement's ID: the machine whose first-boot data is to be sealed for it.
+    pub inherited_first_boot: BTreeMap<String, String>,
     pub uploads: Vec<Upload>,
+    /// See [`migration_uris`].
+    pub migration_uris: Vec<String>,
     pub notices: Vec<String>,
 }
 
@@ -62,17 +75,21 @@ pub struct Upload {
 
 pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, Vec<Problem>> {
     let mut draft = Draft::new(spec, world, inputs.seed);
-    let hosts = placement::place(&mut draft);
+    let hosts = placement::place(&mut draft, &BTreeSet::new());
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);
     networks::want(&mut draft, &segments, &hosts, &nics);
-    machines::want(&mut draft, &hosts, &nics);
+    let machines = machines::want(&mut draft, &hosts, &nics);
+    proxmox::vmids::assign(&mut draft, &machines);
+    proxmox::routes::choose(&mut draft, machines.iter().map(|(_, id)| id));
     storage::want_unused_pools(&mut draft);
-    machines::render_first_boot(&mut draft, &nics, &inputs);
+    first_boot::render(&mut draft, &machines, &nics, &inputs);
+    let of_stack = changes::of_stack(&draft);
     let mut plan = finish(draft, false)?;
     if let Some(target) = &mut plan.proposal.target {
         target.ssh_public_key = inputs.ssh_public_key.into();
     }
+    plan.proposal.changes.extend(of_stack);
     Ok(plan)
 }
 
@@ -95,10 +112,31 @@ pub fn destroy(stack: &str, include_kept: bool, world: World<'_>) -> Result<Plan
     Ok(plan)
 }
 
+/// The addresses that the hosts should try (`Query::migration_uris`) before this is planned a second time, because a
+/// machine could then move live. Hosts are not made to dial each other for any other plan.
+pub fn migration_uris(planned: &Result<Plan, Vec<Problem>>, world: World<'_>) -> Vec<String> {
+    match planned {
+        Ok(plan) => plan.migration_uris.clone(),
+        Err(problems) if problems.iter().any(|problem| problem.message.contains(changes::CANNOT_BE_COPIED)) => {
+            world.answers().map(|(_, seen)| seen.migration_uri.clone()).filter(|uri| !uri.is_empty()).collect()
+        }
+        Err(_) => Vec::new(),
+    }
+}
+
+/// Everything that is set on an object, with only `key` and `new` filled in.
+pub fn settings(object: &Object) -> Vec<Detail> {
+    let set = describe::settings(object).into_iter().filter(|setting| !setting.value.is_empty());
+    set.map(|setting| describe::detail(setting.key, "", setting.value)).collect()
+}
+
 fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>> {
     // What could not be drafted would look like something that the user took out.
     let whole = draft.problems.is_empty();
-    let proposal = changes::propose(&mut draft, include_kept, whole);
+    let mut proposal = changes::propose(&mut draft, include_kept, whole);
+    if let Some((target, stored)) = proposal.target.as_mut().zip(draft.stored).filter(|_| draft.operation.is_some()) {
+        target.destroyed = stored.target().destroyed;
+    }
     let none = Default::default();
     let target = proposal.target.as_ref().unwrap_or(&none);
     let uploads = checks::against_hosts(&mut draft, target, &proposal.changes);
@@ -110,5 +148,12 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     if !draft.problems.is_empty() {
         return Err(draft.problems);
     }
-    Ok(Plan { proposal, first_boot: draft.changed_first_boot, uploads, notices: draft.notices })
+    Ok(Plan {
+        proposal,
+        first_boot: draft.changed_first_boot,
+        inherited_first_boot: BTreeMap::new(),
+        uploads,
+        migration_uris: draft.migration_uris.into_iter().collect(),
+        notices: draft.notices,
+    })
 }

@@ -3,14 +3,19 @@
 use crate::addresses::Nics;
 use crate::draft::{Draft, hash};
 use crate::placement::{Hosts, home_of_unused};
+use crate::world::all_objects;
 use ipnet::{IpNet, Ipv4Net};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use steading_model::spec::{self, Mode, Problem};
 use steading_model::target::{Network, Object, Reference, Reservation, nic::Attachment, object::Body};
 
-pub(crate) struct Segment<'a> {
-    pub spec: &'a spec::Network,
+/// The bridge that a Proxmox node is installed with.
+pub(crate) const PROXMOX_BRIDGE: &str = "vmbr0";
+
+pub(crate) struct Segment {
+    /// As it is meant on this host.
+    pub spec: spec::Network,
     pub attachment: Attachment,
     /// The hypervisor's name for it.
     pub device: String,
@@ -26,14 +31,38 @@ pub(crate) struct Subnet {
 }
 
 /// By the network's name and the host.
-pub(crate) type Segments<'a> = BTreeMap<(String, String), Segment<'a>>;
+pub(crate) type Segments = BTreeMap<(String, String), Segment>;
 
-pub(crate) fn resolve<'a>(draft: &mut Draft<'a>, hosts: &Hosts) -> Segments<'a> {
+/// Each VLAN of a bridge has addresses of its own. It is written as Linux names its interface.
+pub(crate) fn wire(device: &str, vlan: u32) -> String {
+    if vlan == 0 { device.into() } else { format!("{device}.{vlan}") }
+}
+
+impl Segment {
+    pub fn wire(&self) -> String {
+        wire(&self.device, self.spec.vlan)
+    }
+}
+
+/// What a network means on a Proxmox node, which has only bridges. `None` for a NAT network that the spec declares.
+pub(crate) fn on_proxmox(network: &spec::Network) -> Option<spec::Network> {
+    let device = match network.mode() {
+        Mode::Nat if network.implicit => PROXMOX_BRIDGE,
+        Mode::Nat => return None,
+        Mode::Bridge | Mode::Existing => &network.device,
+    };
+    Some(spec::Network { mode: Mode::Bridge.into(), device: device.into(), ..network.clone() })
+}
+
+pub(crate) fn resolve(draft: &mut Draft<'_>, hosts: &Hosts) -> Segments {
     let spec = draft.spec;
-    let mut uses = BTreeSet::new();
+    let (mut uses, mut left) = (BTreeSet::new(), BTreeMap::new());
     for machine in &spec.machines {
         let Some(host) = hosts.get(&machine.name) else { continue };
         uses.extend(machine.nics.iter().map(|nic| (nic.network.clone(), host.clone())));
+        let moving = draft.pinned("machine", &machine.name).filter(|prior| prior.host != *host);
+        let networks = moving.into_iter().flat_map(|prior| own_networks(draft, prior));
+        left.extend(networks.map(|network| (network.name.as_str(), network)));
     }
     let used: BTreeSet<_> = spec.machines.iter().flat_map(|machine| &machine.nics).map(|nic| &nic.network).collect();
     for (name, _) in spec.networks.iter().filter(|(name, network)| network.mode() == Mode::Nat && !used.contains(name))
@@ -44,13 +73,31 @@ pub(crate) fn resolve<'a>(draft: &mut Draft<'a>, hosts: &Hosts) -> Segments<'a> 
     let mut segments = Segments::new();
     for (name, host) in uses {
         let Some(network) = spec.networks.get(&name) else { continue };
+        let meant = if draft.world.is_proxmox(&host) { on_proxmox(network) } else { Some(network.clone()) };
+        let Some(network) = meant else {
+            let message = format!("host {host} is a Proxmox node, where Steading makes no NAT networks");
+            let help =
+                "write `{mode: bridge, bridge: vmbr0}` for a bridge, or `{mode: existing, name: VNET}` for an SDN vnet";
+            draft.refuse(Problem::new("networks", &name, "", message).help(help));
+            continue;
+        };
         let segment = match network.mode() {
-            Mode::Nat => nat(draft, &name, network, &host, &segments),
-            Mode::Bridge | Mode::Existing => provided(draft, network, &host),
+            Mode::Nat => nat(draft, &name, &network, &host, left.get(name.as_str()).copied(), &segments),
+            Mode::Bridge | Mode::Existing => provided(draft, &network, &host),
         };
         segments.insert((name, host), segment);
     }
     segments
+}
+
+/// The stack's NAT networks that a stored machine is on.
+pub(crate) fn own_networks<'a>(draft: &Draft<'a>, machine: &Object) -> Vec<&'a Object> {
+    let nics = machine.machine().into_iter().flat_map(|machine| &machine.nics);
+    let own = nics.filter_map(|nic| match &nic.attachment {
+        Some(Attachment::Network(network)) => draft.stored_object(&network.id),
+        _ => None,
+    });
+    own.collect()
 }
 
 fn subnet(network: &spec::Network, net: IpNet, fallback: Option<IpAddr>) -> Subnet {
@@ -59,18 +106,20 @@ fn subnet(network: &spec::Network, net: IpNet, fallback: Option<IpAddr>) -> Subn
     Subnet { net, gateway: given.or(fallback) }
 }
 
-fn nat<'a>(
-    draft: &mut Draft<'a>,
+/// `left` is the network on the host that its machines move from, whose choices come along.
+fn nat(
+    draft: &mut Draft<'_>,
     name: &str,
-    network: &'a spec::Network,
+    network: &spec::Network,
     host: &str,
-    others: &Segments<'_>,
-) -> Segment<'a> {
+    left: Option<&Object>,
+    others: &Segments,
+) -> Segment {
     let prior = draft.prior("network", name, host);
-    let stored = prior.and_then(Object::network);
+    let stored = left.or(prior).and_then(Object::network);
     // A subnet on which the network could never start is no choice to keep.
     let hopeless = |net: &IpNet| {
-        prior.is_some_and(|prior| {
+        prior.filter(|_| left.is_none()).is_some_and(|prior| {
             draft.is_false_start(prior) && subnets_on(draft, host, &prior.id).any(|other| overlap(net, &other))
         })
     };
@@ -84,10 +133,12 @@ fn nat<'a>(
     }
     let nets = ipv4.into_iter().chain(network.ipv6.as_deref().and_then(parse)).map(|net| net.trunc());
     let first_host = |net: IpNet| net.hosts().find(|address| *address != net.network());
-    let device = format!("{}{name}", draft.spec.prefix);
+    // A network cannot be renamed, so it keeps the prefix that it was made with.
+    let named = prior.filter(|prior| !draft.is_false_start(prior)).or(left);
+    let device = named.map_or_else(|| format!("{}{name}", draft.spec.prefix), |named| named.platform_name.clone());
     let domain = network.domain.clone().or(stored.map(|stored| stored.domain.clone()));
     Segment {
-        spec: network,
+        spec: network.clone(),
         attachment: Attachment::Network(Reference {
             platform_name: device.clone(),
             id: draft.id("network", name, host),
@@ -99,7 +150,7 @@ fn nat<'a>(
 }
 
 /// A bridge, or a network that is on the host already and may tell us its subnets.
-fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Segment<'a> {
+fn provided(draft: &Draft<'_>, network: &spec::Network, host: &str) -> Segment {
     let device = network.device.clone();
     let seen = match (network.mode(), draft.world.inventory(host)) {
         (Mode::Existing, Some(seen)) => {
@@ -119,7 +170,7 @@ fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Se
         _ => Attachment::Network(Reference { platform_name: device.clone(), id: String::new() }),
     };
     Segment {
-        spec: network,
+        spec: network.clone(),
         attachment,
         device,
         subnets: subnets.collect(),
@@ -129,8 +180,11 @@ fn provided<'a>(draft: &Draft<'a>, network: &'a spec::Network, host: &str) -> Se
 
 /// What an existing network told us about itself still holds while its host is silent.
 fn remembered_gateways(draft: &Draft<'_>, network: &spec::Network, host: &str) -> Vec<IpNet> {
-    let objects = draft.stored.iter().flat_map(|stack| stack.target().objects.values());
-    let nics = objects.filter(|object| object.host == host).filter_map(Object::machine).flat_map(|found| &found.nics);
+    let nics = draft
+        .stored_objects()
+        .filter(|object| object.host == host)
+        .filter_map(Object::machine)
+        .flat_map(|found| &found.nics);
     let addresses = nics.filter(|nic| nic.device() == network.device).flat_map(|nic| &nic.addresses);
     let learnt = addresses.filter(|address| !network.gateways.contains(&address.gateway));
     learnt.filter_map(|address| parse(&format!("{}/{}", address.gateway, address.prefix_length))).collect()
@@ -146,10 +200,9 @@ fn subnets_on<'a>(draft: &Draft<'a>, host: &str, except: &'a str) -> impl Iterat
 }
 
 /// A /24 between 10.128.0.0 and 10.191.255.0, clear of the usual LANs and of Kubernetes' default ranges.
-fn free_subnet(draft: &Draft<'_>, name: &str, host: &str, others: &Segments<'_>) -> Option<IpNet> {
+fn free_subnet(draft: &Draft<'_>, name: &str, host: &str, others: &Segments) -> Option<IpNet> {
     const CHOICES: u32 = 64 * 256;
-    let stored = draft.world.state.stacks.values().flat_map(|stack| stack.target().objects.values());
-    let stored = stored.filter_map(Object::network).flat_map(|network| &network.gateways);
+    let stored = all_objects(draft.world.state).filter_map(Object::network).flat_map(|network| &network.gateways);
     let declared = draft.spec.networks.values().flat_map(|network| &network.ipv4);
     let chosen = others.values().flat_map(|segment| &segment.subnets).map(|subnet| subnet.net);
     let taken: Vec<_> = stored
@@ -176,7 +229,7 @@ pub(crate) fn overlap(one: &IpNet, other: &IpNet) -> bool {
 }
 
 /// Adds the NAT networks to the draft, with a reservation for every address on them.
-pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments<'_>, hosts: &Hosts, nics: &Nics) {
+pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, nics: &Nics) {
     let mut reservations: BTreeMap<(&str, &str), Vec<Reservation>> = BTreeMap::new();
     for machine in &draft.spec.machines {
         let (Some(host), Some(nics)) = (hosts.get(&machine.name), nics.get(&machine.name)) else { continue };
@@ -208,7 +261,7 @@ pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments<'_>, hosts: &Hosts
 }
 
 /// The reservations that the host may still hold and that are no longer wanted.
-fn released(draft: &Draft<'_>, prior: Option<&Object>, wanted: &[Reservation]) -> Vec<Reservation> {
+pub(crate) fn released(draft: &Draft<'_>, prior: Option<&Object>, wanted: &[Reservation]) -> Vec<Reservation> {
     let Some((prior, network)) = prior.and_then(|prior| Some((prior, prior.network()?))) else { return Vec::new() };
     let facts = draft.facts(prior);
     let unconfirmed = network.released.iter().filter(|_| facts.failed || facts.settled < prior.generation);

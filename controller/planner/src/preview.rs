@@ -3,15 +3,17 @@
 use crate::addresses::{self, Nics};
 use crate::draft::{Draft, listed};
 use crate::networks;
+use crate::placement::has_template;
 use crate::world::{Inventories, World};
 use std::collections::BTreeSet;
 use steading_model::spec::{Machine, Mode, Problem, Spec};
-use steading_model::state::State;
+use steading_model::state::{Host, State};
 use steading_model::target::FirstBoot;
 use steading_spec::defaults;
 use steading_spec::first_boot::{Renderer, Secrets};
 
 const HOST: &str = "stand-in";
+const NODE: &str = "stand-in-node";
 const INSTANCE_ID: &str = "00000000-0000-0000-0000-000000000000";
 /// Well formed, so that checkers accept the result, but nobody has its private half.
 const STACK_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA stand-in";
@@ -61,9 +63,11 @@ fn stand_in_nics(spec: &Spec) -> Result<Nics, Vec<Problem>> {
                 subnet.take().or(networks::parse(&format!("{address}/{length}")).map(|net| net.trunc().to_string()));
         }
     }
-    let (state, inventories) = (State::default(), Inventories::new());
+    let (mut state, inventories) = (State::default(), Inventories::new());
+    state.hosts.insert(NODE.into(), Host { proxmox: true, ..Default::default() });
     let mut draft = Draft::new(&spec, World { state: &state, inventories: &inventories }, [0; 32]);
-    let hosts = spec.machines.iter().map(|machine| (machine.name.clone(), HOST.into())).collect();
+    let host = |machine| if has_template(&spec, machine) { NODE } else { HOST };
+    let hosts = spec.machines.iter().map(|machine| (machine.name.clone(), host(machine).into())).collect();
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);
     if draft.problems.is_empty() { Ok(nics) } else { Err(draft.problems) }

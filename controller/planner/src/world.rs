@@ -1,10 +1,10 @@
 //! What the planner knows: the stored state, and what each host said when asked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::inventory::{self, Inventory, Power, Query};
+use steading_model::inventory::{Cluster, Inventory, Query};
 use steading_model::spec::Spec;
 use steading_model::state::State;
-use steading_model::target::{Object, Volume, image::Source, object::Body};
+use steading_model::target::{Object, Volume, image::Source};
 
 /// By host: its inventory, or why there is none.
 pub type Inventories = BTreeMap<String, Result<Inventory, String>>;
@@ -13,14 +13,6 @@ pub type Inventories = BTreeMap<String, Result<Inventory, String>>;
 pub struct World<'a> {
     pub state: &'a State,
     pub inventories: &'a Inventories,
-}
-
-/// Only `Absent` allows something to be made anew.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Presence {
-    Present { active: bool },
-    Absent,
-    Unknown,
 }
 
 impl<'a> World<'a> {
@@ -41,103 +33,61 @@ impl<'a> World<'a> {
         site(self.state, host)
     }
 
-    /// Searches the host's lists. For many objects, use [`Sightings`].
-    pub fn presence(self, object: &Object) -> Presence {
-        let Some(seen) = self.inventory(&object.host) else { return Presence::Unknown };
-        let has_volume = |pool: &str, name: &str| seen.volumes.iter().any(|it| it.pool == pool && it.name == name);
-        presence(seen, object, || find_machine(seen, object), has_volume)
-    }
-}
-
-/// The inventories, indexed for looking up many objects.
-pub struct Sightings<'a> {
-    world: World<'a>,
-    /// By host and ID.
-    machines: BTreeMap<(&'a str, &'a str), &'a inventory::Machine>,
-    /// By host and name.
-    names: BTreeMap<(&'a str, &'a str), &'a inventory::Machine>,
-    /// Host, pool and name.
-    volumes: BTreeSet<[&'a str; 3]>,
-}
-
-impl<'a> Sightings<'a> {
-    pub fn new(world: World<'a>) -> Self {
-        let mut index = Self { world, machines: BTreeMap::new(), names: BTreeMap::new(), volumes: BTreeSet::new() };
-        for (host, seen) in world.answers() {
-            index.machines.extend(seen.machines.iter().map(|found| ((host, found.id.as_str()), found)));
-            index.names.extend(seen.machines.iter().map(|found| ((host, found.platform_name.as_str()), found)));
-            index.volumes.extend(seen.volumes.iter().map(|found| [host, &found.pool, &found.name]));
-        }
-        index
+    pub(crate) fn cluster(self, host: &str) -> Option<&'a Cluster> {
+        self.inventory(host)?.cluster.as_ref()
     }
 
-    /// The hypervisor's machine that is this object.
-    pub fn machine(&self, object: &Object) -> Option<&'a inventory::Machine> {
-        self.with_id_of(object).filter(|found| found.marked)
+    pub(crate) fn is_proxmox(self, host: &str) -> bool {
+        self.state.hosts.get(host).is_some_and(|host| host.proxmox) || self.cluster(host).is_some()
     }
 
-    pub fn presence(&self, object: &Object) -> Presence {
-        let Some(seen) = self.world.inventory(&object.host) else { return Presence::Unknown };
-        presence(seen, object, || self.machine(object), |pool, name| self.volumes.contains(&[&object.host, pool, name]))
+    pub(crate) fn is_drained(self, host: &str) -> bool {
+        is_drained(self.state, host)
     }
-
-    pub(crate) fn with_id_of(&self, object: &Object) -> Option<&'a inventory::Machine> {
-        self.machines.get(&(object.host.as_str(), object.id.as_str())).copied()
-    }
-
-    pub(crate) fn with_name_of(&self, object: &Object) -> Option<&'a inventory::Machine> {
-        self.names.get(&(object.host.as_str(), object.platform_name.as_str())).copied()
-    }
-}
-
-fn presence<'a>(
-    seen: &Inventory,
-    object: &Object,
-    machine: impl FnOnce() -> Option<&'a inventory::Machine>,
-    has_volume: impl FnOnce(&str, &str) -> bool,
-) -> Presence {
-    let active = match &object.body {
-        Some(Body::Machine(_)) => machine().map(|found| found.power() != Power::Stopped),
-        Some(Body::Network(_)) => seen.networks.iter().find(|found| found.id == object.id).map(|found| found.active),
-        Some(Body::Pool(_)) => seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active),
-        Some(Body::Disk(disk)) => {
-            let pool = disk.storage();
-            // A pool that is not running says nothing about its files, and nor does a stranger that has its name.
-            let named = seen.storages.iter().find(|found| found.platform_name == pool.platform_name);
-            if !named.is_some_and(|found| found.active && (pool.id.is_empty() || found.id == pool.id)) {
-                return Presence::Unknown;
-            }
-            has_volume(&pool.platform_name, &object.platform_name).then_some(true)
-        }
-        None => return Presence::Unknown,
-    };
-    active.map_or(Presence::Absent, |active| Presence::Present { active })
 }
 
 pub(crate) fn site<'a>(state: &'a State, host: &str) -> &'a str {
     state.hosts.get(host).map_or("", |host| &host.site)
 }
 
-/// The hypervisor's machine that is this object. Its name proves nothing; its ID and mark do.
-fn find_machine<'a>(inventory: &'a Inventory, object: &Object) -> Option<&'a inventory::Machine> {
-    inventory.machines.iter().find(|found| found.id == object.id && found.marked)
+pub(crate) fn is_drained(state: &State, host: &str) -> bool {
+    state.hosts.get(host).is_some_and(|host| host.drained)
 }
 
-/// What to ask the hosts about before planning `stack`.
+/// The objects of every stack.
+pub(crate) fn all_objects(state: &State) -> impl Iterator<Item = &Object> {
+    state.stacks.values().flat_map(|stack| stack.target().objects.values())
+}
+
+/// What to ask the hosts about before planning `stack`. With no spec, the stored target stands in for it.
 pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
-    let images = spec.iter().flat_map(|spec| spec.images.values()).filter_map(|image| match &image.source {
-        Some(Source::Volume(volume)) => Some(volume.clone()),
-        _ => None,
-    });
-    let objects = state.stacks.get(stack).into_iter().flat_map(|stack| stack.target().objects.values());
-    let disks = objects.filter_map(|object| {
-        Some(Volume { pool: object.disk()?.storage().platform_name.clone(), name: object.platform_name.clone() })
-    });
-    let pools = spec.iter().flat_map(|spec| spec.pools.values()).map(|pool| pool.path.clone());
-    let directories: BTreeSet<_> = pools.chain([crate::storage::fallback_path(stack)]).collect();
+    let objects = || state.stacks.get(stack).into_iter().flat_map(|stack| stack.target().objects.values());
+    let standing_in = || objects().filter(|_| spec.is_none());
+    let machines = || standing_in().filter_map(Object::machine);
+
+    let (mut volumes, mut templates) = (BTreeSet::new(), BTreeSet::new());
+    let images = machines().flat_map(|machine| machine.image.iter().chain(&machine.cdrom));
+    for image in images.chain(spec.iter().flat_map(|spec| spec.images.values())) {
+        match &image.source {
+            Some(Source::Volume(volume)) => drop(volumes.insert((&volume.pool, &volume.name))),
+            Some(Source::ProxmoxTemplate(template)) => drop(templates.insert(template)),
+            _ => {}
+        }
+    }
+    for (object, disk) in objects().filter_map(|object| Some((object, object.disk()?))) {
+        let storages = disk.earlier_storages.iter().chain([disk.storage()]);
+        volumes.extend(storages.map(|storage| (&storage.platform_name, &object.platform_name)));
+    }
+    let declared = spec.iter().flat_map(|spec| spec.pools.values()).map(|pool| &pool.path);
+    let pools = declared.chain(objects().filter_map(Object::pool).map(|pool| &pool.path));
+    let directories: BTreeSet<_> = pools.cloned().chain([crate::storage::fallback_path(stack)]).collect();
+    let declared = spec.iter().flat_map(|spec| &spec.machines).flat_map(|machine| &machine.host_disks);
+    let host_disks = declared.chain(machines().flat_map(|machine| &machine.host_disks));
     Query {
-        volumes: images.chain(disks).collect(),
+        volumes: volumes.into_iter().map(|(pool, name)| Volume { pool: pool.clone(), name: name.clone() }).collect(),
         directories: directories.into_iter().collect(),
+        host_disks: host_disks.map(|disk| disk.path.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
+        templates: templates.into_iter().cloned().collect(),
         for_plan: true,
         ..Default::default()
     }

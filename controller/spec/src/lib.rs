@@ -31,6 +31,11 @@ use std::fmt;
 use std::path::Path;
 use steading_model::spec::{Problem, Spec};
 
+/// Reads a size as a spec writes it.
+pub fn size(text: &str) -> Option<u64> {
+    read::scalars::size(text).ok()
+}
+
 /// A valid spec, and the means to point at its parts.
 pub struct Loaded {
     pub spec: Spec,

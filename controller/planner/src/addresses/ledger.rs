@@ -2,14 +2,14 @@
 
 use super::slot::Slot;
 use crate::draft::Draft;
-use crate::networks::Segments;
+use crate::networks::{Segments, wire};
 use crate::placement::Hosts;
 use crate::world::World;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use steading_model::target::Object;
 
-/// Site, network or bridge, and address.
+/// Site, network or bridge with its VLAN, and address.
 type Place = (String, String, IpAddr);
 
 #[derive(Default)]
@@ -21,57 +21,64 @@ pub(super) struct Ledger {
     reserved_macs: BTreeSet<[String; 3]>,
     /// The host and name of each machine that is to be deleted, by the addresses that it may still be using.
     leaving: BTreeMap<Place, (String, String)>,
+    /// What any of the stack's machines may be using, even if it is about to be given another.
+    in_use: BTreeSet<Place>,
 }
 
 impl Ledger {
     /// Everything that is held by something other than this spec's machines.
-    pub fn of_others(draft: &Draft<'_>, hosts: &Hosts, segments: &Segments<'_>) -> Self {
+    pub fn of_others(draft: &Draft<'_>, hosts: &Hosts, segments: &Segments) -> Self {
         let (mut ledger, world) = (Self::default(), draft.world);
         let others = world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
         for object in others.flat_map(|(_, stack)| stack.target().objects.values()) {
             for nic in object.machine().iter().flat_map(|machine| &machine.nics) {
                 let (addresses, holder) =
                     (nic.addresses.iter().map(|held| &held.ip), format!("{}/{}", object.stack, object.name));
-                ledger.note(world, &object.host, nic.device(), &nic.mac, addresses, holder);
+                ledger.note(world, &object.host, &wire(nic.device(), nic.vlan), &nic.mac, addresses, holder);
             }
         }
-        let ours: Vec<_> = draft.stored.iter().flat_map(|stack| stack.target().objects.values()).collect();
-        for object in ours.iter().filter(|object| hosts.get(&object.name) != Some(&object.host)) {
-            ledger.note_leaving(draft, object);
+        let ours: Vec<_> = draft.stored_objects().collect();
+        for object in ours.iter().filter(|object| object.remnant_of.is_empty()) {
+            ledger.note_own(draft, object, hosts.contains_key(draft.name_of(object)));
         }
         ledger.note_hosts(draft, &ours);
         for ((_, host), segment) in segments {
             let gateways: Vec<_> =
                 segment.subnets.iter().filter_map(|subnet| Some(subnet.gateway?.to_string())).collect();
-            ledger.note(world, host, &segment.device, "", &gateways, "the network's gateway".into());
+            ledger.note(world, host, &segment.wire(), "", &gateways, "the network's gateway".into());
         }
         ledger
     }
 
-    fn note_leaving(&mut self, draft: &Draft<'_>, object: &Object) {
+    fn note_own(&mut self, draft: &Draft<'_>, object: &Object, stays: bool) {
         let Some(machine) = object.machine().filter(|_| draft.is_pinned(object)) else { return };
         for nic in &machine.nics {
             for address in nic.addresses.iter().filter_map(|held| held.ip.parse().ok()) {
-                let place = (draft.world.site(&object.host).into(), nic.device().into(), address);
-                self.leaving.insert(place, (object.host.clone(), object.name.clone()));
+                let place = (draft.world.site(&object.host).into(), wire(nic.device(), nic.vlan), address);
+                if !stays {
+                    self.leaving.insert(Place::clone(&place), (object.host.clone(), object.name.clone()));
+                }
+                self.in_use.insert(place);
             }
         }
     }
 
     fn note_hosts(&mut self, draft: &Draft<'_>, ours: &[&Object]) {
         let world = draft.world;
-        let our_machines: BTreeSet<_> =
-            ours.iter().filter_map(|object| Some((object.host.as_str(), &draft.seen.machine(object)?.id))).collect();
+        let our_machines: BTreeSet<_> = ours.iter().map(|object| object.identity()).collect();
         let mut our_reservations = BTreeSet::new();
         for (id, network) in ours.iter().filter_map(|object| Some((&object.id, object.network()?))) {
             let held = network.reservations.iter().chain(&network.released);
             our_reservations.extend(held.map(|held| (id, &held.address, &held.mac)));
         }
         for (host, seen) in world.answers() {
-            for machine in seen.machines.iter().filter(|machine| !our_machines.contains(&(host, &machine.id))) {
+            for machine in
+                seen.machines.iter().filter(|machine| !(machine.marked && our_machines.contains(machine.id.as_str())))
+            {
+                let place = if machine.node.is_empty() { host } else { &machine.node };
                 for nic in &machine.nics {
-                    let holder = format!("the VM {} on {host}", machine.platform_name);
-                    self.note(world, host, &nic.device, &nic.mac, &nic.addresses, holder);
+                    let holder = format!("the VM {} on {place}", machine.platform_name);
+                    self.note(world, host, &wire(&nic.device, nic.vlan), &nic.mac, &nic.addresses, holder);
                 }
             }
             for network in &seen.networks {
@@ -114,8 +121,8 @@ impl Ledger {
     }
 
     /// Such an address may be asked for by name, but is not handed out.
-    pub fn is_leaving(&self, slot: &Slot<'_>, address: IpAddr) -> bool {
-        self.leaving.contains_key(&place(slot, address))
+    pub fn is_in_use(&self, slot: &Slot<'_>, address: IpAddr) -> bool {
+        self.in_use.contains(&place(slot, address))
     }
 
     /// Gives the address to the NIC, or returns who has it.
@@ -148,7 +155,7 @@ impl Ledger {
 }
 
 fn place(slot: &Slot<'_>, address: IpAddr) -> Place {
-    (slot.site.into(), slot.segment.device.clone(), address)
+    (slot.site.into(), slot.segment.wire(), address)
 }
 
 fn reserved_for(mac: &str) -> String {

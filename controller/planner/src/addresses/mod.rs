@@ -4,6 +4,7 @@ mod ledger;
 mod slot;
 
 use crate::draft::{Draft, hash};
+use crate::machines::ignores;
 use crate::networks::{Segments, parse};
 use crate::placement::Hosts;
 use ipnet::IpNet;
@@ -11,13 +12,13 @@ use ledger::Ledger;
 use slot::{Slot, nic, slots};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use steading_model::spec::{Addressing, Mode, Problem};
-use steading_model::target::Nic;
+use steading_model::spec::{self, Addressing, Mode, Problem};
+use steading_model::target::{Nic, Object};
 
 /// By machine name.
 pub(crate) type Nics = BTreeMap<String, Vec<Nic>>;
 
-pub(crate) fn assign<'a>(draft: &mut Draft<'a>, hosts: &Hosts, segments: &Segments<'a>) -> Nics {
+pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) -> Nics {
     let mut allocator = Allocator { ledger: Ledger::of_others(draft, hosts, segments), cursors: BTreeMap::new() };
     let mut slots = slots(draft, hosts, segments);
     // What exists has the first claim, then what the spec asks for, then what an earlier plan chose.
@@ -35,7 +36,28 @@ pub(crate) fn assign<'a>(draft: &mut Draft<'a>, hosts: &Hosts, segments: &Segmen
         let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(&draft.stack_id, &slot));
         nics.entry(slot.machine.name.clone()).or_default().push(nic(&slot, mac));
     }
+    for machine in draft.spec.machines.iter().filter(|machine| !machine.ignore.is_empty()) {
+        let prior = draft.pinned("machine", &machine.name).filter(|prior| draft.is_whole(prior));
+        let stays = |prior: &&Object| {
+            hosts.get(&machine.name).is_some_and(|it| draft.seen.clusters.are_together(it, &prior.host))
+        };
+        if let Some((prior, nics)) = prior.filter(stays).and_then(Object::machine).zip(nics.get_mut(&machine.name)) {
+            keep_ignored(machine, &prior.nics, nics);
+        }
+    }
     nics
+}
+
+/// A NIC that `ignore` covers stays in the record as it was made, since that is where the machine is to be found.
+fn keep_ignored(machine: &spec::Machine, earlier: &[Nic], nics: &mut Vec<Nic>) {
+    let is_ignored = |nic: &Nic| ignores(machine, &nic.key("network"));
+    let is_rewired =
+        |old: &Nic| nics.first().is_some_and(|new| (&new.attachment, new.vlan) != (&old.attachment, old.vlan));
+    let kept: Vec<_> =
+        earlier.iter().filter(|old| is_ignored(old) && (!old.name.is_empty() || is_rewired(old))).collect();
+    nics.retain(|nic| if nic.name.is_empty() { kept.iter().all(|old| old.name != nic.name) } else { !is_ignored(nic) });
+    nics.extend(kept.into_iter().cloned());
+    nics.sort_by_key(|nic| earlier.iter().position(|old| old.name == nic.name).unwrap_or(usize::MAX));
 }
 
 struct Allocator {
@@ -66,7 +88,7 @@ impl Allocator {
                 continue;
             };
             // A machine that has its address keeps it, whatever has turned up beside it since.
-            if let Some(holder) = self.ledger.take(slot, address).filter(|_| !(slot.pinned && held.is_some())) {
+            if let Some(holder) = self.ledger.take(slot, address).filter(|_| !(slot.keeps_wire() && held.is_some())) {
                 draft.refuse(
                     slot.problem("ip", format!("{address} is taken by {holder}")).help("choose another address"),
                 );
@@ -87,14 +109,19 @@ impl Allocator {
     /// Keeps what an earlier plan chose, wherever it is still a possible choice.
     fn retain(&mut self, slot: &mut Slot<'_>) {
         let Some(prior) = slot.prior else { return };
-        let network = slot.segment.spec;
+        let network = &slot.segment.spec;
         for address in slot.earlier_addresses() {
             let fits = match (slot.subnet(address.addr()), network.mode()) {
                 (Some(subnet), _) => !slot.ranges(subnet).is_empty(),
-                (None, Mode::Existing) => slot.subnet_of_family(address.addr()).is_none() && !network.ranges.is_empty(),
+                (None, Mode::Existing) if prior.device() == slot.segment.device => {
+                    slot.subnet_of_family(address.addr()).is_none() && !network.ranges.is_empty()
+                }
                 (None, _) => false,
             };
-            if fits && slot.lacks(address.addr()) && (self.ledger.take(slot, address.addr()).is_none() || slot.pinned) {
+            if fits
+                && slot.lacks(address.addr())
+                && (self.ledger.take(slot, address.addr()).is_none() || slot.keeps_wire())
+            {
                 let length = slot.subnet(address.addr()).map_or(address.prefix_len(), |subnet| subnet.net.prefix_len());
                 slot.addresses.extend(IpNet::new(address.addr(), length));
             }
@@ -125,7 +152,7 @@ impl Allocator {
             let mut cursor = self.cursors.remove(&key).unwrap_or_else(|| Box::new(ranges.into_iter().flatten()));
             let usable = |address: &IpAddr| ![subnet.net.network(), subnet.net.broadcast()].contains(address);
             match cursor.find(|address| {
-                usable(address) && !self.ledger.is_leaving(slot, *address) && self.ledger.take(slot, *address).is_none()
+                usable(address) && !self.ledger.is_in_use(slot, *address) && self.ledger.take(slot, *address).is_none()
             }) {
                 Some(address) => slot.addresses.extend(IpNet::new(address, subnet.net.prefix_len())),
                 None => {
@@ -152,7 +179,7 @@ impl Allocator {
             .map_or_else(|| format!("{}/{}", slot.machine.name, slot.spec.name), ToString::to_string);
         let mut attempt = 0u32;
         loop {
-            let [a, b, c, ..] = hash(&attempt.to_be_bytes(), &[stack_id, &slot.segment.device, &subject]);
+            let [a, b, c, ..] = hash(&attempt.to_be_bytes(), &[stack_id, &slot.segment.wire(), &subject]);
             let mac = format!("52:54:00:{a:02x}:{b:02x}:{c:02x}");
             if self.ledger.take_mac(slot, &mac).is_none() {
                 return mac;

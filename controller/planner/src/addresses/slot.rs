@@ -1,7 +1,7 @@
 //! A NIC, from the spec's wishes to its final form.
 
-use crate::draft::{Draft, nic_key};
-use crate::networks::{Segment, Segments, Subnet, parse};
+use crate::draft::Draft;
+use crate::networks::{Segment, Segments, Subnet, parse, wire};
 use crate::placement::Hosts;
 use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
 use std::net::IpAddr;
@@ -15,7 +15,7 @@ const FIRST_OFFSET: usize = 10;
 pub(super) struct Slot<'s> {
     pub machine: &'s spec::Machine,
     pub spec: &'s spec::Nic,
-    pub segment: &'s Segment<'s>,
+    pub segment: &'s Segment,
     pub host: &'s str,
     pub site: &'s str,
     pub prior: Option<&'s Nic>,
@@ -26,7 +26,12 @@ pub(super) struct Slot<'s> {
 
 impl Slot<'_> {
     pub fn problem(&self, key: &str, message: String) -> Problem {
-        Problem::new("machines", &self.machine.name, &nic_key(&self.spec.name, key), message)
+        Problem::new(
+            "machines",
+            &self.machine.name,
+            &Nic { name: self.spec.name.clone(), ..Default::default() }.key(key),
+            message,
+        )
     }
 
     pub fn lacks(&self, family_of: IpAddr) -> bool {
@@ -40,6 +45,11 @@ impl Slot<'_> {
 
     pub fn subnet_of_family(&self, address: IpAddr) -> Option<&Subnet> {
         self.segment.subnets.iter().find(|subnet| subnet.net.addr().is_ipv4() == address.is_ipv4())
+    }
+
+    /// It exists, and stays on its network.
+    pub fn keeps_wire(&self) -> bool {
+        self.pinned && self.prior.is_some_and(|prior| wire(prior.device(), prior.vlan) == self.segment.wire())
     }
 
     pub fn is_nat(&self) -> bool {
@@ -75,11 +85,11 @@ impl Slot<'_> {
     }
 }
 
-pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segments<'s>) -> Vec<Slot<'s>> {
+pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segments) -> Vec<Slot<'s>> {
     let mut slots = Vec::new();
     for machine in &draft.spec.machines {
         let Some(host) = hosts.get(&machine.name) else { continue };
-        let prior = draft.prior("machine", &machine.name, host);
+        let prior = draft.forerunner("machine", &machine.name, host);
         let pinned = prior.is_some_and(|prior| draft.is_pinned(prior));
         let priors = prior.and_then(Object::machine).map_or(&[][..], |prior| &prior.nics);
         // The guest numbers its NICs by slot, so their order is that of the first plan.
@@ -87,7 +97,9 @@ pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segme
         nics.sort_by_key(|nic| priors.iter().position(|prior| prior.name == nic.name).unwrap_or(usize::MAX));
         for spec in nics {
             let Some(segment) = segments.get(&(spec.network.clone(), host.clone())) else { continue };
-            let prior = priors.iter().find(|prior| prior.name == spec.name && prior.device() == segment.device);
+            let prior = priors.iter().find(|prior| prior.name == spec.name);
+            // A running machine changes its network with the same MAC.
+            let prior = prior.filter(|prior| pinned || prior.device() == segment.device);
             let site = draft.world.site(host);
             slots.push(Slot { machine, spec, segment, host, site, prior, pinned, addresses: Vec::new(), mac: None });
         }
@@ -96,7 +108,7 @@ pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segme
 }
 
 pub(super) fn nic(slot: &Slot<'_>, mac: String) -> Nic {
-    let network = slot.segment.spec;
+    let network = &slot.segment.spec;
     let addresses = slot.addresses.iter().map(|address| {
         let gateway = slot.subnet(address.addr()).and_then(|subnet| subnet.gateway).map(|gateway| gateway.to_string());
         let gateway = gateway.or_else(|| {

@@ -1,69 +1,142 @@
 //! Compares the wanted objects with the stored ones and with the hosts, giving the new target and its changes.
+//!
+//! `revision` decides about an object that stays, with `machine` for restarts and drift, `moves` for a new host and
+//! `refusals` for what cannot be done. `removal` decides about the rest, and `order` says what waits for what.
 
+mod machine;
+mod moves;
+mod order;
+mod refusals;
 mod removal;
 mod revision;
 
-use crate::describe;
+pub(crate) use moves::CANNOT_BE_COPIED;
+
+use crate::describe::{self, detail};
 use crate::draft::Draft;
-use crate::storage::storage_of;
-use removal::{deletion, hold_back};
 use revision::revise;
 use steading_model::state::{Action, Change, Detail, Impact, Proposal, SealedFirstBoot, Target};
 use steading_model::target::Object;
+
+/// The proposal while it is being made.
+#[derive(Default)]
+struct Ledger {
+    target: Target,
+    changes: Vec<Change>,
+    assumed_uncreated: Vec<String>,
+}
+
+impl Ledger {
+    fn enter(&mut self, object: Object, change: Option<Change>) {
+        self.changes.extend(change);
+        self.target.objects.insert(object.id.clone(), object);
+    }
+
+    /// The new run takes over whatever the last one has yet to do about it.
+    fn keep_as_it_is(&mut self, draft: &mut Draft<'_>, object: &Object) {
+        draft.held.insert(object.id.clone());
+        let action = if object.tombstone { Action::Delete } else { Action::Update };
+        let mut change = draft.is_pending(object).then(|| change(object, action, Vec::new(), UNDER_WAY));
+        let is_copied = self.target.moves.get(&object.id).is_some_and(|it| it.uri.is_empty());
+        let restarts = object.machine().is_some_and(|it| (it.restart_due || is_copied) && it.is_to_run());
+        if let Some(change) = change.as_mut().filter(|_| restarts && !object.tombstone) {
+            change.set_impact(Impact::Restart);
+        }
+        self.enter(object.clone(), change);
+    }
+
+    /// Whether this plan gives the host work on the object, or leaves it some.
+    fn has_work(&self, draft: &Draft<'_>, id: &str) -> bool {
+        self.target.objects.get(id).is_some_and(|object| draft.is_pending(object))
+    }
+}
+
+const UNDER_WAY: &str = "still under way from an earlier run";
 
 /// With `whole` false, some of the spec is missing from the draft, so nothing is taken to have been removed.
 pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) -> Proposal {
     let none = Target::default();
     let stored = draft.stored.map_or(&none, |stack| stack.target());
-    let mut proposal = Proposal { parent: draft.stored.map_or(0, |stack| stack.run), ..Default::default() };
-    let mut target = Target {
+    if !stored.moves.is_empty() {
+        moves::join(draft, stored, whole && !include_kept);
+    }
+    let target = Target {
         id: draft.stack_id.clone(),
         name: draft.spec.name.clone(),
         vars: draft.spec.vars.clone(),
         ssh_public_key: stored.ssh_public_key.clone(),
         sealed_ssh_key: stored.sealed_ssh_key.clone(),
+        repair_drift: draft.spec.repair_drift,
+        moves: stored.moves.clone(),
         ..Default::default()
     };
+    let mut ledger = Ledger { target, ..Default::default() };
     note_changed_vars(draft, stored);
-    let leftovers = hold_back(draft, stored, include_kept);
+    for id in std::mem::take(&mut draft.untouched) {
+        ledger.keep_as_it_is(draft, &stored.objects[id]);
+    }
+    // A machine has work if one of its disks has.
+    let mut wanted: Vec<_> = std::mem::take(&mut draft.wanted).into_values().collect();
+    wanted.sort_by_key(|object| object.machine().is_some());
+    for object in wanted {
+        want(draft, &mut ledger, object);
+    }
+    if whole {
+        removal::settle(draft, &mut ledger, include_kept);
+    }
+    moves::leave_remnants(draft, &mut ledger);
+    order::arrange(draft, &mut ledger);
 
-    for (id, mut object) in std::mem::take(&mut draft.wanted) {
-        let change = match stored.objects.get(&id) {
-            Some(prior) => {
-                // An edit may have been allowed only because there was nothing there yet.
-                if !draft.is_pinned(prior) {
-                    proposal.assumed_uncreated.push(id.clone());
-                }
-                revise(draft, prior, &mut object)
-            }
-            None => {
-                object.generation = 1;
-                Some(creation(&object, ""))
-            }
-        };
-        proposal.changes.extend(change);
-        if let Some(fingerprint) = draft.fingerprints.remove(&id) {
-            let sealed = stored.first_boot.get(&id).map(|stored| stored.sealed.clone()).unwrap_or_default();
-            target.first_boot.insert(id.clone(), SealedFirstBoot { fingerprint, sealed });
-        }
-        target.objects.insert(id, object);
+    let Ledger { mut target, mut changes, assumed_uncreated } = ledger;
+    let fingerprints = std::mem::take(&mut draft.fingerprints).into_iter();
+    for (id, fingerprint) in fingerprints.filter(|(id, _)| target.objects.get(id).is_some_and(|it| !it.tombstone)) {
+        let sealed = stored.first_boot.get(&id).map(|stored| stored.sealed.clone()).unwrap_or_default();
+        target.first_boot.insert(id, SealedFirstBoot { fingerprint, sealed });
     }
-    for prior in leftovers.into_iter().filter(|_| whole) {
-        let change = deletion(draft, prior, &target);
-        if storage_of(prior).is_some() && change.impact() != Impact::Destroy {
-            proposal.assumed_uncreated.push(prior.id.clone());
+    changes.sort_by_cached_key(sort_key);
+    Proposal { target: Some(target), parent: draft.stored.map_or(0, |stack| stack.run), changes, assumed_uncreated }
+}
+
+fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
+    let change = match draft.stored_object(&object.id) {
+        Some(prior) => {
+            // An edit may have been allowed only because there was nothing there yet.
+            if !draft.is_pinned(prior) {
+                ledger.assumed_uncreated.push(object.id.clone());
+            }
+            let mut disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
+            let has_disk_work =
+                disks.any(|disk| ledger.target.objects.get(&disk.id).is_some_and(|it| is_new(draft, it)));
+            revise(draft, prior, &mut object, has_disk_work)
         }
-        proposal.changes.push(change);
-        let under_way = prior.tombstone && draft.facts(prior).settled < prior.generation;
-        let generation = prior.generation + u64::from(!under_way);
-        target.objects.insert(prior.id.clone(), Object { tombstone: true, generation, ..prior.clone() });
-    }
-    proposal.changes.sort_by_cached_key(order);
-    Proposal { target: Some(target), ..proposal }
+        None => {
+            object.generation = 1;
+            Some(creation(draft, &object, ""))
+        }
+    };
+    ledger.enter(object, change);
+}
+
+/// Whether this plan gives the object its generation.
+fn is_new(draft: &Draft<'_>, object: &Object) -> bool {
+    draft.stored_object(&object.id).is_none_or(|stored| stored.generation < object.generation)
+}
+
+/// An edit to what the spec says of the stack as a whole, which no object shows.
+pub(crate) fn of_stack(draft: &Draft<'_>) -> Option<Change> {
+    let (old, new) = (draft.stored?.target().repair_drift, draft.spec.repair_drift);
+    let word = |repair| if repair { "repair" } else { "report" };
+    (old != new).then(|| Change {
+        action: Action::Update.into(),
+        kind: "stack".into(),
+        name: draft.spec.name.clone(),
+        details: vec![detail("drift", word(old), word(new))],
+        ..Default::default()
+    })
 }
 
 /// Deletions first, then things before their users, and `web-2` before `web-10`.
-fn order(change: &Change) -> impl Ord + use<> {
+fn sort_key(change: &Change) -> impl Ord + use<> {
     let deleting = change.action() == Action::Delete;
     let rank = ["pool", "network", "disk", "machine"].iter().position(|kind| *kind == change.kind).unwrap_or(0) as i8;
     (!deleting, if deleting { -rank } else { rank }, steading_model::natural_order(&change.name))
@@ -82,8 +155,9 @@ fn change(object: &Object, action: Action, details: Vec<Detail>, note: &str) -> 
     Change { action: action.into(), kind, name, impact: Impact::Live.into(), host, id, details, note: note.into() }
 }
 
-fn creation(object: &Object, note: &str) -> Change {
+fn creation(draft: &Draft<'_>, object: &Object, note: &str) -> Change {
     let shown = describe::settings(object).into_iter().filter(|setting| !setting.quiet);
-    let details = shown.map(|setting| Detail { key: setting.key, old: String::new(), new: setting.value });
+    let route = draft.routes.get(&object.id).map(|route| detail("route", "", route));
+    let details = shown.map(|setting| detail(setting.key, "", setting.value)).chain(route);
     change(object, Action::Create, details.collect(), note)
 }

@@ -1,23 +1,22 @@
 //! What is to be done about an object that is both stored and wanted.
 
-use super::{change, creation};
-use crate::describe::{self, Edit, NAME_ON_HOST};
-use crate::draft::{Draft, problem};
-use crate::networks::parse;
-use crate::world::Presence;
-use steading_model::inventory::Power;
-use steading_model::spec::Problem;
-use steading_model::state::{Action, Change, Detail, Facts};
-use steading_model::target::Object;
+use super::{UNDER_WAY, change, creation, machine, refusals};
+use crate::describe::{self, Edit, POWER, detail};
+use crate::draft::Draft;
+use crate::sightings::Presence;
+use crate::storage::{earlier_storages, lingering, pool_of, set_earlier_storages};
+use steading_model::Size;
+use steading_model::state::{Action, Change, Detail, Facts, Impact};
+use steading_model::target::{Disk, Object, Reference};
 
 /// How things stand with a stored object.
-struct Standing {
-    facts: Facts,
-    presence: Presence,
-    under_way: bool,
-    pinned: bool,
+pub(super) struct Standing {
+    pub facts: Facts,
+    pub presence: Presence,
+    pub under_way: bool,
+    pub pinned: bool,
     /// It was to be deleted.
-    called_off: bool,
+    pub called_off: bool,
 }
 
 impl Standing {
@@ -31,123 +30,180 @@ impl Standing {
         }
     }
 
-    fn is_absent(&self) -> bool {
+    pub fn is_absent(&self) -> bool {
         self.presence == Presence::Absent
     }
 
-    fn is_stopped(&self) -> bool {
+    pub fn is_stopped(&self) -> bool {
         self.presence == Presence::Present { active: false } && !self.under_way
     }
 
-    fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.facts.failed && !self.under_way && !self.called_off
     }
 
-    fn is_yet_to_be_made(&self) -> bool {
+    pub fn is_unfinished(&self) -> bool {
+        self.facts.failed || self.under_way || self.called_off
+    }
+
+    pub fn is_yet_to_be_made(&self) -> bool {
         self.is_absent() || (self.presence == Presence::Unknown && !self.facts.created && !self.called_off)
     }
 
-    /// A host leaves alone the definition of what runs or was made whole, and would not say so.
-    fn is_built(&self) -> bool {
+    /// It is not about to be defined from scratch.
+    pub fn is_built(&self) -> bool {
         let will_be_defined_anew = self.is_absent() || (self.is_stopped() && !self.facts.complete);
         self.under_way || !will_be_defined_anew
     }
+}
 
-    fn forbids(&self, edit: Edit, object: &Object) -> bool {
-        // A machine or pool that is gone may have left its files behind. A disk is nothing but its file.
-        let left_nothing = object.disk().is_some() && self.is_absent() && !self.under_way;
-        match edit {
-            Edit::Definition => self.is_built(),
-            Edit::Data => self.pinned && !left_nothing,
-            Edit::Record | Edit::NextBuild | Edit::Live => false,
+/// The findings about one object.
+pub(super) struct Revision {
+    pub standing: Standing,
+    /// What the user has changed, and what the host has otherwise than it should.
+    pub edits: Vec<(Detail, Edit)>,
+    pub notes: Vec<String>,
+    /// The host has work that no edit shows.
+    pub has_more_work: bool,
+    /// A machine that may be running is stopped, for good or for a while.
+    pub interrupts: bool,
+}
+
+impl Revision {
+    pub fn needs_work(&self) -> bool {
+        let standing = &self.standing;
+        if standing.under_way {
+            // It must start again with any new setting.
+            return self.has_more_work || !self.edits.is_empty();
         }
+        let reaches_host = self.edits.iter().any(|(_, edit)| !matches!(edit, Edit::Record | Edit::NextBuild));
+        reaches_host || self.has_more_work || standing.is_unfinished() || standing.is_absent()
     }
 
-    fn needs_work(&self, edits: &[(Detail, Edit)]) -> bool {
-        if self.under_way {
-            // It must start again with any new setting.
-            return !edits.is_empty();
-        }
-        let reaches_host = edits.iter().any(|(_, edit)| !matches!(edit, Edit::Record | Edit::NextBuild));
-        reaches_host || self.called_off || self.has_failed() || self.is_stopped() || self.is_absent()
+    pub fn has_edit(&self, key: &str) -> bool {
+        self.edits.iter().any(|(detail, _)| detail.key == key)
+    }
+
+    fn note(&self, object: &Object) -> String {
+        let standing = &self.standing;
+        // An unfinished machine gets new first-boot media, but keeps its boot disk.
+        let waits = |(detail, edit): &&(Detail, Edit)| {
+            *edit == Edit::NextBuild && (standing.is_built() || detail.key == "image")
+        };
+        let deferred: Vec<_> = self.edits.iter().filter(waits).map(|(detail, _)| detail.key.as_str()).collect();
+        let deferral = format!("{}: applies at next replace", deferred.join(", "));
+        let notes = [
+            (standing.called_off, "its deletion is called off"),
+            (standing.called_off && pool_of(object).is_some(), "whatever is already deleted is made again empty"),
+            (standing.has_failed(), "the last attempt failed, and is tried again"),
+            (standing.under_way, UNDER_WAY),
+            (!deferred.is_empty(), &deferral),
+        ];
+        let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
+        notes.chain(self.notes.iter().map(String::as_str)).collect::<Vec<_>>().join("; ")
     }
 }
 
 /// Gives `object` its generation, and returns its change if it has one.
-pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object) -> Option<Change> {
-    let standing = Standing::of(draft, prior);
-    let mut edits = if prior.body == object.body && prior.platform_name == object.platform_name {
-        Vec::new()
-    } else {
-        describe::differences(prior, object)
-    };
-    for (detail, _) in edits.iter().filter(|(_, edit)| standing.forbids(*edit, object)) {
-        draft.refuse(unsupported_edit(object, detail, &standing));
-    }
-    // A machine that was to be deleted has no first-boot data to compare with.
-    let new_first_boot = draft.changed_first_boot.contains_key(&object.id) && !standing.called_off;
-    if new_first_boot && !edits.iter().any(|(detail, _)| detail.key == "first_boot") {
-        let detail = Detail { key: "first-boot data".into(), old: String::new(), new: "changed".into() };
-        edits.push((detail, Edit::NextBuild));
-    }
-    if draft.seen.machine(prior).is_some_and(|found| found.power() == Power::Paused) && !standing.under_way {
-        draft.notice(format!("machine {} is paused, by hand or by a full pool, and is left so", object.name));
-    }
-    object.generation = prior.generation + u64::from(standing.needs_work(&edits));
+pub(super) fn revise(
+    draft: &mut Draft<'_>,
+    prior: &Object,
+    object: &mut Object,
+    has_disk_work: bool,
+) -> Option<Change> {
+    // What belongs to a generation stays as it is until there is another.
+    (object.generation, object.after) = (prior.generation, prior.after.clone());
+    set_earlier_storages(object, earlier_storages(prior).to_vec());
+    machine::carry_over(prior, object);
 
-    if standing.is_yet_to_be_made() {
-        return Some(creation(object, why_again(object, &standing)));
+    let (standing, edits) = (Standing::of(draft, prior), describe::differences(prior, object));
+    let mut revision = Revision { standing, edits, notes: Vec::new(), has_more_work: has_disk_work, interrupts: false };
+    refusals::check(draft, prior, object, &revision);
+    let mut left_behind = lingering(draft, prior);
+    if let Some(disk) = object.disk() {
+        left_behind.extend(revise_disk(draft, prior, object, disk, &mut revision));
+    } else if object.machine().is_some() {
+        machine::revise(draft, prior, object, &mut revision);
+    } else if revision.standing.is_stopped() {
+        revision.edits.push((detail(POWER, "stopped", "running"), Edit::Live));
     }
-    let note = update_note(object, &standing, &edits);
-    let mut details: Vec<_> = edits.into_iter().map(|(detail, _)| detail).collect();
-    if standing.is_stopped() {
-        details.push(Detail { key: "power".into(), old: "stopped".into(), new: "running".into() });
+    if revision.needs_work() {
+        renew(draft, prior, object, left_behind, &revision.standing);
     }
-    (!details.is_empty() || !note.is_empty()).then(|| change(object, Action::Update, details, &note))
+
+    let mut change = if revision.standing.is_yet_to_be_made() {
+        creation(draft, object, why_again(object, &revision.standing))
+    } else {
+        let note = revision.note(object);
+        let details: Vec<_> = revision.edits.into_iter().map(|(detail, _)| detail).collect();
+        if details.is_empty() && note.is_empty() && object.generation == prior.generation {
+            return None;
+        }
+        change(object, Action::Update, details, &note)
+    };
+    if revision.interrupts {
+        change.set_impact(Impact::Restart);
+    }
+    Some(change)
+}
+
+/// Returns the storage that someone has moved it to, if any.
+fn revise_disk(
+    draft: &Draft<'_>,
+    prior: &Object,
+    object: &Object,
+    disk: &Disk,
+    revision: &mut Revision,
+) -> Option<Reference> {
+    if prior.host != object.host {
+        // Within a cluster, its machine takes it along.
+        let is_carried = !draft.seen.clusters.are_together(&prior.host, &object.host);
+        revision
+            .edits
+            .push((detail("host", &prior.host, &object.host), if is_carried { Edit::Live } else { Edit::Record }));
+    }
+    let stored = &prior.disk()?.storage().platform_name;
+    let found = draft.seen.volumes_of(prior).max_by_key(|found| found.pool == *stored)?;
+    if revision.standing.under_way {
+        return None;
+    }
+    if (1..disk.size).contains(&found.size) && !revision.has_edit("size") {
+        revision.edits.push((detail("size", Size(found.size).to_string(), Size(disk.size).to_string()), Edit::Live));
+    }
+    if found.pool != *stored && !revision.has_edit("storage") {
+        revision.edits.push((detail("storage", &found.pool, stored), Edit::Live));
+    }
+    (found.pool != *stored).then(|| {
+        let is_it =
+            |pool: &&Object| pool.pool().is_some() && pool.host == prior.host && pool.platform_name == found.pool;
+        let id = draft.stored_objects().find(is_it).map(|pool| pool.id.clone());
+        Reference { platform_name: found.pool.clone(), id: id.unwrap_or_default() }
+    })
+}
+
+fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Vec<Reference>, standing: &Standing) {
+    // The remnant that a move leaves is known by having the generation of what moves, so no older one may reach it.
+    let remnants = draft.remnants(prior).iter().map(|remnant| remnant.generation + 1);
+    object.generation = remnants.fold(prior.generation, u64::max) + 1;
+    object.after.clear();
+
+    let mut earlier: Vec<Reference> = Vec::new();
+    if standing.pinned && draft.seen.clusters.are_together(&prior.host, &object.host) {
+        for storage in left_behind.into_iter().chain(pool_of(prior).cloned()) {
+            if earlier.iter().chain(pool_of(object)).all(|known| known.platform_name != storage.platform_name) {
+                earlier.push(storage);
+            }
+        }
+    }
+    set_earlier_storages(object, earlier);
 }
 
 fn why_again(object: &Object, standing: &Standing) -> &'static str {
-    match (standing.facts.created && !standing.under_way, object.kind()) {
-        (true, "machine") => "it is gone from its host; its boot disk is used again if that is still there",
-        (true, "disk") => "it is gone from its host, and is made again empty",
-        (true, _) => "it is gone from its host",
-        (false, _) => "",
+    match (standing.facts.created && !standing.under_way, object.machine(), object.disk()) {
+        (false, ..) => "",
+        (_, Some(machine), _) if machine.proxmox.is_some() => "it is gone from its cluster, and is built afresh",
+        (_, Some(_), _) => "it is gone from its host; its boot disk is used again if that is still there",
+        (_, _, Some(_)) => "it is gone from its host, and is made again empty",
+        _ => "it is gone from its host",
     }
-}
-
-fn update_note(object: &Object, standing: &Standing, edits: &[(Detail, Edit)]) -> String {
-    // An unfinished machine gets new first-boot media, but keeps its boot disk.
-    let waits =
-        |(detail, edit): &&(Detail, Edit)| *edit == Edit::NextBuild && (standing.is_built() || detail.key == "image");
-    let deferred: Vec<_> = edits.iter().filter(waits).map(|(detail, _)| detail.key.as_str()).collect();
-    let deferral = format!("{}: applies at next replace", deferred.join(", "));
-    let has_data = object.machine().is_some() || object.disk().is_some();
-    let notes = [
-        (standing.called_off, "its deletion is called off"),
-        (standing.called_off && has_data, "whatever is already deleted is made again empty"),
-        (standing.has_failed(), "the last attempt failed, and is tried again"),
-        (standing.under_way, "still under way from an earlier run"),
-        (!deferred.is_empty(), &deferral),
-    ];
-    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect::<Vec<_>>().join("; ")
-}
-
-fn unsupported_edit(object: &Object, detail: &Detail, standing: &Standing) -> Problem {
-    let shown = |value: &str| if value.is_empty() { "nothing".to_owned() } else { value.to_owned() };
-    // A network's subnet and its gateway are shown as one setting.
-    let same_subnet = parse(&detail.old).zip(parse(&detail.new)).is_some_and(|(old, new)| old.trunc() == new.trunc());
-    let key = if same_subnet { "gateway" } else { &detail.key };
-    let (kind, name) = (object.kind(), &object.name);
-    let unconfirmed = !standing.facts.created && (standing.under_way || standing.presence == Presence::Unknown);
-    let thing = if unconfirmed {
-        format!("{kind} {name}, which host {} may have made by now", object.host)
-    } else {
-        format!("the existing {kind} {name}")
-    };
-    let (old, new) = (shown(&detail.old), shown(&detail.new));
-    let message = format!("changing `{key}` of {thing} (from {old} to {new}) is not supported yet");
-    if key == NAME_ON_HOST {
-        return problem(object, "", message).help("put `prefix` back as it was");
-    }
-    problem(object, key, message).help("put it back as it was; Steading never rebuilds anything because of an edit")
 }

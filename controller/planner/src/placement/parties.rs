@@ -1,57 +1,68 @@
 //! Gathers the machines that NAT networks tie to one host, and what limits their choice of it.
 
+use super::ties::{Demand, Ties};
 use super::{needs, refusals};
 use crate::draft::{Draft, listed};
-use crate::world::Presence;
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::spec::{Machine, Mode, Problem, Spec};
-use steading_model::target::{Object, Spread};
+use steading_model::spec::{Machine, Problem};
+use steading_model::target::Spread;
 use steading_spec::defaults;
 
 /// Machines that share a host. One that is on no NAT network is a party by itself.
 #[derive(Default)]
 pub(super) struct Party<'a> {
     /// Never empty.
-    pub members: Vec<&'a Machine>,
+    pub members: Vec<Ties<'a>>,
     /// The members that have a `spread`, each of a different group.
     pub spread: Vec<&'a Machine>,
     pub fixed: Option<Demand<'a>>,
     /// The first member that has a `site`.
     pub sited: Option<&'a Machine>,
-    /// Of the members that are not running.
+    /// The first member that is to leave its host, and that host.
+    pub leaving: Option<(&'a Machine, &'a str)>,
+    /// Of the members that are not running there.
     pub memory: u64,
-    /// Unless it is fixed: the hosts of its site that answered.
+    /// Unless it is fixed: the hosts that are open to it and answered.
     pub candidates: Vec<Candidate<'a>>,
-}
-
-/// A host that a machine must be on.
-#[derive(Clone)]
-pub(super) struct Demand<'a> {
-    pub host: &'a str,
-    pub machine: &'a str,
-    pub reason: String,
 }
 
 pub(super) struct Candidate<'a> {
     pub host: &'a str,
-    pub is_equipped: bool,
+    /// What it lacks, if anything.
+    pub lack: Option<String>,
     /// An earlier plan put a member or its network there, and asking again should give the same answer.
+    /// For a party that moves, it is in the same site.
     pub is_familiar: bool,
 }
 
-pub(super) fn gather<'a>(draft: &mut Draft<'a>) -> Vec<Party<'a>> {
+impl Candidate<'_> {
+    pub fn is_equipped(&self) -> bool {
+        self.lack.is_none()
+    }
+}
+
+/// The machines in `staying`, and those tied to them, are left where they are whatever else speaks against it.
+pub(super) fn gather<'a>(draft: &mut Draft<'a>, all: Vec<Ties<'a>>, staying: &BTreeSet<String>) -> Vec<Party<'a>> {
     let mut parties = Vec::new();
-    for machines in tied_together(draft.spec) {
-        let mut machines: Vec<_> = machines.into_iter().map(|machine| (machine, anchors(draft, machine))).collect();
-        // What exists decides, and what contradicts it is at fault.
-        machines.sort_by_key(|(machine, anchors)| (anchors.is_empty(), machine.host.is_none()));
+    for mut members in tied_together(all) {
+        let stays = members.iter().any(|ties| staying.contains(&ties.machine.name));
+        if stays {
+            members.iter_mut().for_each(|ties| (ties.named, ties.site) = (None, None));
+        }
+        let returns = members.iter().any(Ties::is_returning);
+        let members = members.into_iter().map(|ties| (!stays && ties.is_leaving(draft, returns), ties));
+        let mut members: Vec<_> = members.collect();
+        // What exists and stays decides, and what contradicts it is at fault.
+        members.sort_by_key(|(is_leaving, ties)| {
+            ((ties.home.is_none() || *is_leaving) && ties.disks.is_empty(), ties.named.is_none())
+        });
         let mut party = Party::default();
         let mut groups: BTreeMap<_, &Machine> = BTreeMap::new();
-        for (machine, anchors) in machines {
-            let is_spread = machine.spread() != Spread::None;
+        for (is_leaving, ties) in members {
+            let machine = ties.machine;
             let outcome = match groups.get(&machine.group) {
-                Some(other) if is_spread => Err(refusals::tied(machine, other)),
-                _ => party.admit(draft, machine, anchors),
+                Some(other) if machine.spread() != Spread::None => Err(refusals::tied(machine, other)),
+                _ => party.admit(draft, ties, is_leaving),
             };
             match outcome {
                 Ok(()) => drop(groups.insert(&machine.group, machine)),
@@ -80,22 +91,47 @@ impl<'a> Party<'a> {
         self.fixed.is_none() && self.spread.len() < 2
     }
 
-    fn admit(&mut self, draft: &Draft<'a>, machine: &'a Machine, anchors: Vec<Demand<'a>>) -> Result<(), Problem> {
-        let hosts = &draft.world.state.hosts;
+    /// Nothing about its place is new, so if that breaks `spread`, it is not the spec that is at fault.
+    pub fn is_settled(&self) -> bool {
+        let mut spread = self.members.iter().filter(|ties| ties.machine.spread() != Spread::None);
+        self.leaving.is_none() && spread.all(Ties::was_spread_alike)
+    }
+
+    /// Whether the host is of a kind and in a state that could take it.
+    pub fn is_open(&self, draft: &Draft<'_>, host: &str) -> bool {
+        let world = draft.world;
+        let is_within_reach = |(_, home): (_, &str)| {
+            let is_alike = if world.is_proxmox(home) {
+                draft.seen.clusters.are_together(home, host)
+            } else {
+                !world.is_proxmox(host)
+            };
+            is_alike && home != host
+        };
+        self.allows(world.site(host))
+            && !world.is_drained(host)
+            && self.leaving.is_none_or(is_within_reach)
+            && (world.is_proxmox(host) || !self.members.iter().any(|ties| ties.needs_proxmox))
+    }
+
+    fn admit(&mut self, draft: &Draft<'a>, ties: Ties<'a>, is_leaving: bool) -> Result<(), Problem> {
+        let (hosts, machine) = (&draft.world.state.hosts, ties.machine);
         let fault = |key, message: String| Problem::new("machines", &machine.name, key, message);
-        if let Some(host) = machine.host.as_ref().filter(|host| !hosts.contains_key(*host)) {
+        if let Some(host) = ties.named.filter(|host| !hosts.contains_key(*host)) {
             return Err(fault("host", format!("there is no host named `{host}`")).help(listed("hosts", hosts.keys())));
         }
-        let network = nats(draft.spec, machine).next().unwrap_or_default();
+        let network = ties.nats.first().copied().unwrap_or_default();
         let demand = |host, reason| Demand { host, machine: &machine.name, reason };
+        let by_home = ties.home.filter(|_| !is_leaving).map(|home| demand(home, "it is there already".into()));
         let by_network = self.fixed.iter().map(|fixed| {
             demand(fixed.host, format!("its NAT network `{network}` is there, because of {}", fixed.machine))
         });
-        let by_key = machine.host.iter().map(|host| demand(host, "`host` says so".into()));
-        let demands: Vec<_> = anchors.into_iter().chain(by_network).chain(by_key).collect();
-        let or_untie = |reasons: String| match self.members.is_empty() {
-            true => reasons,
-            false => format!("{reasons}. To span hosts, {}", defaults::SPANNING_NETWORKS),
+        let by_key = ties.named.map(|host| demand(host, "`host` says so".into()));
+        let demands: Vec<_> = by_home.into_iter().chain(ties.disks.clone()).chain(by_network).chain(by_key).collect();
+        let or_untie = |reasons: String| match (self.members.is_empty(), is_leaving) {
+            (true, _) => reasons,
+            (false, true) => format!("{reasons}. A NAT network moves when all of its machines are given the new host"),
+            (false, false) => format!("{reasons}. To span hosts, {}", defaults::SPANNING_NETWORKS),
         };
 
         if let Some(Demand { host, reason, .. }) = demands.first() {
@@ -105,22 +141,29 @@ impl<'a> Party<'a> {
                 return Err(fault("host", message).help(or_untie(reasons)));
             }
             let site = draft.world.site(host);
-            if let Some(wanted) = machine.site.as_ref().filter(|wanted| *wanted != site) {
+            if let Some(wanted) = ties.site.filter(|wanted| *wanted != site) {
                 let message =
                     format!("{} must be on host {host}, which is in site {site} and not in {wanted}", machine.name);
                 return Err(fault("site", message).help(or_untie(reason.clone())));
             }
+            if draft.world.is_drained(host) && ties.home != Some(host) {
+                let message = format!("{} must be on host {host}, which is drained", machine.name);
+                return Err(
+                    fault("host", message).help(format!("{reason}; `steading host resume {host}` opens it again"))
+                );
+            }
         }
-        if let Some(other) = self.sited.filter(|_| machine.site.as_ref().is_some_and(|site| !self.allows(site))) {
+        if let Some(other) = self.sited.filter(|_| ties.site.is_some_and(|site| !self.allows(site))) {
             let message = format!("{} and {} cannot be in different sites", other.name, machine.name);
             return Err(fault("site", message).help(or_untie("NAT networks tie them to one host".into())));
         }
 
         self.fixed = self.fixed.take().or(demands.into_iter().next());
-        self.sited = self.sited.or(machine.site.is_some().then_some(machine));
-        self.memory = self.memory.saturating_add(memory_to_find(draft, machine));
-        self.members.push(machine);
+        self.sited = self.sited.or(ties.site.map(|_| machine));
+        self.leaving = self.leaving.or(ties.home.filter(|_| is_leaving).map(|home| (machine, home)));
+        self.memory = self.memory.saturating_add(ties.memory_to_find(draft, is_leaving));
         self.spread.extend((machine.spread() != Spread::None).then_some(machine));
+        self.members.push(ties);
         Ok(())
     }
 
@@ -129,16 +172,20 @@ impl<'a> Party<'a> {
         if self.fixed.is_some() {
             return;
         }
-        let hosts = draft.world.state.hosts.iter().filter(|(_, host)| self.allows(&host.site));
-        let candidates = hosts.filter_map(|(host, _)| {
-            let seen = draft.world.inventory(host)?;
+        let world = draft.world;
+        let hosts = world.state.hosts.keys().filter(|host| self.is_open(draft, host));
+        let candidates = hosts.filter_map(|host| {
+            let seen = world.inventory(host)?;
             let has = |kind, name| draft.prior(kind, name, host).is_some();
+            let has_been =
+                |it: &Ties<'a>| has("machine", &it.machine.name) || it.nats.iter().any(|name| has("network", name));
             Some(Candidate {
                 host,
-                is_equipped: self.members.iter().all(|member| needs::are_met(draft.spec, member, seen)),
-                is_familiar: self.members.iter().any(|member| {
-                    has("machine", &member.name) || nats(draft.spec, member).any(|name| has("network", name))
-                }),
+                lack: self.members.iter().find_map(|it| needs::lack(draft.spec, it.machine, it.home.is_some(), seen)),
+                is_familiar: match self.leaving {
+                    Some((_, home)) => world.site(home) == world.site(host),
+                    None => self.members.iter().any(has_been),
+                },
             })
         });
         self.candidates = candidates.collect();
@@ -146,10 +193,11 @@ impl<'a> Party<'a> {
 
     /// A NAT network is not made again elsewhere merely because its host does not answer.
     fn silent_home(&self, draft: &Draft<'a>) -> Option<Demand<'a>> {
-        let mut uses = self.members.iter().flat_map(|&member| nats(draft.spec, member).map(move |name| (member, name)));
+        let members = self.members.iter().filter(|_| self.leaving.is_none());
+        let mut uses = members.flat_map(|ties| ties.nats.iter().map(|name| (ties.machine, name)));
         uses.find_map(|(member, name)| {
             let host = &draft.prior_anywhere("network", name).filter(|prior| !prior.tombstone)?.host;
-            let is_home = self.allows(draft.world.site(host)) && draft.world.inventory(host).is_none();
+            let is_home = self.is_open(draft, host) && draft.world.inventory(host).is_none();
             is_home.then(|| Demand {
                 host,
                 machine: &member.name,
@@ -159,49 +207,22 @@ impl<'a> Party<'a> {
     }
 }
 
-/// The hosts that the machine cannot leave.
-fn anchors<'a>(draft: &Draft<'a>, machine: &'a Machine) -> Vec<Demand<'a>> {
-    let anchor = |kind, name: &str, reason| {
-        let prior = draft.prior_anywhere(kind, name).filter(|prior| draft.is_pinned(prior))?;
-        Some(Demand { host: &prior.host, machine: &machine.name, reason })
-    };
-    let made = anchor("machine", &machine.name, "it was made there, and moving a machine is not supported yet".into());
-    let disks = machine.extra_disks.iter().filter_map(|disk| {
-        anchor("disk", &format!("{}/{}", machine.name, disk.name), format!("its disk `{}` is there", disk.name))
-    });
-    made.into_iter().chain(disks).collect()
-}
-
-/// A running machine's memory is in its host's inventory already.
-fn memory_to_find(draft: &Draft<'_>, machine: &Machine) -> u64 {
-    let prior = draft.prior_anywhere("machine", &machine.name).filter(|prior| draft.is_pinned(prior));
-    if prior.is_some_and(|prior| draft.presence(prior) == Presence::Present { active: true }) {
-        return 0;
-    }
-    machine.memory.or(prior.and_then(Object::machine).map(|prior| prior.memory)).unwrap_or(defaults::MEMORY)
-}
-
-fn nats<'a>(spec: &'a Spec, machine: &'a Machine) -> impl Iterator<Item = &'a str> {
-    let names = machine.nics.iter().map(|nic| nic.network.as_str());
-    names.filter(|name| spec.networks.get(*name).is_some_and(|network| network.mode() == Mode::Nat))
-}
-
 /// The machines that reach each other over NAT networks, directly or through a machine that is on several.
-fn tied_together(spec: &Spec) -> Vec<Vec<&Machine>> {
+fn tied_together(all: Vec<Ties<'_>>) -> Vec<Vec<Ties<'_>>> {
     let mut users: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    for (index, machine) in spec.machines.iter().enumerate() {
-        nats(spec, machine).for_each(|name| users.entry(name).or_default().push(index));
+    for (index, ties) in all.iter().enumerate() {
+        ties.nats.iter().for_each(|name| users.entry(name).or_default().push(index));
     }
-    let mut left: BTreeSet<_> = (0..spec.machines.len()).collect();
+    let mut left: BTreeMap<_, _> = all.into_iter().enumerate().collect();
     let mut sets = Vec::new();
     while let Some(first) = left.pop_first() {
-        let (mut found, mut queue) = (BTreeSet::new(), vec![first]);
-        while let Some(index) = queue.pop() {
-            found.insert(index);
-            let neighbours = nats(spec, &spec.machines[index]).filter_map(|name| users.remove(name)).flatten();
-            queue.extend(neighbours.filter(|neighbour| left.remove(neighbour)));
+        let (mut found, mut queue) = (BTreeMap::new(), vec![first]);
+        while let Some((index, ties)) = queue.pop() {
+            let neighbours = ties.nats.iter().filter_map(|name| users.remove(name)).flatten();
+            queue.extend(neighbours.filter_map(|neighbour| left.remove_entry(&neighbour)));
+            found.insert(index, ties);
         }
-        sets.push(found.into_iter().map(|index| &spec.machines[index]).collect());
+        sets.push(found.into_values().collect());
     }
     sets
 }

@@ -41,7 +41,15 @@ impl<'p, 'a> Seating<'p, 'a> {
                 true
             }
             Some(_) => false,
+            // What exists is better left where it is than sent where it does not fit.
+            None if party.leaving.is_some() => self.search(index, true, &mut [index].into()),
             None => [true, false].into_iter().any(|must_fit| self.search(index, must_fit, &mut [index].into())),
+        }
+    }
+
+    pub fn put_anyway(&mut self, index: usize) {
+        if let Some(fixed) = &self.parties[index].fixed {
+            self.put(index, fixed.host);
         }
     }
 
@@ -65,10 +73,10 @@ impl<'p, 'a> Seating<'p, 'a> {
     /// Changes nothing if it fails.
     fn search(&mut self, index: usize, must_fit: bool, asked: &mut BTreeSet<usize>) -> bool {
         let party = &self.parties[index];
-        let will_do = |seating: &Self, it: &Candidate<'_>| !must_fit || it.is_equipped && seating.has_room(party, it);
+        let will_do = |seating: &Self, it: &Candidate<'_>| !must_fit || it.is_equipped() && seating.has_room(party, it);
         let mut ranked: Vec<_> = party.candidates.iter().collect();
         ranked.sort_by_cached_key(|it| {
-            Reverse((it.is_equipped, self.has_room(party, it), it.is_familiar, self.free[it.host]))
+            Reverse((it.is_equipped(), self.has_room(party, it), it.is_familiar, self.free[it.host]))
         });
         if let Some(vacant) = ranked.iter().find(|it| will_do(self, it) && self.rivals(party, it.host).is_empty()) {
             self.put(index, vacant.host);
@@ -91,7 +99,7 @@ impl<'p, 'a> Seating<'p, 'a> {
         false
     }
 
-    fn has_room(&self, party: &Party<'_>, candidate: &Candidate<'_>) -> bool {
+    pub fn has_room(&self, party: &Party<'_>, candidate: &Candidate<'_>) -> bool {
         self.free[candidate.host] >= party.memory.into()
     }
 

@@ -16,7 +16,7 @@ mod networks;
 mod nics;
 mod pools;
 mod proxmox;
-mod scalars;
+pub(crate) mod scalars;
 mod settings;
 mod spread;
 mod subnets;

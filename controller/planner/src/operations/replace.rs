@@ -1,0 +1,50 @@
+//! A new machine in the place of an old one.
+
+use super::{check_there, discard, disks_of, find};
+use crate::draft::Draft;
+use crate::machines::{instance_id, volume_stem};
+use crate::proxmox;
+use crate::storage::{set_earlier_storages, volume_name};
+use steading_model::spec::Problem;
+use steading_model::target::Object;
+
+/// Returns the new machine's ID.
+pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> {
+    let old = find(draft, "machine", id)?;
+    let is_kept = |disk: &&Object| disk.disk().is_some_and(|disk| disk.keep);
+    let (kept, scratch): (Vec<_>, Vec<_>) = disks_of(draft, old).into_iter().partition(is_kept);
+    check_there(draft, kept.iter().copied())?;
+    let host = draft.whereabouts(old);
+    for disk in kept.into_iter().filter(|disk| disk.host != host || draft.facts(disk).failed).collect::<Vec<_>>() {
+        draft.insert(Object { host: host.into(), ..disk.clone() });
+    }
+
+    let mut new = successor(draft, old, host);
+    let (new_id, stem) = (new.id.clone(), volume_stem(&new.platform_name, &new.id));
+    if let Some(machine) = new.machine_mut() {
+        (machine.volume_stem, machine.instance_id) = (stem, instance_id(old).into());
+        (machine.restarts, machine.restart_due, machine.force_stop) = (0, false, false);
+        for attached in &mut machine.extra_disks {
+            let Some(disk) = scratch.iter().find(|disk| disk.id == attached.id) else { continue };
+            let mut disk = successor(draft, disk, host);
+            disk.platform_name = volume_name(&old.platform_name, &attached.name, &disk.id);
+            (attached.id, attached.platform_name) = (disk.id.clone(), disk.platform_name.clone());
+            draft.insert(disk);
+        }
+    }
+    draft.insert(new);
+    proxmox::routes::choose(draft, [&new_id].into_iter());
+    if let Some(fingerprint) = draft.fingerprints.remove(id) {
+        draft.fingerprints.insert(new_id.clone(), fingerprint);
+    }
+    Ok(new_id)
+}
+
+/// Discards `old`, and returns its like with a new ID.
+fn successor(draft: &mut Draft<'_>, old: &Object, host: &str) -> Object {
+    discard(draft, old);
+    let id = draft.fresh_id("successor", &old.id, host);
+    let mut new = Object { id, host: host.into(), generation: 0, after: Vec::new(), ..old.clone() };
+    set_earlier_storages(&mut new, Vec::new());
+    new
+}

@@ -1,0 +1,142 @@
+//! The inventories, indexed for looking up many objects. On Proxmox, the whole cluster is searched.
+
+use crate::clusters::Clusters;
+use crate::world::World;
+use std::collections::{BTreeMap, BTreeSet};
+use steading_model::inventory::{self, Difference, Inventory, Power};
+use steading_model::target::{Disk, Machine, Object, Reference, object::Body};
+
+/// Only `Absent` allows something to be made anew.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Present { active: bool },
+    Absent,
+    Unknown,
+}
+
+type ByHostAnd<'a, T> = BTreeMap<(&'a str, &'a str), T>;
+
+pub struct Sightings<'a> {
+    world: World<'a>,
+    pub(crate) clusters: Clusters<'a>,
+    /// By ID.
+    machines: ByHostAnd<'a, &'a inventory::Machine>,
+    /// By name, which Proxmox lets repeat.
+    names: ByHostAnd<'a, Vec<&'a inventory::Machine>>,
+    /// By name.
+    volumes: ByHostAnd<'a, Vec<&'a inventory::Volume>>,
+    /// By host: the VMs whose nodes did not answer it.
+    unreachable: BTreeSet<(&'a str, u32)>,
+}
+
+impl<'a> Sightings<'a> {
+    pub fn new(world: World<'a>) -> Self {
+        let (mut machines, mut names, mut volumes) = (BTreeMap::new(), ByHostAnd::default(), ByHostAnd::default());
+        let mut unreachable = BTreeSet::new();
+        for (host, seen) in world.answers() {
+            for found in &seen.machines {
+                machines.insert((host, found.id.as_str()), found);
+                Vec::push(names.entry((host, &found.platform_name)).or_default(), found);
+                unreachable.extend((found.power() == Power::Unknown).then_some((host, found.vmid)));
+            }
+            for found in &seen.volumes {
+                Vec::push(volumes.entry((host, &found.name)).or_default(), found);
+            }
+        }
+        Self { world, clusters: Clusters::new(world), machines, names, volumes, unreachable }
+    }
+
+    /// The hypervisor's machine that is this object. Its name proves nothing; its ID and mark do.
+    pub fn machine(&self, object: &Object) -> Option<&'a inventory::Machine> {
+        self.with_id_of(object).filter(|found| found.marked)
+    }
+
+    /// How the machine differs from this generation of its object, in the keys that are not ignored.
+    pub fn differences(&self, object: &Object) -> Vec<&'a Difference> {
+        let found = self.machine(object).filter(|found| found.compared_with == object.generation);
+        let counts = |difference: &&Difference| object.machine().is_some_and(|it| !it.ignores(&difference.key));
+        found.into_iter().flat_map(|found| &found.differences).filter(counts).collect()
+    }
+
+    pub fn presence(&self, object: &Object) -> Presence {
+        let seen = self.world.inventory(&object.host);
+        let found = |active: Option<bool>| active.map_or(Presence::Absent, |active| Presence::Present { active });
+        match (&object.body, seen) {
+            (Some(Body::Machine(machine)), _) => self.machine_presence(object, machine),
+            (Some(Body::Disk(disk)), _) => self.disk_presence(object, disk),
+            (Some(Body::Network(_)), Some(seen)) => {
+                found(seen.networks.iter().find(|found| found.id == object.id).map(|found| found.active))
+            }
+            (Some(Body::Pool(_)), Some(seen)) => {
+                found(seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active))
+            }
+            _ => Presence::Unknown,
+        }
+    }
+
+    fn machine_presence(&self, object: &Object, machine: &Machine) -> Presence {
+        let vmid = machine.proxmox.as_ref().map_or(0, |proxmox| proxmox.vmid);
+        match self.machine(object).map(inventory::Machine::power) {
+            Some(Power::Unknown) => Presence::Unknown,
+            Some(power) => Presence::Present { active: power != Power::Stopped },
+            None if self.full_view(object, vmid).is_some() => Presence::Absent,
+            None => Presence::Unknown,
+        }
+    }
+
+    fn disk_presence(&self, object: &Object, disk: &Disk) -> Presence {
+        if self.volumes_of(object).next().is_some() {
+            return Presence::Present { active: true };
+        }
+        let Some(seen) = self.full_view(object, disk.vmid) else { return Presence::Unknown };
+        // A pool that is not running says nothing about its files, and nor does a stranger that has its name.
+        let is_readable = |pool: &Reference| {
+            let named = seen.storages.iter().find(|found| found.platform_name == pool.platform_name);
+            named.is_some_and(|found| found.active && (pool.id.is_empty() || found.id == pool.id))
+        };
+        let facts = self.world.state.stacks.get(&object.stack).map(|stack| stack.facts_of(object));
+        let may_be_moving = facts.is_some_and(|facts| facts.failed || facts.settled < object.generation);
+        let mut storages = disk.earlier_storages.iter().filter(|_| may_be_moving).chain([disk.storage()]);
+        if storages.all(is_readable) { Presence::Absent } else { Presence::Unknown }
+    }
+
+    /// The inventory of the object's host, if what is missing from it is missing indeed.
+    fn full_view(&self, object: &Object, vmid: u32) -> Option<&'a Inventory> {
+        let is_hidden = self.unreachable.contains(&(object.host.as_str(), vmid));
+        let seen = self.world.inventory(&object.host)?;
+        (!is_hidden && seen.cluster.as_ref().is_none_or(|cluster| cluster.quorate)).then_some(seen)
+    }
+
+    pub(crate) fn with_id_of(&self, object: &Object) -> Option<&'a inventory::Machine> {
+        let witnesses = self.clusters.witnesses(&object.host);
+        let found = witnesses.filter_map(|(host, _)| self.machines.get(&(host, object.identity())).copied());
+        found.min_by_key(|found| found.power() == Power::Unknown)
+    }
+
+    pub(crate) fn with_name_of(&self, object: &Object) -> Vec<&'a inventory::Machine> {
+        let witness = self.clusters.witnesses(&object.host).next();
+        witness
+            .and_then(|(host, _)| self.names.get(&(host, object.platform_name.as_str())))
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// An extra disk's volumes. There are two while it is being copied.
+    pub(crate) fn volumes_of(&self, object: &Object) -> impl Iterator<Item = &'a inventory::Volume> + use<'a> {
+        let mut witnesses = self.clusters.witnesses(&object.host);
+        let found = witnesses.find_map(|(host, _)| self.volumes.get(&(host, object.platform_name.as_str())));
+        found.cloned().into_iter().flatten()
+    }
+
+    /// The hosts outside the machine's own cluster that have a VM with its ID and mark.
+    pub(crate) fn strays(&self, object: &Object) -> Vec<&'a str> {
+        let has_it = |host: &&str| self.machines.get(&(*host, object.identity())).is_some_and(|found| found.marked);
+        let hosts = self.world.answers().map(|(host, _)| host).filter(has_it);
+        hosts.filter(|host| !self.clusters.are_together(host, &object.host)).collect()
+    }
+
+    /// The Proxmox node that the machine is on, if that is not `host`.
+    pub(crate) fn node_other_than(&self, host: &str, object: &Object) -> Option<&'a str> {
+        self.machine(object).map(|found| found.node.as_str()).filter(|node| self.clusters.is_other_node(host, node))
+    }
+}
