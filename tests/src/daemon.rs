@@ -3,6 +3,7 @@ use std::fs;
 
 /// How much of its log a daemon shows when its test fails.
 const LOG_TAIL: usize = 60;
+const AGENT: &str = "steading-agent";
 
 /// A controller or an agent, which can be stopped and started again. Its state is in the host's folder of that name.
 ///
@@ -19,7 +20,12 @@ impl<'a> Daemon<'a> {
     }
 
     pub fn agent(host: &'a Host<'a>) -> Self {
-        Self { host, kind: "agent", program: "steading-agent" }
+        Self::named_agent(host, "agent")
+    }
+
+    /// For a host that runs several.
+    pub fn named_agent(host: &'a Host<'a>, name: &'static str) -> Self {
+        Self { host, kind: name, program: AGENT }
     }
 
     fn read(&self, extension: &str) -> String {
@@ -45,7 +51,7 @@ impl<'a> Daemon<'a> {
             .ok();
         wait_until(&format!("the {kind} on {} has started", self.host.name), || {
             assert_eq!(self.exit_code(), None, "the {kind} on {} has ended at once", self.host.name);
-            self.read("pid").ends_with('\n') && (*kind == "agent" || self.log()[earlier..].contains("serving"))
+            self.read("pid").ends_with('\n') && (*program == AGENT || self.log()[earlier..].contains("serving"))
         });
     }
 

@@ -22,7 +22,15 @@ impl Default for Lab {
 impl Lab {
     /// Starts a host. The first is 192.0.2.1, the second 192.0.2.2.
     pub fn host(&self, name: &'static str) -> Host<'_> {
-        let host = Host { lab: self, name };
+        self.start(Host { lab: self, name, bare: false })
+    }
+
+    /// A host without libvirt.
+    pub fn bare_host(&self, name: &'static str) -> Host<'_> {
+        self.start(Host { lab: self, name, bare: true })
+    }
+
+    fn start<'a>(&self, host: Host<'a>) -> Host<'a> {
         host.power_on();
         fs::create_dir(host.path("")).unwrap();
         host.write("halt.img", halting_disk());
@@ -37,12 +45,18 @@ impl Lab {
 pub struct Host<'a> {
     lab: &'a Lab,
     pub name: &'static str,
+    bare: bool,
 }
 
 impl Host<'_> {
+    pub fn lab(&self) -> &Lab {
+        self.lab
+    }
+
     fn control(&self, verb: &str) -> Command {
         let mut command = Command::new(LIBVIRT_HOST);
         command.args([verb, self.name]).env("LAB_DIR", self.lab.0.path());
+        command.env("LAB_BARE", u8::from(self.bare).to_string());
         command
     }
 
@@ -68,14 +82,22 @@ impl Host<'_> {
         hosts.lines().filter_map(|line| line.split_once(' ')).find(|(_, name)| *name == self.name).unwrap().0.into()
     }
 
-    /// Does the work on a thread that is on the host's network, as are the sockets and processes that it makes.
+    /// Of its init, as seen from outside.
+    pub fn pid(&self) -> String {
+        fs::read_to_string(self.lab.path(self.name).join("pid")).unwrap().split(' ').next().unwrap().into()
+    }
+
+    /// Moves this thread to the host's network for good, with the sockets, threads and processes that it makes later.
+    pub fn enter_network(&self) {
+        let namespace = File::open(format!("/proc/{}/ns/net", self.pid())).unwrap();
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+    }
+
+    /// Does the work on a thread that is on the host's network.
     pub fn on_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let record = fs::read_to_string(self.lab.path(self.name).join("pid")).unwrap();
-        let namespace = File::open(format!("/proc/{}/ns/net", record.split(' ').next().unwrap())).unwrap();
-        let enter = || move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         std::thread::scope(|scope| {
             let thread = scope.spawn(|| {
-                enter();
+                self.enter_network();
                 work()
             });
             thread.join().unwrap()

@@ -8,6 +8,7 @@ mod host;
 mod network;
 mod outcome;
 mod process;
+pub mod proxmox;
 mod web;
 
 pub use cluster::{Cluster, Reach};

@@ -36,6 +36,10 @@ impl<'a> Process<'a> {
         });
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Does nothing if it has ended.
     pub fn signal(&mut self, signal: &str) {
         wait_until("it has started", || self.read("pid").ends_with('\n'));

@@ -15,13 +15,16 @@ use crate::error::Result;
 use crate::vm::Vm;
 
 const BOOT_FINISHED: &str = "/var/lib/cloud/instance/boot-finished";
+const RESULT: &str = "/run/cloud-init/result.json";
 
 /// How a make-believe guest behaves. Times are simulated seconds since its start, and `None` is never.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Guest {
     pub agent_after: Option<f64>,
-    /// When `/var/lib/cloud/instance/boot-finished` appears.
+    /// When cloud-init's `boot-finished` and `result.json` appear.
     pub boot_finished_after: Option<f64>,
+    /// What `result.json` lists, such as `('scripts-user', RuntimeError('…'))`.
+    pub cloud_init_errors: Vec<String>,
     /// Some distributions switch the agent's file commands off.
     pub allows_file_read: bool,
     pub honours_shutdown: bool,
@@ -37,6 +40,7 @@ impl Default for Guest {
         Self {
             agent_after: Some(8.0),
             boot_finished_after: Some(12.0),
+            cloud_init_errors: Vec::new(),
             allows_file_read: true,
             honours_shutdown: true,
             addresses: Vec::new(),
@@ -139,10 +143,11 @@ impl Call {
                 let file = self.need("file")?;
                 ensure!(guest.allows_file_read, "Agent error: Command guest-file-open has been disabled");
                 ensure!(
-                    file == BOOT_FINISHED && reached(guest.boot_finished_after),
+                    [BOOT_FINISHED, RESULT].contains(&file) && reached(guest.boot_finished_after),
                     "Agent error: failed to open file '{file}' (mode: 'r'): No such file or directory"
                 );
-                Ok("12.34 - done\n".into())
+                let result = json!({"v1": {"datasource": "DataSourceNoCloud", "errors": guest.cloud_init_errors}});
+                Ok(if file == RESULT { format!("{result:#}\n").into() } else { "12.34 - done\n".into() })
             }
             _ => Ok(json!({})),
         }
