@@ -31,6 +31,11 @@ impl Exit {
         }
     }
 
+    /// Of a command with several parts: that of the first which was not done.
+    pub fn and(self, next: Self) -> Self {
+        if self == Self::Done { next } else { self }
+    }
+
     /// Shows the error.
     pub fn after(error: &anyhow::Error, json: bool) -> Self {
         // The reader of our output has seen enough, as `head` does.
@@ -42,16 +47,7 @@ impl Exit {
             let items = diagnostics.items().iter();
             items.map(|item| json!({"message": item.message, "help": item.help, "file": item.file, "line": item.line, "column": item.column})).collect()
         } else {
-            let message = error.downcast_ref::<tonic::Status>().map_or_else(
-                || format!("{error:#}"),
-                |status| match client::is_lost(error) {
-                    true => format!(
-                        "the controller was lost before it answered, so this may or may not have been done: {}",
-                        status.message()
-                    ),
-                    false => status.message().into(),
-                },
-            );
+            let message = message(error);
             view::error(&message);
             vec![json!({"message": message})]
         };
@@ -60,4 +56,17 @@ impl Exit {
         }
         Self::Error
     }
+}
+
+pub fn message(error: &anyhow::Error) -> String {
+    error.downcast_ref::<tonic::Status>().map_or_else(
+        || format!("{error:#}"),
+        |status| match client::is_lost(error) {
+            true => format!(
+                "the controller was lost before it answered, so this may or may not have been done: {}",
+                status.message()
+            ),
+            false => status.message().into(),
+        },
+    )
 }

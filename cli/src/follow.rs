@@ -26,13 +26,51 @@ pub fn catch_interrupts() -> anyhow::Result<Signal> {
     Ok(signal(SignalKind::interrupt())?)
 }
 
+/// How a command's part in a run has ended.
+pub enum Ending {
+    NothingToDo {
+        stack: String,
+    },
+    Detached {
+        id: u64,
+        stack: String,
+    },
+    /// The run goes on, and how far it has come is not known.
+    OutOfSight(Exit),
+    Seen(Exit, Run),
+}
+
+impl Ending {
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::NothingToDo { .. } | Self::Detached { .. } => Exit::Done,
+            Self::OutOfSight(exit) | Self::Seen(exit, _) => *exit,
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        if let Self::Seen(_, run) = self { Some(run) } else { None }
+    }
+
+    /// Prints the command's result.
+    pub async fn report(self, client: &mut Client, json: bool) -> anyhow::Result<Exit> {
+        match &self {
+            Self::NothingToDo { stack } | Self::Seen(_, Run { stack, .. }) => {
+                report(client, stack, self.run(), json).await?
+            }
+            Self::Detached { id, stack } if json => view::json(&json!({"run": {"id": id, "stack": stack}}))?,
+            Self::Detached { .. } | Self::OutOfSight(_) => {}
+        }
+        Ok(self.exit())
+    }
+}
+
 pub async fn follow(
-    mut client: Client,
+    client: &mut Client,
     id: u64,
     timeout: Option<Duration>,
     mut interrupts: Signal,
-    json: bool,
-) -> anyhow::Result<Exit> {
+) -> anyhow::Result<Ending> {
     let mut follower = Follower {
         id,
         picture: RunUpdate::default(),
@@ -42,7 +80,7 @@ pub async fn follow(
         deadline: timeout.map(|timeout| Instant::now() + timeout),
     };
     let followed = tokio::select! {
-        followed = follower.until_end(&mut client) => Some(followed),
+        followed = follower.until_end(client) => Some(followed),
         _ = interrupts.recv() => None,
     };
     let Follower { picture, board, .. } = follower;
@@ -51,12 +89,12 @@ pub async fn follow(
     match followed {
         None => {
             eprintln!("\nRun {id} goes on. {way_back}.");
-            return Ok(Exit::Interrupted);
+            return Ok(Ending::OutOfSight(Exit::Interrupted));
         }
         Some(Err(error)) if picture.run.is_none() => return Err(error),
         Some(Err(error)) => {
             view::error(&format!("lost sight of run {id}, which goes on: {error:#}\n{way_back}"));
-            return Ok(Exit::Unfinished);
+            return Ok(Ending::OutOfSight(Exit::Unfinished));
         }
         Some(Ok(())) => {}
     }
@@ -66,7 +104,7 @@ pub async fn follow(
     let (exit, verdict) = match run.state() {
         RunState::Succeeded => (Exit::Done, format!("Run {id} is done ({:.1} s).", duration(&run, watched))),
         RunState::Failed => {
-            (Exit::RunFailed, format!("Run {id} failed. Mend the cause and apply again; what was done stays done."))
+            (Exit::RunFailed, format!("Run {id} failed. Mend the cause and try again; what was done stays done."))
         }
         RunState::Cancelled => (Exit::RunFailed, format!("Run {id} was cancelled. What was done stays done.")),
         RunState::Superseded => (
@@ -84,8 +122,7 @@ pub async fn follow(
         RunState::Running => (Exit::Unfinished, format!("Run {id} has outlasted --timeout, and goes on. {way_back}.")),
     };
     eprintln!("{verdict}");
-    report(&mut client, &run.stack, Some(&run), json).await?;
-    Ok(exit)
+    Ok(Ending::Seen(exit, run))
 }
 
 /// In seconds. The record has only whole ones, so our own clock is better if we saw all of the run.
@@ -94,8 +131,8 @@ fn duration(run: &Run, watched: Duration) -> f64 {
     if (watched.as_secs_f64() - recorded).abs() < 1.5 { watched.as_secs_f64() } else { recorded }
 }
 
-/// The result of `apply` and `destroy`: the stack as it now is.
-pub async fn report(client: &mut Client, stack: &str, run: Option<&Run>, json: bool) -> anyhow::Result<()> {
+/// The stack as it now is.
+async fn report(client: &mut Client, stack: &str, run: Option<&Run>, json: bool) -> anyhow::Result<()> {
     let ask = async |client: &mut Client| match client.status(StatusRequest { stack: stack.into() }).await {
         Err(status) if status.code() == Code::NotFound => anyhow::Ok(Overview::default()),
         other => Ok(other?.into_inner()),

@@ -2,7 +2,7 @@
 
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use steading_proto::files::create_private_directory;
 use steading_proto::identity::{CREDENTIALS, controller_set};
 use steading_proto::rpc::Credentials;
@@ -21,6 +21,19 @@ impl Home {
         let folders = Xdg::new()?;
         let state = folders.state_dir().unwrap_or_else(|| folders.data_dir());
         Ok(Self { config: folders.config_dir().join("steading"), state: state.join("steading") })
+    }
+
+    /// What leads another process to the same folders.
+    pub fn variables(&self) -> Vec<(&'static str, PathBuf)> {
+        if self.config == self.state {
+            return vec![("STEADING_HOME", self.state.clone())];
+        }
+        let base = |folder: &Path| folder.parent().unwrap_or(folder).to_owned();
+        vec![
+            ("STEADING_HOME", PathBuf::new()),
+            ("XDG_CONFIG_HOME", base(&self.config)),
+            ("XDG_STATE_HOME", base(&self.state)),
+        ]
     }
 
     /// The credentials for a controller that the user has logged in to. Without them the local one is used.
@@ -47,6 +60,11 @@ impl Home {
 
     pub fn local(&self) -> PathBuf {
         self.state.join("local")
+    }
+
+    /// The keys and host keys that `ssh-config` has written, by stack.
+    pub fn ssh(&self) -> PathBuf {
+        self.state.join("ssh")
     }
 
     pub fn digests(&self) -> PathBuf {

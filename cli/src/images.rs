@@ -26,8 +26,8 @@ pub fn identify(loaded: &mut Loaded, all: bool) -> anyhow::Result<()> {
     let mut problems = Vec::new();
     for (name, image) in &mut loaded.spec.images {
         let Some(Source::Path(path)) = &image.source else { continue };
-        let used = || loaded.spec.machines.iter().any(|machine| machine.image.as_ref() == Some(name));
-        if image.digest.is_empty() && !(all && used()) {
+        let mut named = loaded.spec.machines.iter().flat_map(|machine| [&machine.image, &machine.cdrom]).flatten();
+        if image.digest.is_empty() && !(all && named.any(|used| used == name)) {
             continue;
         }
         match digest(Path::new(path), &image.digest) {

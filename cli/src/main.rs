@@ -1,5 +1,7 @@
 //! `steading`: parses a command and hands it to its module in `commands`.
 #![forbid(unsafe_code)]
+// `json!` takes a few levels for each key of a machine.
+#![recursion_limit = "256"]
 
 mod arguments;
 mod client;
@@ -9,6 +11,7 @@ mod follow;
 mod home;
 mod images;
 mod local;
+mod openssh;
 mod specs;
 mod view;
 

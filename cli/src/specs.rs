@@ -23,6 +23,7 @@ pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
 }
 
 pub async fn plan(client: &mut Client, loaded: &Loaded) -> anyhow::Result<Plan> {
-    let plan = client.plan(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())) }).await?.into_inner();
+    let plan =
+        client.plan(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false }).await?.into_inner();
     if plan.problems.is_empty() { Ok(plan) } else { Err(loaded.explain(&plan.problems).into()) }
 }

@@ -55,7 +55,7 @@ machines:
 
 #[test]
 fn every_example_is_valid_and_never_overwrites_a_spec() {
-    for example in ["single", "cluster", "bridged"] {
+    for example in ["single", "cluster", "bridged", "proxmox", "appliances"] {
         let folder = Folder::new();
         folder.result(&format!("init {example}"));
         assert!(folder.result("validate steading.yaml").contains("is valid"));
@@ -75,6 +75,23 @@ fn validate_prints_the_resolved_machines_however_the_file_was_saved() {
         [&machines[2]["name"], &machines[2]["cpus"], &machines[2]["memory"]],
         [&json!("worker-2"), &json!(1), &json!(4u64 << 30)]
     );
+}
+
+#[test]
+fn validate_prints_the_keys_of_appliances() {
+    let spec = include_str!("../../controller/spec/tests/fixtures/appliances.yaml");
+    let printed = Folder::new().with("s.yaml", spec).result("validate s.yaml --json");
+    let machines = serde_json::from_str::<Value>(&printed).unwrap()["machines"].take();
+    let [router, nas, media] = [0, 1, 2].map(|index| &machines[index]);
+    assert_eq!(
+        json!([router["boot_order"], router["startup"], router["restart"], router["nics"][1]["mtu"]]),
+        json!([["disk", "cdrom"], {"order": 1, "delay": 30}, "manual", 1492])
+    );
+    assert_eq!(
+        json!([nas["extra_disks"][0]["options"]["bus"], nas["extra_disks"][1]["device"], nas["cpu_type"]]),
+        json!(["scsi", "/dev/disk/by-id/ata-EXAMPLE", null])
+    );
+    assert_eq!(json!([media["power"], media["devices"][1]]), json!(["stopped", {"name": "stick", "usb": "10c4:ea60"}]));
 }
 
 #[test]

@@ -1,14 +1,12 @@
-//! Secrets, identities and hosts.
+//! Secrets, identities and logins.
 
-use super::prompt::{confirm_by_name, read_secret};
-use crate::arguments::{HostCommand, IdentityCommand, SecretCommand, TokenRole};
+use super::prompt::read_secret;
+use crate::arguments::{IdentityCommand, SecretCommand, TokenRole};
 use crate::home::Home;
 use crate::local::Local;
-use crate::view::machines;
 use crate::{client, view};
 use anyhow::ensure;
 use serde_json::{Value, json};
-use steading_model::state::command::RemoveHost;
 use steading_proto::identity::{CREDENTIALS, Identity, Role, controller_set};
 use steading_proto::keyring;
 use steading_proto::rpc::{Credentials, Empty, EnrolRequest, Secret, Text, Token};
@@ -107,36 +105,6 @@ pub async fn identity(command: IdentityCommand, json: bool) -> anyhow::Result<()
             )
         }
     }
-}
-
-pub async fn host(command: HostCommand, json: bool) -> anyhow::Result<()> {
-    match command {
-        HostCommand::List => {
-            let overview = client::connect().await?.list_hosts(Empty {}).await?.into_inner();
-            view::listing(
-                json!({"hosts": machines::hosts_json(&overview)}),
-                &machines::hosts_text(&overview),
-                overview.stale,
-                json,
-            )
-        }
-        HostCommand::Remove { name, forget, yes } => {
-            let warning = if forget {
-                "Its machines are left as they are, and the next apply makes new ones elsewhere."
-            } else {
-                "Its agent will be shut out."
-            };
-            confirm_by_name(warning, &name, yes)?;
-            Ok(client::connect().await?.remove_host(RemoveHost { name, forget }).await.map(drop)?)
-        }
-    }
-}
-
-pub async fn forget_machine(machine: String, yes: bool) -> anyhow::Result<()> {
-    confirm_by_name("The VM and its disks are left as they are, and are no longer Steading's.", &machine, yes)?;
-    client::connect().await?.forget_machine(Text { text: machine }).await?;
-    eprintln!("Forgotten. Take it out of the spec, unless the next apply is to make a new one.");
-    Ok(())
 }
 
 pub async fn stop_local() -> anyhow::Result<()> {

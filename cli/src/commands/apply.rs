@@ -1,25 +1,18 @@
-//! `plan`, `apply` and `destroy`: getting a plan, getting consent, and starting the run.
+//! `plan`, `apply` and `destroy`.
 
-use super::prompt::{ask, confirm_by_name};
+use super::execution::{carry_out, doomed, plan_and_carry_out, pursue};
+use super::prompt::{confirm, confirm_by_name};
 use crate::arguments::{RunOptions, SpecFile};
 use crate::client::{self, Client};
 use crate::exit::Exit;
-use crate::{follow, images, specs, view};
+use crate::{specs, view};
 use anyhow::ensure;
-use serde_json::json;
 use std::io::Read;
 use std::path::Path;
-use std::time::Duration;
-use steading_model::state::Impact;
 use steading_proto::files::Format;
-use steading_proto::link::Pace;
-use steading_proto::rpc::{ApplyRequest, Plan, PlanRequest, plan_request};
-use tonic::{Code, Status};
+use steading_proto::rpc::{Plan, plan_request};
 
 const PLAN_FILE: Format = Format { kind: "plan", version: 1 };
-const READY_TIMEOUT: Duration = Duration::from_secs(600);
-/// With `--yes` nobody has read the plan, so one that has gone stale is simply made again.
-const ATTEMPTS: usize = 3;
 
 fn is_plan_file(path: &Path) -> bool {
     let mut start = Vec::new();
@@ -50,104 +43,26 @@ pub async fn plan(file: &SpecFile, out: Option<&Path>, json: bool) -> anyhow::Re
 
 pub async fn apply(file: &SpecFile, allow_destroy: bool, options: &RunOptions, json: bool) -> anyhow::Result<Exit> {
     let consent = |plan: &Plan| {
-        let doomed: Vec<_> = plan
-            .changes
-            .iter()
-            .filter(|change| change.impact() == Impact::Destroy)
-            .map(|change| change.name.as_str())
-            .collect();
+        let doomed = doomed(plan).join(", ");
         ensure!(
             allow_destroy || doomed.is_empty(),
-            "nothing was changed: this destroys the data of {}, which needs --allow-destroy",
-            doomed.join(", ")
+            "nothing was changed: this destroys the data of {doomed}, which needs --allow-destroy"
         );
-        ensure!(
-            options.yes || matches!(ask("Apply? [y/N]")?.to_lowercase().as_str(), "y" | "yes"),
-            "nothing was changed"
-        );
-        Ok(())
+        confirm("Apply?", options.yes)
     };
     if is_plan_file(&file.file) {
         ensure!(file.vars.is_empty(), "a saved plan has its vars in it already; give --var to `steading plan`");
         let plan: Plan = PLAN_FILE.read(&file.file)?.unwrap_or_default();
-        return carry_out(client::connect_for(plan.sealed_proposal.len()).await?, plan, consent, options, json).await;
+        let mut client = client::connect_for(plan.sealed_proposal.len()).await?;
+        return carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await;
     }
-    let (loaded, client) = specs::prepare(file).await?;
-    plan_and_carry_out(client, async |client| specs::plan(client, &loaded).await, consent, options, json).await
+    let (loaded, mut client) = specs::prepare(file).await?;
+    let plan = async |client: &mut Client| specs::plan(client, &loaded).await;
+    plan_and_carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await
 }
 
 pub async fn destroy(stack: String, include_kept: bool, options: &RunOptions, json: bool) -> anyhow::Result<Exit> {
-    let plan = async |client: &mut Client| {
-        let goal = plan_request::Goal::Destroy(plan_request::Destroy { stack: stack.clone(), include_kept });
-        let plan = client.plan(PlanRequest { goal: Some(goal) }).await?.into_inner();
-        let problems: Vec<_> =
-            plan.problems.iter().map(|problem| format!("\n  {}\n    {}", problem.message, problem.help)).collect();
-        ensure!(problems.is_empty(), "nothing was changed:{}", problems.concat().trim_end());
-        Ok(plan)
-    };
+    let goal = plan_request::Goal::Destroy(plan_request::Destroy { stack: stack.clone(), include_kept });
     let consent = |_: &Plan| confirm_by_name("This cannot be undone.", &stack, options.yes);
-    plan_and_carry_out(client::connect_at(Pace::Patient).await?, plan, consent, options, json).await
-}
-
-async fn plan_and_carry_out(
-    mut client: Client,
-    plan: impl AsyncFn(&mut Client) -> anyhow::Result<Plan>,
-    consent: impl Fn(&Plan) -> anyhow::Result<()>,
-    options: &RunOptions,
-    json: bool,
-) -> anyhow::Result<Exit> {
-    let mut attempts = 1..ATTEMPTS;
-    loop {
-        let plan = plan(&mut client).await?;
-        let result = carry_out(client.clone(), plan, &consent, options, json).await;
-        let stale = result
-            .as_ref()
-            .is_err_and(|error| error.downcast_ref::<Status>().is_some_and(|status| status.code() == Code::Aborted));
-        if !(stale && options.yes && attempts.next().is_some()) {
-            return result;
-        }
-        eprintln!("Something changed meanwhile, so the plan is made again.");
-    }
-}
-
-async fn carry_out(
-    mut client: Client,
-    plan: Plan,
-    consent: impl Fn(&Plan) -> anyhow::Result<()>,
-    options: &RunOptions,
-    json: bool,
-) -> anyhow::Result<Exit> {
-    if json {
-        eprint!("{}", view::plan::text(&plan))
-    } else {
-        view::print(&view::plan::text(&plan))?
-    }
-    view::notices(&plan.notices);
-    if plan.changes.is_empty() {
-        return follow::report(&mut client, &plan.stack, None, json).await.map(|()| Exit::Done);
-    }
-    consent(&plan)?;
-    // Images go first, since after the commit the run must not need this computer.
-    images::send(&plan.uploads).await?;
-    if !options.yes || !plan.uploads.is_empty() {
-        // That may have taken longer than a connection lasts.
-        client = client::connect_for(plan.sealed_proposal.len()).await?;
-    }
-
-    let interrupts = follow::catch_interrupts()?;
-    let request = ApplyRequest {
-        // The controller checks this against the sealed plan, so it holds even if the readable part was altered.
-        allow_destroy: plan.changes.iter().any(|change| change.impact() == Impact::Destroy),
-        ready_timeout_seconds: options.timeout.unwrap_or(READY_TIMEOUT).as_secs() as u32,
-        sealed_proposal: plan.sealed_proposal,
-    };
-    let id = client.apply(request).await?.into_inner().id;
-    if !options.detach {
-        return follow::follow(client, id, options.timeout, interrupts, json).await;
-    }
-    eprintln!("Run {id} has begun. `steading run watch {id}` follows it.");
-    if json {
-        view::json(&json!({"run": {"id": id, "stack": plan.stack}}))?;
-    }
-    Ok(Exit::Done)
+    pursue(goal, false, consent, options, json).await
 }

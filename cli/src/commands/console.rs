@@ -38,8 +38,10 @@ impl Drop for RawMode {
 
 pub async fn attach(machine: String) -> anyhow::Result<()> {
     let (keys, outgoing) = mpsc::channel(16);
-    let request =
-        streams::with_header(&TunnelEnd { machine: machine.clone(), port: None }, ReceiverStream::new(outgoing));
+    let request = streams::with_header(
+        &TunnelEnd { machine: machine.clone(), ..Default::default() },
+        ReceiverStream::new(outgoing),
+    );
     let mut screen = client::connect().await?.tunnel(request).await?.into_inner();
     eprintln!("Attached to {machine}. Press Enter for a prompt, and Ctrl-] to detach.");
     let _raw = RawMode::enter();

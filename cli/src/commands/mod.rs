@@ -4,14 +4,20 @@ mod admin;
 mod apply;
 mod console;
 mod controller;
+mod execution;
+mod forward;
+mod host;
+mod machine;
 mod offline;
 mod prompt;
+mod snapshots;
 mod ssh;
+mod ssh_config;
 mod status;
 
 use crate::arguments::{
-    Command, ControllerCommand, HostCommand, IdentityCommand, LocalCommand, MachineCommand, RunCommand, SecretCommand,
-    TokenCommand,
+    Command, ControllerCommand, DiskCommand, HostCommand, IdentityCommand, LocalCommand, MachineCommand, RunCommand,
+    SecretCommand, TokenCommand,
 };
 use crate::client;
 use crate::exit::Exit;
@@ -33,9 +39,19 @@ pub async fn run(command: Command, json: bool) -> anyhow::Result<Exit> {
 fn is_repeatable(command: &Command) -> bool {
     match command {
         Command::Apply { run, .. } | Command::Destroy { run, .. } => run.yes,
-        Command::Plan { .. } | Command::Status { .. } | Command::Doctor => true,
+        Command::Host(HostCommand::Drain(options) | HostCommand::Resume(options)) => options.yes,
+        Command::Plan { .. } | Command::Status { .. } | Command::Doctor | Command::SshConfig { .. } => true,
+        Command::Machine(command) => matches!(
+            command,
+            MachineCommand::Show(_)
+                | MachineCommand::Log { .. }
+                | MachineCommand::Snapshot { list: true, .. }
+                | MachineCommand::Start { .. }
+                | MachineCommand::Stop(_)
+        ),
         Command::Run(command) => !matches!(command, RunCommand::Cancel { .. }),
         Command::Secret(SecretCommand::List)
+        | Command::Disk(DiskCommand::List { .. })
         | Command::Host(HostCommand::List)
         | Command::Identity(IdentityCommand::List) => true,
         Command::Controller(ControllerCommand::List | ControllerCommand::Resume { .. }) | Command::Token(_) => true,
@@ -56,7 +72,9 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Destroy { stack, include_kept, run } => apply::destroy(stack, include_kept, &run, json).await,
         Command::Status { stack, watch } => status::status(stack, watch, json).await.map(done),
         Command::Ssh { machine, forget_host_key, command } => ssh::ssh(machine, forget_host_key, &command).await,
-        Command::Proxy { machine, port } => ssh::proxy(machine, port).await.map(done),
+        Command::Proxy { machine, port } => forward::proxy(machine, port).await.map(done),
+        Command::Forward { machine, ports } => forward::forward(machine, ports, json).await.map(done),
+        Command::SshConfig { stack } => ssh_config::ssh_config(stack, json).await.map(done),
         Command::Console { machine } => console::attach(machine).await.map(done),
         Command::Run(RunCommand::List) => status::list_runs(json).await.map(done),
         Command::Run(RunCommand::Watch { id, timeout }) => status::watch_run(id, timeout, json).await,
@@ -68,10 +86,9 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Login { token, name } => admin::login(&token, name).await.map(done),
         Command::Context => admin::context(json).map(done),
         Command::Identity(command) => admin::identity(command, json).await.map(done),
-        Command::Host(command) => admin::host(command, json).await.map(done),
-        Command::Machine(MachineCommand::Forget { machine, yes }) => {
-            admin::forget_machine(machine, yes).await.map(done)
-        }
+        Command::Host(command) => host::host(command, json).await,
+        Command::Machine(command) => machine::machine(command, json).await,
+        Command::Disk(command) => machine::disk(command, json).await,
         Command::Controller(command) => controller::run(command, json).await.map(done),
         Command::Local(LocalCommand::Stop) => admin::stop_local().await.map(done),
     }

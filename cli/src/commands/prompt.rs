@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use std::io::{self, IsTerminal, Read};
 use steading_model::{MAX_SECRET, Size};
 
-pub fn ask(question: &str) -> anyhow::Result<String> {
+fn ask(question: &str) -> anyhow::Result<String> {
     eprint!("{question} ");
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer)? == 0 {
@@ -12,6 +12,14 @@ pub fn ask(question: &str) -> anyhow::Result<String> {
         bail!("nothing was changed, as there was no answer; --yes goes on without asking");
     }
     Ok(answer.trim().into())
+}
+
+pub fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
+    ensure!(
+        yes || matches!(ask(&format!("{question} [y/N]"))?.to_lowercase().as_str(), "y" | "yes"),
+        "nothing was changed"
+    );
+    Ok(())
 }
 
 pub fn confirm_by_name(warning: &str, name: &str, yes: bool) -> anyhow::Result<()> {

@@ -1,12 +1,10 @@
 //! `ssh`: the user's own ssh program, with the stack's key and the recorded host key, through the agent's link.
 
-use crate::client;
 use crate::exit::Exit;
+use crate::{client, openssh};
 use anyhow::Context;
 use std::path::Path;
-use steading_proto::link::Pace;
-use steading_proto::rpc::{SshAccessRequest, TunnelEnd};
-use steading_proto::streams;
+use steading_proto::rpc::SshAccessRequest;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,38 +27,17 @@ pub async fn ssh(machine: String, forget_host_key: bool, command: &[String]) -> 
         std::fs::write(&file, content)?;
         Ok(file)
     };
-    let alias = login.machine.replace('/', ".");
-    let (key, known_hosts) =
-        (private_file(&login.private_key)?, private_file(&format!("{alias} {}\n", login.host_key))?);
-
-    let program = std::env::current_exe()?;
-    let proxy = shlex::try_join([&*program.to_string_lossy(), "proxy", &login.machine, "22"])?;
-    let mut options = vec![
-        format!("ProxyCommand={}", proxy.replace('%', "%%")),
-        format!("UserKnownHostsFile={}", quoted(known_hosts.path())),
-        format!("HostKeyAlias={alias}"),
-    ];
-    options.extend(
-        [
-            "GlobalKnownHostsFile=/dev/null",
-            "StrictHostKeyChecking=yes",
-            "UpdateHostKeys=no",
-            "ControlPath=none",
-            "CanonicalizeHostname=no",
-        ]
-        .map(String::from),
-    );
-    if !login.private_key.is_empty() {
-        options.extend([format!("IdentityFile={}", quoted(key.path())), "IdentitiesOnly=yes".into()]);
-    }
+    let (key, known_hosts) = (private_file(&login.private_key)?, private_file(&openssh::known_host(&login))?);
+    let mut options = openssh::options(&login, key.path(), known_hosts.path())?;
+    options.push(("ControlPath", "none".into()));
     let line = match command {
         [] => None,
         [line] => Some(line.clone()),
         words => Some(shlex::try_join(words.iter().map(String::as_str))?),
     };
     let mut ssh = Command::new("ssh");
-    ssh.args(options.iter().flat_map(|option| ["-o", option]))
-        .args(["-l", &login.user, "--", &alias])
+    ssh.args(options.iter().flat_map(|(option, value)| ["-o".into(), format!("{option}={value}")]))
+        .args(["--", &openssh::alias(&login)])
         .args(line)
         .kill_on_drop(true);
     let mut child = ssh.spawn().context("cannot start ssh; is an OpenSSH client installed?")?;
@@ -83,17 +60,4 @@ async fn key_has_changed(machine: &str) -> bool {
     let request = SshAccessRequest { machine: machine.into(), check_host_key: true, ..Default::default() };
     let Ok(mut client) = client::connect().await else { return false };
     client.ssh_access(request).await.is_err_and(|status| status.code() == tonic::Code::DataLoss)
-}
-
-/// A path as the value of an ssh option.
-fn quoted(path: &Path) -> String {
-    format!("\"{}\"", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
-}
-
-pub async fn proxy(machine: String, port: u16) -> anyhow::Result<()> {
-    let request =
-        streams::with_header(&TunnelEnd { machine, port: Some(port.into()) }, streams::chunks(tokio::io::stdin()));
-    let mut incoming = streams::reader(client::connect_at(Pace::Patient).await?.tunnel(request).await?.into_inner());
-    tokio::io::copy(&mut incoming, &mut tokio::io::stdout()).await?;
-    Ok(())
 }

@@ -65,7 +65,7 @@ pub async fn watch_run(id: Option<u64>, timeout: Option<Duration>, json: bool) -
         Some(id) => id,
         None => client.list_runs(Empty {}).await?.into_inner().runs.last().context("there has been no run")?.id,
     };
-    follow::follow(client, id, timeout, follow::catch_interrupts()?, json).await
+    follow::follow(&mut client, id, timeout, follow::catch_interrupts()?).await?.report(&mut client, json).await
 }
 
 pub async fn doctor(json: bool) -> anyhow::Result<Exit> {

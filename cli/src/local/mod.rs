@@ -49,16 +49,16 @@ impl Local {
         Layout(&self.controller).is_founded()
     }
 
-    /// Keeps two commands from starting or stopping the same thing at once.
-    fn take_turn(&self) -> anyhow::Result<File> {
+    /// Keeps two commands, or two connections of one, from starting or stopping the same thing at once.
+    async fn take_turn(&self) -> anyhow::Result<File> {
         create_private_directory(&self.folder)?;
         let folder = File::open(&self.folder)?;
-        folder.lock()?;
-        Ok(folder)
+        // The turn may be another task's, on this very thread.
+        Ok(tokio::task::spawn_blocking(|| folder.lock().map(|()| folder)).await??)
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let _turn = self.take_turn()?;
+        let _turn = self.take_turn().await?;
         if !self.exists() {
             let seat = Seat {
                 name: NAME.into(),
@@ -115,7 +115,7 @@ impl Local {
         let theirs =
             self.agent_keyring()?.is_some_and(|agent| agent.credentials().ca_certificate == login.ca_certificate);
         if theirs && StateLock::holder(&self.agent).is_none() {
-            let _turn = self.take_turn()?;
+            let _turn = self.take_turn().await?;
             if let Err(error) = self.reach_agent(client, false).await {
                 crate::view::notices(&[format!("{error:#}")]);
             }
@@ -206,7 +206,7 @@ impl Local {
         if !self.folder.exists() {
             return Ok(false);
         }
-        let _turn = self.take_turn()?;
+        let _turn = self.take_turn().await?;
         Ok(stop_process("agent", &self.agent).await? | stop_process("controller", &self.controller).await?)
     }
 }

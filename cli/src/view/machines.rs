@@ -1,10 +1,13 @@
 //! Hosts, machines and kept disks.
 
 use super::runs::run_json;
-use super::table;
+use super::{one_line, table};
 use serde_json::{Value, json};
 use steading_model::Size;
-use steading_proto::rpc::Overview;
+use steading_proto::rpc::{Overview, overview::Machine};
+
+/// `machine show` has the rest.
+const LONGEST_DRIFT: usize = 100;
 
 fn stacked(tables: impl IntoIterator<Item = String>) -> String {
     tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n")
@@ -12,15 +15,30 @@ fn stacked(tables: impl IntoIterator<Item = String>) -> String {
 
 pub fn stack_tables(overview: &Overview) -> String {
     let machines = overview.machines.iter().map(|machine| {
-        let note = machine.note.lines().next().unwrap_or_default().to_owned();
         [
             format!("{}/{}", machine.stack, machine.name),
             machine.host.clone(),
             machine.state.clone(),
             machine.addresses.join(", "),
-            note,
+            remarks(machine),
         ]
     });
+    stacked([table(["MACHINE", "HOST", "STATE", "ADDRESSES", "NOTE"], machines), kept_disks_text(overview)])
+}
+
+/// A line for each thing that needs the user's eye.
+fn remarks(machine: &Machine) -> String {
+    let note = machine.note.lines().next().map(String::from);
+    let drift = machine
+        .drift
+        .iter()
+        .map(|drift| format!("drift: {}", console::truncate_str(&one_line(drift), LONGEST_DRIFT, "…")));
+    let keys = Some(machine.awaits_restart.join(", ")).filter(|keys| !keys.is_empty());
+    let restart = keys.map(|keys| format!("awaits a restart: {keys}"));
+    note.into_iter().chain(drift).chain(restart).collect::<Vec<_>>().join("\n")
+}
+
+pub fn kept_disks_text(overview: &Overview) -> String {
     let disks = overview.kept_disks.iter().map(|disk| {
         [
             format!("{}/{}", disk.stack, disk.name),
@@ -30,10 +48,7 @@ pub fn stack_tables(overview: &Overview) -> String {
             disk.volume.clone(),
         ]
     });
-    stacked([
-        table(["MACHINE", "HOST", "STATE", "ADDRESSES", "NOTE"], machines),
-        table(["KEPT DISK", "HOST", "SIZE", "STORAGE", "VOLUME"], disks),
-    ])
+    table(["KEPT DISK", "HOST", "SIZE", "STORAGE", "VOLUME"], disks)
 }
 
 pub fn controllers_text(overview: &Overview) -> String {
@@ -59,11 +74,12 @@ fn presence(online: bool) -> &'static str {
 }
 
 pub fn hosts_text(overview: &Overview) -> String {
-    let state = |online| if overview.stale { "unknown" } else { presence(online) };
-    table(
-        ["HOST", "SITE", "STATE", "PROBLEM"],
-        overview.hosts.iter().map(|it| [it.name.as_str(), &it.site, state(it.online), &it.problem].map(String::from)),
-    )
+    let hosts = overview.hosts.iter().map(|it| {
+        let state = if overview.stale { "unknown" } else { presence(it.online) };
+        let state = format!("{state}{}", if it.drained { ", drained" } else { "" });
+        [it.name.clone(), it.site.clone(), state, it.problem.clone()]
+    });
+    table(["HOST", "SITE", "STATE", "PROBLEM"], hosts)
 }
 
 pub fn controllers_json(overview: &Overview) -> Value {
@@ -75,7 +91,7 @@ pub fn hosts_json(overview: &Overview) -> Value {
     overview
         .hosts
         .iter()
-        .map(|it| json!({"name": it.name, "site": it.site, "online": it.online, "problem": it.problem}))
+        .map(|it| json!({"name": it.name, "site": it.site, "online": it.online, "drained": it.drained, "problem": it.problem}))
         .collect()
 }
 
@@ -102,9 +118,21 @@ pub fn status_text(overview: &Overview) -> String {
     ])
 }
 
+pub fn machine_json(machine: &Machine) -> Value {
+    json!({
+        "stack": machine.stack,
+        "name": machine.name,
+        "host": machine.host,
+        "state": machine.state,
+        "addresses": machine.addresses,
+        "note": machine.note,
+        "drift": machine.drift,
+        "awaits_restart": machine.awaits_restart,
+    })
+}
+
 pub fn machines_json(overview: &Overview) -> Value {
-    let machines = overview.machines.iter();
-    machines.map(|it| json!({"stack": it.stack, "name": it.name, "host": it.host, "state": it.state, "addresses": it.addresses, "note": it.note})).collect()
+    overview.machines.iter().map(machine_json).collect()
 }
 
 pub fn kept_disks_json(overview: &Overview) -> Value {
@@ -123,4 +151,29 @@ pub fn status_json(overview: &Overview) -> Value {
         "kept_disks": kept_disks_json(overview),
         "runs": overview.runs.iter().map(run_json).collect::<Value>(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use steading_proto::rpc::overview::Host;
+
+    #[test]
+    fn status_shows_drift_pending_restarts_and_drained_hosts() {
+        let machine = Machine {
+            stack: "s".into(),
+            name: "web".into(),
+            host: "one".into(),
+            state: "running".into(),
+            drift: vec!["memory is 2GiB, not 1GiB".into(), "description is a\n\x1b[2Jb, not unset".into()],
+            awaits_restart: vec!["cpus".into(), "tpm".into()],
+            ..Default::default()
+        };
+        let host = Host { name: "one".into(), online: true, drained: true, ..Default::default() };
+        insta::assert_snapshot!(status_text(&Overview {
+            machines: vec![machine],
+            hosts: vec![host],
+            ..Default::default()
+        }));
+    }
 }

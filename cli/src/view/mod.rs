@@ -1,9 +1,11 @@
 //! Everything that is shown. Results go to standard output, and the rest to standard error.
 
+pub mod machine;
 pub mod machines;
 pub mod plan;
 pub mod progress;
 pub mod runs;
+pub mod spec;
 
 use comfy_table::{Table, presets};
 use console::style;
@@ -60,6 +62,11 @@ pub fn printable(text: &str) -> String {
         .chars()
         .filter(|letter| !letter.is_control() || matches!(letter, '\n' | '\t'))
         .collect()
+}
+
+/// For a value that may be a whole description.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t'], " ")
 }
 
 /// Empty if there are no rows. A column with nothing in it is left out.

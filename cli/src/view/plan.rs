@@ -1,6 +1,6 @@
 //! A plan as a diff.
 
-use super::count;
+use super::{count, one_line, printable};
 use console::Style;
 use serde_json::{Value, json};
 use std::fmt::Write;
@@ -21,11 +21,32 @@ pub fn text(plan: &Plan) -> String {
     });
     let loss = match plan.changes.iter().filter(|change| change.impact() == Impact::Destroy).count() {
         0 => "No data is lost.".to_owned(),
-        number => {
-            Style::new().red().bold().apply_to(format!("Data is destroyed by {}.", count(number, "change"))).to_string()
-        }
+        number => impact_style(Impact::Destroy)
+            .apply_to(format!("Data is destroyed by {}.", count(number, "change")))
+            .to_string(),
     };
-    format!("{text}\nPlan: {}. {loss}\n", tally.collect::<Vec<_>>().join(", "))
+    format!("{text}\nPlan: {}. {}{loss}\n", tally.collect::<Vec<_>>().join(", "), downtime(plan))
+}
+
+/// A sentence and a space, or nothing.
+fn downtime(plan: &Plan) -> String {
+    const NAMED: usize = 4;
+    let is_down = |change: &&Change| change.kind == "machine" && change.impact() == Impact::Restart;
+    let names: Vec<_> = plan.changes.iter().filter(is_down).map(|change| change.name.as_str()).collect();
+    let who = match names.len() {
+        0 => return String::new(),
+        1..=NAMED => names.join(", "),
+        number => count(number, "machine"),
+    };
+    format!("{} ", impact_style(Impact::Restart).apply_to(format!("A restart or stop is needed for {who}.")))
+}
+
+fn impact_style(impact: Impact) -> Style {
+    match impact {
+        Impact::Live => Style::new().dim(),
+        Impact::Restart => Style::new().yellow().bold(),
+        Impact::Destroy => Style::new().red().bold(),
+    }
 }
 
 fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
@@ -34,13 +55,15 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
         Action::Update => ('~', Style::new().yellow()),
         Action::Delete => ('-', Style::new().red()),
     };
-    let impact = if change.impact() == Impact::Live { Style::new().dim() } else { Style::new().red().bold() };
     let title = colour.apply_to(format!("{sign} {} {}", change.kind, change.name));
-    writeln!(text, "{title} on {} {}", change.host, impact.apply_to(format!("[{}]", change.impact())))?;
+    let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
+    writeln!(text, "{title}{place} {}", impact_style(change.impact()).apply_to(format!("[{}]", change.impact())))?;
+    // An old value may be what somebody typed into the hypervisor.
+    let details = change.details.iter().map(|Detail { key, old, new }| [key, old, new].map(|part| one_line(part)));
     if change.action() == Action::Create {
         // Something new takes a few lines, so that a plan of many machines can still be read.
         let mut line = String::new();
-        for Detail { key, new, .. } in &change.details {
+        for [key, _, new] in details {
             if !line.is_empty() && line.len() + key.len() + new.len() > 90 {
                 writeln!(text, "  {}", std::mem::take(&mut line))?;
             }
@@ -48,7 +71,7 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
         }
         writeln!(text, "  {line}")?;
     } else {
-        for Detail { key, old, new } in &change.details {
+        for [key, old, new] in details {
             match (old.is_empty(), new.is_empty()) {
                 (true, _) => writeln!(text, "    + {key}: {new}")?,
                 (_, true) => writeln!(text, "    - {key}: {old}")?,
@@ -57,7 +80,7 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
         }
     }
     if !change.note.is_empty() {
-        writeln!(text, "    ({})", change.note)?;
+        writeln!(text, "    ({})", printable(&change.note))?;
     }
     Ok(())
 }
@@ -77,4 +100,29 @@ pub fn change_json(change: &Change) -> Value {
 
 pub fn json(plan: &Plan) -> Value {
     json!({"stack": plan.stack, "changes": plan.changes.iter().map(change_json).collect::<Value>(), "notices": plan.notices})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_says_which_machines_go_down() {
+        let update = |kind: &str, name: &str, impact: Impact, [key, old, new]: [&str; 3]| Change {
+            action: Action::Update.into(),
+            kind: kind.into(),
+            name: name.into(),
+            impact: impact.into(),
+            host: if kind == "stack" { "" } else { "one" }.into(),
+            details: vec![Detail { key: key.into(), old: old.into(), new: new.into() }],
+            ..Default::default()
+        };
+        let changes = vec![
+            update("stack", "s", Impact::Live, ["drift", "report", "repair"]),
+            update("machine", "db", Impact::Live, ["description", "two\nlines\x1b[2J", ""]),
+            update("machine", "web", Impact::Restart, ["cpus", "1", "2"]),
+        ];
+        let plan = Plan { stack: "s".into(), changes, ..Default::default() };
+        insta::assert_snapshot!(console::strip_ansi_codes(&text(&plan)));
+    }
 }

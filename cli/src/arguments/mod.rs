@@ -1,7 +1,12 @@
 //! The command line.
 
+mod controller;
+mod machines;
+
+pub use controller::{ControllerCommand, SeatOptions};
+pub use machines::{DiskCommand, HostCommand, MachineCommand, Ports, Rehousing};
+
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -88,6 +93,16 @@ pub enum Command {
         /// STACK/NAME, or NAME where that is unique
         machine: String,
     },
+    /// Pass connections to a local port on to a port of a machine
+    Forward {
+        /// STACK/NAME, or NAME where that is unique
+        machine: String,
+        /// Such as 8080:80. It listens on 127.0.0.1 unless an address comes first, and on a free port for 0
+        #[arg(value_name = "LOCAL:REMOTE")]
+        ports: Ports,
+    },
+    /// Print a configuration with which ssh, scp and Ansible reach a stack's machines
+    SshConfig { stack: String },
     /// Connect standard input and output to a port of a machine
     #[command(hide = true)]
     Proxy { machine: String, port: u16 },
@@ -97,10 +112,13 @@ pub enum Command {
     /// Keep secrets for specs to use
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// Change what Steading knows of a machine
+    /// Show, start, stop, replace or snapshot one machine
     #[command(subcommand)]
     Machine(MachineCommand),
-    /// List or remove hosts
+    /// List or delete the disks that have outlived their machines
+    #[command(subcommand)]
+    Disk(DiskCommand),
+    /// List, drain or remove hosts
     #[command(subcommand)]
     Host(HostCommand),
     /// Enrol as a user of other controllers
@@ -216,33 +234,6 @@ pub enum TokenRole {
 }
 
 #[derive(Clone, Subcommand)]
-pub enum MachineCommand {
-    /// Drop a machine and its extra disks from the record, and leave them as they are
-    Forget {
-        machine: String,
-        /// Do not ask for confirmation
-        #[arg(long, short)]
-        yes: bool,
-    },
-}
-
-#[derive(Clone, Subcommand)]
-pub enum HostCommand {
-    /// Show the hosts
-    List,
-    /// Remove a host, and revoke its agent
-    Remove {
-        name: String,
-        /// Also forget the machines, disks, networks and pools on it
-        #[arg(long)]
-        forget: bool,
-        /// Do not ask for confirmation
-        #[arg(long, short)]
-        yes: bool,
-    },
-}
-
-#[derive(Clone, Subcommand)]
 pub enum IdentityCommand {
     /// Show who is enrolled
     List,
@@ -251,82 +242,6 @@ pub enum IdentityCommand {
         /// ROLE/NAME
         identity: String,
     },
-}
-
-#[derive(Clone, Subcommand)]
-pub enum ControllerCommand {
-    /// Make the first controller, and log in as its admin. It takes over the local controller's stacks
-    Init {
-        #[command(flatten)]
-        seat: SeatOptions,
-        /// Certificates are renewed when half of it has passed
-        #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
-        certificate_lifetime: Duration,
-    },
-    /// Make a further controller
-    Join {
-        /// From `steading token create controller`; `-` reads it from standard input
-        token: String,
-        #[command(flatten)]
-        seat: SeatOptions,
-    },
-    /// Show the controllers, and which losses they survive
-    List,
-    /// Take a controller out for good
-    Remove {
-        name: String,
-        /// Do not ask for confirmation
-        #[arg(long, short)]
-        yes: bool,
-    },
-    /// Write an encrypted backup; the passphrase is read from standard input
-    Backup { file: PathBuf },
-    /// Start over with one controller, when quorum is lost for good
-    Recover {
-        #[command(flatten)]
-        seat: SeatOptions,
-        /// A backup; its passphrase is read from standard input [default: the stopped survivor in --state-dir]
-        #[arg(long, value_name = "FILE")]
-        from: Option<PathBuf>,
-    },
-    /// End the pause that follows a recovery
-    Resume {
-        /// Do not wait to hear from this host. Machines that were made on it after the backup may then be made again
-        #[arg(long, value_name = "HOST")]
-        without: Vec<String>,
-    },
-    /// Run the controller until it is stopped
-    Run {
-        #[command(flatten)]
-        state: StateDirectory,
-        /// Leave the terminal, and exit when idle for this long
-        #[arg(long, hide = true, value_parser = duration)]
-        idle_exit: Option<Duration>,
-    },
-}
-
-#[derive(Clone, Args)]
-pub struct SeatOptions {
-    #[arg(long)]
-    pub name: String,
-    /// The place that it is in [default: its name]
-    #[arg(long)]
-    pub site: Option<String>,
-    /// IP:PORT. Without it, a controller that joins only dials out
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<SocketAddr>,
-    /// Where others reach it, if not at --listen
-    #[arg(long, value_name = "HOST:PORT", requires = "listen")]
-    pub advertise: Option<String>,
-    #[command(flatten)]
-    pub state: StateDirectory,
-}
-
-#[derive(Clone, Args)]
-pub struct StateDirectory {
-    /// Where the controller keeps its state and keys
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/steading")]
-    pub state_dir: PathBuf,
 }
 
 #[derive(Clone, Subcommand)]

@@ -1,0 +1,70 @@
+//! `ssh-config`: what plain ssh, scp and Ansible need to reach a stack's machines.
+
+use crate::home::Home;
+use crate::{client, openssh, view};
+use anyhow::ensure;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use std::path::Path;
+use steading_proto::files::{create_private_directory, replace};
+use steading_proto::rpc::{SshAccessRequest, SshLogin, StatusRequest};
+
+/// A machine whose host key is not on record yet is asked for it, which takes a moment.
+const AT_ONCE: usize = 16;
+
+pub async fn ssh_config(stack: String, json: bool) -> anyhow::Result<()> {
+    ensure!(steading_model::is_name(&stack), "`{stack}` is not the name of a stack");
+    let (logins, left_out) = logins(&stack).await?;
+    view::notices(&left_out);
+    ensure!(!logins.is_empty(), "stack {stack} has no machine that SSH reaches");
+
+    let folder = Home::find()?.ssh().join(&stack);
+    let (key, known_hosts) = (folder.join("key"), folder.join("known_hosts"));
+    let blocks = logins.iter().map(|login| block(login, &key, &known_hosts)).collect::<anyhow::Result<Vec<_>>>()?;
+    create_private_directory(&folder)?;
+    replace(&known_hosts, logins.iter().map(openssh::known_host).collect::<String>().as_bytes())?;
+    // The stack has one key.
+    if let Some(login) = logins.iter().find(|login| !login.private_key.is_empty()) {
+        replace(&key, login.private_key.as_bytes())?;
+    }
+
+    let config = blocks.join("\n");
+    if !json {
+        return view::print(&config);
+    }
+    let hosts = logins.iter().map(|login| {
+        let key = Some(&key).filter(|_| !login.private_key.is_empty());
+        json!({"machine": login.machine, "host": openssh::alias(login), "user": login.user, "key": key})
+    });
+    view::json(
+        &json!({"config": config, "hosts": hosts.collect::<Value>(), "known_hosts": known_hosts, "notices": left_out}),
+    )
+}
+
+/// And for each machine that has none, why.
+async fn logins(stack: &str) -> anyhow::Result<(Vec<SshLogin>, Vec<String>)> {
+    let mut client = client::connect().await?;
+    let machines = client.status(StatusRequest { stack: stack.into() }).await?.into_inner().machines;
+    let asked = machines.iter().map(async |machine| {
+        let request = SshAccessRequest { machine: format!("{stack}/{}", machine.name), ..Default::default() };
+        (&machine.name, client.clone().ssh_access(request).await)
+    });
+    let (mut logins, mut left_out) = (Vec::new(), Vec::new());
+    for (name, answer) in stream::iter(asked).buffered(AT_ONCE).collect::<Vec<_>>().await {
+        match answer {
+            Ok(login) => logins.push(login.into_inner()),
+            Err(status) if status.code() == tonic::Code::FailedPrecondition => {
+                left_out.push(format!("{name} is left out, as its host key is not known: {}", status.message()));
+            }
+            Err(status) => return Err(status.into()),
+        }
+    }
+    Ok((logins, left_out))
+}
+
+fn block(login: &SshLogin, key: &Path, known_hosts: &Path) -> anyhow::Result<String> {
+    let name = login.machine.rsplit('/').next().unwrap_or_default();
+    let options = openssh::options(login, key, known_hosts)?;
+    let lines: String = options.iter().map(|(option, value)| format!("  {option} {value}\n")).collect();
+    Ok(format!("Host {name} {}\n{lines}", openssh::alias(login)))
+}

@@ -1,0 +1,120 @@
+//! A spec with its groups, overrides and defaults resolved.
+
+use serde_json::{Value, json};
+use steading_model::spec::{Machine, Spec};
+use steading_model::target::{DiskOptions, device::Source};
+use steading_spec::defaults;
+
+/// First-boot data is left out, as it can hold secrets. `render` prints it.
+pub fn json(spec: &Spec) -> Value {
+    let images = spec
+        .images
+        .iter()
+        .map(|(name, image)| json!({"name": name, "source": image.to_string(), "checksum": image.digest}));
+    let pools = spec.pools.iter().map(|(name, pool)| json!({"name": name, "path": pool.path}));
+    let networks = spec.networks.iter().map(|(name, network)| {
+        json!({
+            "name": name,
+            "mode": network.mode().to_string(),
+            "device": network.device,
+            "vlan": unless_default(&network.vlan),
+            "ipv4": network.ipv4,
+            "ipv6": network.ipv6,
+            "domain": network.domain,
+        })
+    });
+    json!({
+        "name": spec.name,
+        "prefix": spec.prefix,
+        "vars": spec.vars,
+        "drift": if spec.repair_drift { "repair" } else { "report" },
+        "images": images.collect::<Value>(),
+        "pools": pools.collect::<Value>(),
+        "networks": networks.collect::<Value>(),
+        "machines": spec.machines.iter().map(machine_json).collect::<Value>(),
+    })
+}
+
+fn machine_json(machine: &Machine) -> Value {
+    let nics = machine.nics.iter().map(|nic| {
+        let mtu = unless_default(&nic.mtu);
+        json!({"name": nic.name, "network": nic.network, "ip": nic.addresses, "mac": nic.mac, "mtu": mtu})
+    });
+    let disks = machine.extra_disks.iter().map(|disk| {
+        let options = options_json(disk.options.as_ref());
+        json!({"name": disk.name, "size": disk.size, "storage": disk.storage, "keep": disk.keep, "options": options})
+    });
+    let host_disks = machine
+        .host_disks
+        .iter()
+        .map(|disk| json!({"name": disk.name, "device": disk.path, "options": options_json(disk.options.as_ref())}));
+    let devices = machine.devices.iter().filter_map(|device| {
+        let (key, value) = match device.source.as_ref()? {
+            Source::Pci(address) => ("pci", address),
+            Source::Usb(id) => ("usb", id),
+            Source::Mapping(name) => ("mapping", name),
+        };
+        Some(json!({"name": device.name, key: value}))
+    });
+    let startup = machine.startup.map(|startup| json!({"order": startup.order, "delay": startup.delay_seconds}));
+    let proxmox = machine.proxmox.as_ref().map(
+        |proxmox| json!({"vmid": proxmox.vmid, "pool": unless_default(&proxmox.pool), "options": proxmox.options}),
+    );
+    json!({
+        "name": machine.name,
+        "group": machine.group,
+        "hostname": machine.hostname,
+        "host": machine.host,
+        "site": machine.site,
+        "spread": machine.spread().to_string(),
+        "image": machine.image,
+        "cpus": machine.cpus.unwrap_or(defaults::CPUS),
+        "memory": machine.memory.unwrap_or(defaults::MEMORY),
+        "disk": machine.disk_size.unwrap_or(defaults::DISK),
+        "storage": machine.storage,
+        "nics": nics.collect::<Value>(),
+        "disk_options": options_json(machine.disk_options.as_ref()),
+        "extra_disks": disks.chain(host_disks).collect::<Value>(),
+        "first_boot": if machine.cloud_init.is_some() { "cloud_init" } else { "none" },
+        "user": machine.user.as_deref().unwrap_or(defaults::USER),
+        "ready": machine.ready().to_string(),
+        "firmware": machine.firmware().to_string(),
+        "autostart": machine.autostart,
+        "guest_agent": machine.guest_agent,
+        "protect": machine.protect,
+        "secure_boot": machine.secure_boot,
+        "tpm": machine.tpm,
+        "cpu_type": unless_default(&machine.cpu_type),
+        "machine_type": unless_default(&machine.machine_type),
+        "serial_console": !machine.no_serial_console,
+        "cdrom": machine.cdrom,
+        "boot_order": machine.boot_order().map(|device| device.to_string()).collect::<Value>(),
+        "devices": devices.collect::<Value>(),
+        "description": machine.description,
+        "tags": machine.tags,
+        "startup": startup,
+        "power": if machine.stopped { "stopped" } else { "running" },
+        "restart": if machine.manual_restart { "manual" } else { "auto" },
+        "ignore": machine.ignore,
+        "renamed_from": machine.renamed_from,
+        "proxmox": proxmox,
+    })
+}
+
+fn options_json(options: Option<&DiskOptions>) -> Value {
+    let options = options.cloned().unwrap_or_default();
+    json!({
+        "bus": options.bus.map(|_| options.bus().to_string()),
+        "discard": options.discard,
+        "ssd": options.ssd,
+        "iothread": options.iothread,
+        "cache": options.cache,
+        "replicate": options.replicate,
+        "backup": options.backup,
+    })
+}
+
+/// Where 0 or empty text stands for "not given", JSON has null.
+fn unless_default<T: Default + PartialEq>(value: &T) -> Option<&T> {
+    (*value != T::default()).then_some(value)
+}
