@@ -4,18 +4,21 @@
 //!   client's with `api` and enters an agent's in `links`.
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
+//! - `moves` and `repair` are the leader's own work. `guests` and `ssh` reach into machines.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
 mod api;
 mod authority;
-mod booted;
 mod founding;
+mod guests;
 mod links;
 mod membership;
 mod mesh;
+mod moves;
 mod quorum;
 mod reception;
+mod repair;
 mod rollout;
 mod seal;
 mod server;
@@ -32,7 +35,7 @@ use std::collections::BTreeMap;
 use steading_model::target::Progress;
 use steading_proto::rpc::{ControllerSettings, Credentials};
 use store::Store;
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
 
 /// What every task of a running controller shares.
 struct Controller {
@@ -45,6 +48,9 @@ struct Controller {
     links: Links,
     /// Of unfinished objects, by ID. It changes too often for Raft, and agents repeat it after a reconnection.
     progress: watch::Sender<BTreeMap<String, Progress>>,
+    shortcuts: guests::Shortcuts,
+    /// Shared by the snapshot calls that are under way, during which a machine may look as if it had drifted.
+    snapshots: RwLock<()>,
 }
 
 impl Controller {

@@ -24,7 +24,11 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 pub type Agent = AgentClient<Channel>;
 
 pub async fn agent_on(connection: Connection) -> Result<Agent, LinkError> {
-    Ok(AgentClient::new(connection.into_channel().await?).max_decoding_message_size(MAX_MESSAGE))
+    connection.into_channel().await.map(agent)
+}
+
+fn agent(channel: Channel) -> Agent {
+    AgentClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
 }
 
 #[derive(Clone)]
@@ -94,13 +98,16 @@ impl Links {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
+        let answer = timeout(CALL_DEADLINE, call(self.link(host).await?.agent)).await;
+        Ok(answer.map_err(|_| Status::unavailable("its agent does not answer"))??.into_inner())
+    }
+
+    /// A host's control connection. A call that is made on it directly lasts as long as it likes, or as the link does.
+    pub async fn link(&self, host: &str) -> Result<Link, Status> {
         let mut links = self.subscribe();
         let grace_ends = *self.grace_ends.borrow();
         let _ = timeout_at(grace_ends, links.wait_for(|links| links.contains_key(host))).await;
-        let link =
-            links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable("its agent is not connected"))?;
-        let answer = timeout(CALL_DEADLINE, call(link.agent)).await;
-        Ok(answer.map_err(|_| Status::unavailable("its agent does not answer"))??.into_inner())
+        links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable("its agent is not connected"))
     }
 
     pub async fn observe(&self, hosts: impl IntoIterator<Item = &String>, query: &Query) -> Inventories {
@@ -114,8 +121,12 @@ impl Links {
         join_all(hosts.into_iter().map(ask)).await.into_iter().collect()
     }
 
-    /// A connection of its own, for an image or a tunnel. It closes with the last stream on it.
     pub async fn dedicated(&self, host: &str) -> Result<Agent, Status> {
+        self.dedicated_channel(host).await.map(agent)
+    }
+
+    /// A connection of its own, for an image, a tunnel or a move. It closes with the last stream on it.
+    pub async fn dedicated_channel(&self, host: &str) -> Result<Channel, Status> {
         let number = u64::from_be_bytes(random()) | 1;
         let (sender, arrival) = oneshot::channel();
         self.expected().retain(|_, waiting| !waiting.is_closed());
@@ -125,9 +136,8 @@ impl Links {
             .await
             .map_err(|status| failed(status.message()))?;
         let connection = timeout(CALL_DEADLINE, arrival).await.ok().and_then(Result::ok);
-        agent_on(connection.ok_or_else(|| failed("its agent did not call back"))?)
-            .await
-            .map_err(|error| failed(&error.to_string()))
+        let connection = connection.ok_or_else(|| failed("its agent did not call back"))?;
+        connection.into_channel().await.map_err(|error| failed(&error.to_string()))
     }
 
     /// A connection that nobody expects is closed.

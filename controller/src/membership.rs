@@ -51,6 +51,8 @@ pub async fn keep_in_order(controller: &Controller) {
             tokio::select! {
                 _ = standing.changed() => {}
                 () = lead(controller) => {}
+                () = crate::moves::keep_moving(controller) => {}
+                () = crate::repair::keep_mending(controller) => {}
             }
         } else if standing.changed().await.is_err() {
             return std::future::pending().await;

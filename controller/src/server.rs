@@ -46,6 +46,8 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         sealer: Sealer::new(&settings.sealing_key),
         links: Links::new(),
         progress: watch::Sender::default(),
+        shortcuts: Default::default(),
+        snapshots: Default::default(),
         name: settings.name.clone(),
         address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },
         settings: watch::Sender::new(settings),

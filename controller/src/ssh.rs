@@ -1,7 +1,7 @@
-//! The stacks' SSH keys, and SSH to a machine through its agent.
+//! The stacks' SSH keys, and SSH to a machine.
 
 use crate::seal::Label;
-use crate::{Controller, random};
+use crate::{Controller, guests, random};
 use anyhow::{Context, anyhow, ensure};
 use russh::ChannelMsg;
 use russh::client::{self, Handle};
@@ -12,14 +12,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use steading_model::state::{Stack, command};
 use steading_model::target::Object;
-use steading_proto::rpc::TunnelEnd;
-use steading_proto::streams;
 
-const PORT: u32 = 22;
+const PORT: u16 = 22;
 /// A guest that resets during first boot leaves its connection open and silent.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(60);
-const BUFFER: usize = 64 << 10;
 /// A guest is not trusted to keep its answer short.
 const MAX_OUTPUT: usize = 64 << 10;
 
@@ -71,12 +68,8 @@ pub struct Session {
 impl Session {
     /// Fails if the machine shows another host key than the one on record.
     pub async fn open(controller: &Controller, stack: &Stack, machine: &Object) -> anyhow::Result<Self> {
-        let plain = |status: tonic::Status| anyhow!("{}", status.message());
-        let mut agent = controller.links.dedicated(&machine.host).await.map_err(plain)?;
-        let (writer, outgoing) = tokio::io::duplex(BUFFER);
-        let end = TunnelEnd { machine: machine.id.clone(), port: Some(PORT) };
-        let incoming = agent.tunnel(streams::with_header(&end, streams::chunks(outgoing))).await.map_err(plain)?;
-        let stream = tokio::io::join(streams::reader(incoming.into_inner()), writer);
+        let opened = guests::connect(controller, stack, machine, PORT).await;
+        let stream = opened.map_err(|status| anyhow!("{}", status.message()))?.into_stream();
 
         let noted = Arc::new(OnceLock::new());
         let mut config = client::Config::default();

@@ -12,8 +12,17 @@ use tonic::{Code, Request};
 
 const CONTROLLER: &str = include_str!("../../proto/steading/v1/controller.proto");
 const PEER: &str = include_str!("../../proto/steading/v1/peer.proto");
-const FOR_VIEWERS: [&str; 8] =
-    ["WatchRun", "ListRuns", "Status", "ListHosts", "Diagnose", "ListSecrets", "ListIdentities", "GetRun"];
+const FOR_VIEWERS: [&str; 9] = [
+    "WatchRun",
+    "ListRuns",
+    "Status",
+    "ListHosts",
+    "Diagnose",
+    "ListSecrets",
+    "ListIdentities",
+    "GetRun",
+    "ShowMachine",
+];
 
 struct Running {
     admin: Credentials,

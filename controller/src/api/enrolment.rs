@@ -39,7 +39,7 @@ pub fn certify(controller: &Controller, state: &State, identity: &Identity) -> R
 }
 
 pub async fn enrol(controller: &Controller, request: EnrolRequest) -> Result<Certificate, Status> {
-    let EnrolRequest { secret, name, site, public_key, node_id, address } = request;
+    let EnrolRequest { secret, name, site, public_key, node_id, address, proxmox } = request;
     let (state, invitation_hash) = (controller.store.read().await?, hash(&secret));
     // The commit checks this again. Here it keeps strangers from writing to the log.
     let role = invited_role(&state, &invitation_hash, now()).map_err(StoreError::from)?;
@@ -53,7 +53,15 @@ pub async fn enrol(controller: &Controller, request: EnrolRequest) -> Result<Cer
         certify(controller, &state, &Identity { role, name: name.clone(), public_key: public_key.clone() })?;
     controller
         .store
-        .write(command::Kind::Enrol(command::Enrol { invitation_hash, name, public_key, site, node_id, address }))
+        .write(command::Kind::Enrol(command::Enrol {
+            invitation_hash,
+            name,
+            public_key,
+            site,
+            node_id,
+            address,
+            proxmox,
+        }))
         .await?;
     if role == Role::Controller {
         certificate.sealing_key.clone_from(&controller.settings.borrow().sealing_key);

@@ -1,34 +1,69 @@
 //! Gathers the planner's inputs, seals what it proposes, and commits what the user has approved.
 
+use super::lookup;
 use crate::seal::{Label, Sealer};
 use crate::{Controller, random, ssh};
 use prost::Message;
 use std::collections::BTreeMap;
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Impact, Proposal, State, command};
-use steading_planner::{Inputs, World};
+use steading_model::target::Object;
+use steading_planner::{Inputs, Operation, World};
 use steading_proto::rpc::{ApplyRequest, ImageUpload, Plan, PlanRequest, RunId, plan_request::Goal};
 use steading_spec::first_boot::Secrets;
 use tonic::Status;
 
 type Planned = Result<steading_planner::Plan, Vec<Problem>>;
 
+/// A request, with the names in it looked up.
+enum Aim<'a> {
+    Spec(&'a Spec),
+    Destroy { include_kept: bool },
+    Operate(Operation<'a>),
+}
+
+/// The stack, and what is to become of it.
+fn aim<'a>(state: &'a State, goal: &'a Goal) -> Result<(&'a str, Aim<'a>), Status> {
+    let on = |object: &'a Object, operation: fn(&'a str) -> Operation<'a>| {
+        (object.stack.as_str(), Aim::Operate(operation(&object.id)))
+    };
+    let machine = |name| lookup::machine(state, name).map(|(_, machine)| machine);
+    Ok(match goal {
+        Goal::Spec(spec) => (&spec.name, Aim::Spec(spec)),
+        Goal::Destroy(destroy) => (&destroy.stack, Aim::Destroy { include_kept: destroy.include_kept }),
+        Goal::Start(name) => on(machine(name)?, Operation::Start),
+        Goal::Stop(name) => on(machine(name)?, Operation::Stop),
+        Goal::Reboot(name) => on(machine(name)?, Operation::Reboot),
+        Goal::Replace(name) => on(machine(name)?, Operation::Replace),
+        Goal::RemoveDisk(name) => on(lookup::disk(state, name)?, Operation::RemoveDisk),
+        Goal::Rehouse(name) => (&lookup::stack(state, name)?.target().name, Aim::Operate(Operation::Rehouse)),
+    })
+}
+
 pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan, Status> {
     let goal = request.goal.ok_or_else(|| Status::invalid_argument("there is nothing to plan"))?;
-    let (stack, spec) = match &goal {
-        Goal::Spec(spec) => (spec.name.clone(), Some(spec)),
-        Goal::Destroy(destroy) => (destroy.stack.clone(), None),
-    };
     // The state is read first. Were it the other way, something made in between would look as if it had vanished.
     let state = controller.store.read().await?;
-    let inventories =
-        controller.links.observe(state.hosts.keys(), &steading_planner::query(&stack, spec, &state)).await;
-    let world = World { state: &state, inventories: &inventories };
-    let planned = tokio::task::block_in_place(|| match &goal {
-        Goal::Spec(spec) => plan_spec(&controller.sealer, spec, world),
-        Goal::Destroy(destroy) => Ok(steading_planner::destroy(&stack, destroy.include_kept, world)),
-    })?;
+    let (stack, aim) = aim(&state, &goal)?;
+    let mut query = steading_planner::query(stack, if let Aim::Spec(spec) = aim { Some(spec) } else { None }, &state);
+    let planned = loop {
+        let inventories = controller.links.observe(state.hosts.keys(), &query).await;
+        let world = World { state: &state, inventories: &inventories };
+        let planned = tokio::task::block_in_place(|| match &aim {
+            Aim::Spec(spec) => plan_spec(&controller.sealer, spec, world),
+            Aim::Destroy { include_kept } => Ok(steading_planner::destroy(stack, *include_kept, world)),
+            Aim::Operate(operation) => plan_operation(&controller.sealer, stack, *operation, request.force, world),
+        })?;
+        // Hosts are made to dial each other only for a plan that has moves.
+        match &planned {
+            Ok(plan) if query.migration_uris.is_empty() && !plan.migration_uris.is_empty() => {
+                query.migration_uris.clone_from(&plan.migration_uris);
+            }
+            _ => break planned,
+        }
+    };
 
+    let stack = stack.to_owned();
     let steading_planner::Plan { proposal, uploads, notices, .. } = match planned {
         Ok(plan) => plan,
         Err(problems) => return Ok(Plan { stack, problems, ..Default::default() }),
@@ -75,6 +110,28 @@ fn plan_spec(sealer: &Sealer, spec: &Spec, world: World<'_>) -> Result<Planned, 
         }
         plan
     }))
+}
+
+fn plan_operation(
+    sealer: &Sealer,
+    stack: &str,
+    operation: Operation<'_>,
+    force: bool,
+    world: World<'_>,
+) -> Result<Planned, Status> {
+    let mut plan = match steading_planner::operate(stack, operation, force, world, random()) {
+        Ok(plan) => plan,
+        Err(problems) => return Ok(Err(problems)),
+    };
+    // First-boot data is sealed to one machine, so a replacement's is sealed anew.
+    let stored = &lookup::stack(world.state, stack)?.target().first_boot;
+    for (heir, id) in &plan.inherited_first_boot {
+        let Some(inherited) = stored.get(id) else { continue };
+        let first_boot = sealer.open(Label::FirstBoot { machine_id: id }, &inherited.sealed)?;
+        let sealed = sealer.seal(Label::FirstBoot { machine_id: heir }, &first_boot);
+        plan.proposal.target.get_or_insert_default().first_boot.entry(heir.clone()).or_default().sealed = sealed;
+    }
+    Ok(Ok(plan))
 }
 
 fn open_secrets(sealer: &Sealer, state: &State) -> Result<BTreeMap<String, String>, Status> {

@@ -1,17 +1,21 @@
 //! Following a run.
 
 use crate::Controller;
+use crate::state::{awaited, is_held, is_unsettled, moves};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use steading_model::state::{Action, Run, RunState, State};
-use steading_model::target::Outcome;
-use steading_proto::rpc::{MachineId, RunUpdate};
+use steading_model::NOT_ATTEMPTED;
+use steading_model::state::{Action, Run, RunState, Stack, State, Step};
+use steading_model::target::{Object, Outcome, Progress};
+use steading_proto::rpc::{LogRequest, RunUpdate};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
+
+const CONSOLE_LINES: u32 = 20;
 
 /// A run without its steps.
 pub fn heading(run: &Run) -> Run {
@@ -78,21 +82,43 @@ pub fn find(state: &State, id: u64) -> Result<&Run, Status> {
 
 fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
     let run = find(state, id)?;
-    let pending = || run.steps.iter().filter(|(_, step)| step.outcome() == Outcome::Pending);
-    let hosts: BTreeSet<_> = pending().filter_map(|(_, step)| Some(&step.change.as_ref()?.host)).collect();
-    let offline_hosts: Vec<_> =
-        hosts.iter().filter(|host| !controller.links.is_online(host)).map(|host| (*host).clone()).collect();
-    let all = controller.progress.borrow();
-    let progress = pending().filter_map(|(id, step)| {
-        all.get_key_value(id)
-            .filter(|(_, live)| live.generation == step.generation && live.outcome() == Outcome::Pending)
-    });
-    Ok(RunUpdate {
-        run: Some(run.clone()),
-        progress: progress.map(|(id, live)| (id.clone(), live.clone())).collect(),
-        only_waiting: !hosts.is_empty() && offline_hosts.len() == hosts.len(),
-        offline_hosts,
-        consoles: BTreeMap::new(),
+    let mut update = RunUpdate { run: Some(run.clone()), ..Default::default() };
+    let Some(stack) = state.stacks.get(&run.stack).filter(|stack| stack.run == id) else { return Ok(update) };
+    let target = stack.target();
+    let is_offline = |object: &Object| !controller.links.is_online(&object.host);
+    let unsettled = || target.objects.values().filter(|object| is_unsettled(stack, object));
+    let offline_hosts: BTreeSet<_> = unsettled().filter(|it| is_offline(it)).map(|it| it.host.clone()).collect();
+    let can_go_on = |object: &Object| match target.moves.get(&object.id) {
+        Some(entry) => {
+            let has_turn = entry.cancelled || awaited(stack, object).next().is_none();
+            has_turn && !is_offline(object) && !moves::origin(target, object).is_some_and(is_offline)
+        }
+        None => !is_held(stack, object) && !is_offline(object),
+    };
+    update.only_waiting = !offline_hosts.is_empty() && !unsettled().any(can_go_on);
+    update.offline_hosts = offline_hosts.into_iter().collect();
+    let is_pending = |object: &&Object| run.steps.get(&object.id).is_some_and(|it| it.outcome() == Outcome::Pending);
+    let progress = unsettled().filter(is_pending).filter_map(|object| progress(controller, stack, object));
+    update.progress = progress.map(|live| (live.id.clone(), live)).collect();
+    Ok(update)
+}
+
+/// What is being done about an unsettled object, or what it is held for.
+pub fn progress(controller: &Controller, stack: &Stack, object: &Object) -> Option<Progress> {
+    let mover = moves::machine_of(stack.target(), object).filter(|machine| machine.id != object.id);
+    let awaited: Vec<_> = mover.map_or_else(|| awaited(stack, object).collect(), |machine| vec![machine]);
+    let Some(first) = awaited.first() else {
+        let is_current = |live: &&Progress| live.generation == object.generation && live.outcome() == Outcome::Pending;
+        return controller.progress.borrow().get(&object.id).filter(is_current).cloned();
+    };
+    let what = if first.tombstone { "the deletion of " } else { "" };
+    let others = if awaited.len() > 1 { format!(" and {} more", awaited.len() - 1) } else { String::new() };
+    Some(Progress {
+        id: object.id.clone(),
+        stack: object.stack.clone(),
+        generation: object.generation,
+        message: format!("waiting for {what}{} {}{others}", first.kind(), first.name),
+        ..Default::default()
     })
 }
 
@@ -111,14 +137,14 @@ async fn consoles(controller: &Controller, state: &State, update: &RunUpdate) ->
     let started = |id: &String| {
         state.stacks.get(&run.stack).and_then(|stack| stack.facts.get(id)).is_some_and(|facts| facts.complete)
     };
-    let failed =
-        run.steps.values().filter(|step| step.outcome() == Outcome::Failed).filter_map(|step| step.change.as_ref());
+    let was_tried = |step: &&Step| step.outcome() == Outcome::Failed && !step.message.starts_with(NOT_ATTEMPTED);
+    let failed = run.steps.values().filter(was_tried).filter_map(|step| step.change.as_ref());
     let machines =
         failed.filter(|change| change.kind == "machine" && change.action() != Action::Delete && started(&change.id));
     let tails = machines.map(|change| async {
-        let machine = MachineId { id: change.id.clone() };
+        let machine = LogRequest { machine: change.id.clone(), lines: CONSOLE_LINES };
         let tail =
-            controller.links.call(&change.host, |mut agent| async move { agent.console_tail(machine).await }).await;
+            controller.links.call(&change.host, |mut agent| async move { agent.console_log(machine).await }).await;
         Some((change.id.clone(), tail.ok()?.text))
     });
     join_all(tails).await.into_iter().flatten().collect()

@@ -1,6 +1,7 @@
 //! What is there and how it is doing.
 
 use super::runs::heading;
+use super::{lookup, machines};
 use crate::Controller;
 use crate::store::StoreError;
 use futures::future::join_all;
@@ -8,7 +9,7 @@ use std::collections::BTreeSet;
 use steading_model::inventory::{Finding, Query, Severity};
 use steading_model::natural_order;
 use steading_model::state::{RunState, Stack, State};
-use steading_model::target::Object;
+use steading_model::target::{Object, Volume};
 use steading_planner::{Sightings, World};
 use steading_proto::rpc::{Empty, Findings, Overview, overview};
 use tonic::Status;
@@ -23,6 +24,7 @@ pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
         online: controller.links.is_online(name),
         problem: host.known_through.map(|_| "not heard from since the recovery".into()).unwrap_or_default(),
         in_use: in_use.contains(name),
+        drained: host.drained,
     });
     let quorum = crate::quorum::in_words(&controllers);
     Overview { controllers, hosts: hosts.collect(), stale, paused: state.paused, quorum, term, ..Default::default() }
@@ -31,20 +33,20 @@ pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
 /// Of one stack, or of all if `only` is empty.
 pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, Status> {
     let (state, stale) = controller.store.glance().await;
-    if !only.is_empty() && !state.stacks.contains_key(only) {
-        return Err(Status::not_found(format!("there is no stack named `{only}`; `steading status` shows them all")));
-    }
-    let inventories = controller.links.observe(state.hosts.keys().filter(|_| !stale), &Query::default()).await;
+    let stacks = if only.is_empty() { state.stacks.values().collect() } else { vec![lookup::stack(&state, only)?] };
+    let query = query(stacks.iter().copied());
+    let inventories = controller.links.observe(state.hosts.keys().filter(|_| !stale), &query).await;
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
     let mut overview = hosts(controller, &state, stale);
     for host in overview.hosts.iter_mut().filter(|host| host.problem.is_empty()) {
         host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
     }
-    for (_, stack) in state.stacks.iter().filter(|(name, _)| only.is_empty() || *name == only) {
-        let objects = stack.target().objects.values();
-        overview.machines.extend(objects.filter_map(|object| machine(controller, world, &sightings, stack, object)));
-        overview.kept_disks.extend(kept_disks(stack));
+    for stack in stacks {
+        let objects = stack.target().objects.values().filter(|object| object.remnant_of.is_empty());
+        let summary = |object| machines::summary(controller, world, &sightings, stack, object);
+        overview.machines.extend(objects.filter_map(summary));
+        overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
     overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
@@ -52,67 +54,33 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     Ok(overview)
 }
 
-fn machine(
-    controller: &Controller,
-    world: World<'_>,
-    sightings: &Sightings<'_>,
-    stack: &Stack,
-    object: &Object,
-) -> Option<overview::Machine> {
-    let (machine, facts) = (object.machine()?, stack.facts_of(object));
-    let (inventory, found) = (world.inventory(&object.host), sightings.machine(object));
-    let unsettled = facts.settled < object.generation;
-    let state = match (inventory, found) {
-        (None, _) => "unknown".into(),
-        (_, Some(found)) => found.power().to_string(),
-        (_, None) if unsettled && !object.tombstone => "pending".into(),
-        (_, None) => "absent".into(),
+/// Where the stacks' extra disks are is asked only for those that no machine has.
+fn query<'a>(stacks: impl Iterator<Item = &'a Stack>) -> Query {
+    let volume = |object: &Object| {
+        Some(Volume { pool: object.disk()?.storage().platform_name.clone(), name: object.platform_name.clone() })
     };
-
-    let mut addresses = Vec::new();
-    for nic in &machine.nics {
-        addresses.extend(nic.addresses.iter().map(|address| address.ip.clone()));
-        let seen = found
-            .iter()
-            .flat_map(|found| &found.nics)
-            .filter(|seen| seen.mac == nic.mac)
-            .flat_map(|seen| &seen.addresses);
-        addresses.extend(seen.filter(|seen| !nic.addresses.iter().any(|fixed| fixed.ip == **seen)).cloned());
-    }
-    let note = if unsettled && !controller.links.is_online(&object.host) {
-        format!("{} waits for host {}", if object.tombstone { "its deletion" } else { "work" }, object.host)
-    } else if unsettled {
-        controller.progress.borrow().get(&object.id).map(|live| live.message.clone()).unwrap_or_default()
-    } else if facts.failed {
-        let step = world.state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
-        format!("failed: {}", step.map_or("apply again", |step| &step.message))
-    } else {
-        String::new()
-    };
-    Some(overview::Machine {
-        stack: object.stack.clone(),
-        name: object.name.clone(),
-        host: object.host.clone(),
-        state,
-        addresses,
-        note,
-    })
+    Query { volumes: stacks.flat_map(kept_disks).filter_map(volume).collect(), ..Default::default() }
 }
 
-fn kept_disks(stack: &Stack) -> impl Iterator<Item = overview::KeptDisk> {
+fn kept_disks(stack: &Stack) -> impl Iterator<Item = &Object> {
     let live = || stack.target().objects.values().filter(|object| !object.tombstone);
     let attached: BTreeSet<_> =
         live().filter_map(Object::machine).flat_map(|machine| &machine.extra_disks).map(|disk| &disk.id).collect();
-    live().filter(move |object| !attached.contains(&object.id)).filter_map(|object| {
-        let disk = object.disk()?;
-        Some(overview::KeptDisk {
-            stack: object.stack.clone(),
-            name: object.name.clone(),
-            host: object.host.clone(),
-            size: disk.size,
-            storage: disk.storage().platform_name.clone(),
-            volume: object.platform_name.clone(),
-        })
+    live().filter(move |object| object.disk().is_some() && !attached.contains(&object.id))
+}
+
+fn kept_disk(world: World<'_>, object: &Object) -> Option<overview::KeptDisk> {
+    let disk = object.disk()?;
+    let mut volumes = world.inventory(&object.host).into_iter().flat_map(|seen| &seen.volumes);
+    let found = volumes.find(|found| found.name == object.platform_name);
+    let location = found.map(|found| &found.location).filter(|location| !location.is_empty());
+    Some(overview::KeptDisk {
+        stack: object.stack.clone(),
+        name: object.name.clone(),
+        host: object.host.clone(),
+        size: disk.size,
+        storage: found.map_or(&disk.storage().platform_name, |found| &found.pool).clone(),
+        volume: location.unwrap_or(&object.platform_name).clone(),
     })
 }
 

@@ -1,10 +1,10 @@
 //! Dropping things from the record, at an operator's word. Nothing on a host is touched.
 
-use super::Rejected;
 use super::runs::conclude;
-use steading_model::state::State;
+use super::{Rejected, moves, order};
 use steading_model::state::command::{ForgetMachine, RemoveHost};
-use steading_model::target::{Machine, Object, Outcome, object::Body};
+use steading_model::state::{Run, Stack, State};
+use steading_model::target::{Machine, Object, object::Body};
 
 pub(super) fn remove_host(
     state: &mut State,
@@ -47,23 +47,52 @@ pub(super) fn forget_machine(
             network.reservations.retain(|held| nics.iter().all(|nic| nic.mac != held.mac));
         }
     }
-    forget(state, time, |object| object.id == id || extra_disks.iter().any(|disk| disk.id == object.id));
+    // And so do the copies that its moves have left, of which one may be the only whole one.
+    let goes = |thing: &str| thing == id || extra_disks.iter().any(|disk| disk.id == thing);
+    forget(state, time, |object| goes(object.identity()));
     Ok(())
 }
 
 pub(super) fn forget(state: &mut State, time: i64, which: impl Fn(&Object) -> bool) {
     for stack in state.stacks.values_mut() {
-        let target = stack.target.get_or_insert_default();
-        for (id, _) in target.objects.extract_if(.., |_, object| which(object)) {
-            target.first_boot.remove(&id);
-            stack.facts.remove(&id);
-            let step = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&id));
-            if let Some(step) = step.filter(|step| step.outcome() == Outcome::Pending) {
-                (step.outcome, step.message) = (Outcome::Failed.into(), "it was forgotten".into());
+        let mut run = state.runs.get_mut(&stack.run);
+        let mut gone = forget_moves(stack, run.as_deref_mut(), &which);
+        gone.extend(stack.target().objects.values().filter(|object| which(object)).cloned());
+        for object in &gone {
+            if order::is_unsettled(stack, object) {
+                order::give_up(stack, run.as_deref_mut(), object, "it was forgotten");
             }
+        }
+        for object in &gone {
+            if stack.facts_of(object).failed {
+                order::fail_successors(stack, run.as_deref_mut(), object, "was forgotten");
+            }
+        }
+        let target = stack.target.get_or_insert_default();
+        for Object { id, .. } in &gone {
+            target.objects.remove(id);
+            target.first_boot.remove(id);
+            stack.facts.remove(id);
         }
     }
     for name in state.stacks.keys().cloned().collect::<Vec<_>>() {
         conclude(state, &name, time);
     }
+}
+
+/// A moving machine is still on its old host. So it stays there if its new one is forgotten, and is among those that
+/// are returned, to be forgotten too, if its old one is.
+fn forget_moves(stack: &mut Stack, mut run: Option<&mut Run>, which: impl Fn(&Object) -> bool) -> Vec<Object> {
+    let mut lost = Vec::new();
+    for id in stack.target().moves.keys().cloned().collect::<Vec<_>>() {
+        let target = stack.target();
+        let Some(machine) = target.objects.get(&id) else { continue };
+        if moves::origin(target, machine).is_none_or(&which) {
+            lost.extend(moves::travellers(target, machine).cloned());
+            stack.target.get_or_insert_default().moves.remove(&id);
+        } else if which(machine) {
+            moves::turn_back(stack, run.as_deref_mut(), &id, "the host that it was moving to was forgotten");
+        }
+    }
+    lost
 }

@@ -1,7 +1,7 @@
 //! Who belongs: users, agents and controllers.
 
 use super::Rejected;
-use steading_model::state::command::Enrol;
+use steading_model::state::command::{Drain, Enrol};
 use steading_model::state::{Controller, Order, State};
 use steading_proto::identity::Role;
 
@@ -11,7 +11,7 @@ pub fn invited_role(state: &State, hash: &str, time: i64) -> Result<Role, Reject
 }
 
 pub(super) fn enrol(state: &mut State, enrolment: Enrol, time: i64) -> Result<(), Rejected> {
-    let Enrol { invitation_hash, name, public_key, site, node_id, address } = enrolment;
+    let Enrol { invitation_hash, name, public_key, site, node_id, address, proxmox } = enrolment;
     let role = invited_role(state, &invitation_hash, time)?;
     let identity = format!("{}/{name}", role.as_str());
     if role == Role::Controller {
@@ -33,11 +33,17 @@ pub(super) fn enrol(state: &mut State, enrolment: Enrol, time: i64) -> Result<()
             // A host that a recovered state has not heard of may have enrolled after the backup.
             let unheard_of = !state.hosts.contains_key(&name) && state.epoch > 0;
             let host = state.hosts.entry(name).or_default();
-            host.site = site;
+            (host.site, host.proxmox) = (site, proxmox);
             host.known_through = host.known_through.or(unheard_of.then(Order::default));
         }
     }
     state.invitations.remove(&invitation_hash);
+    Ok(())
+}
+
+pub(super) fn drain(state: &mut State, Drain { host, drained }: Drain) -> Result<(), Rejected> {
+    let missing = || Rejected::NotFound(format!("host named `{host}`; `steading host list` shows them"));
+    state.hosts.get_mut(&host).ok_or_else(missing)?.drained = drained;
     Ok(())
 }
 

@@ -3,14 +3,17 @@
 
 mod forgetting;
 mod members;
+pub mod moves;
+mod order;
 mod recovery;
 mod runs;
 #[cfg(test)]
 mod tests;
 
 pub use members::invited_role;
+pub use order::{awaited, is_held, is_unsettled};
 pub use recovery::prepare_recovery;
-pub use runs::{subject, unpinned_url};
+pub use runs::{is_to_boot, subject, unpinned_url};
 
 use steading_model::state::command::{Kind, SetHostKey, SetSecret};
 use steading_model::state::{Command, State};
@@ -73,6 +76,9 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::ForgetMachine(machine) => forgetting::forget_machine(state, machine, time),
         Kind::Readopt(held) => recovery::readopt(state, held, time),
         Kind::Resume(resume) => recovery::resume(state, &resume.without),
+        Kind::Drain(drain) => members::drain(state, drain),
+        Kind::EndMove(end) => moves::end(state, &end, time),
+        Kind::CallOffMove(end) => moves::fail(state, &end),
     };
     state.revision += u64::from(done.is_ok());
     Ok(done.map(|()| run))

@@ -1,12 +1,12 @@
 //! Going on from an old state, and catching up with hosts that have been told more since.
 
-use super::Rejected;
 use super::forgetting::forget;
 use super::runs::cancel;
+use super::{Rejected, moves};
 use std::collections::BTreeSet;
 use steading_model::state::command::Readopt;
-use steading_model::state::{Order, State};
-use steading_model::target::{Object, Outcome, Task};
+use steading_model::state::{Order, Stack, State};
+use steading_model::target::{Machine, Object, Outcome, Passage, Task};
 
 /// Turns a backup's or a survivor's state into the first of a new epoch.
 pub fn prepare_recovery(state: &mut State, time: i64) {
@@ -54,6 +54,7 @@ pub(super) fn readopt(
     if (held.epoch, held.generation) <= (known.epoch, known.revision) || held.epoch >= state.epoch {
         return Ok(());
     }
+    end_arrived_moves(state, &host, &held.tasks);
     // A host speaks only for itself: it can neither take over another's object, nor give one a twin.
     let name = |object: &Object| (object.stack.clone(), object.kind(), object.name.clone());
     let elsewhere: Vec<_> = state
@@ -68,7 +69,14 @@ pub(super) fn readopt(
     let shared_stacks: BTreeSet<_> = elsewhere.iter().map(|object| object.stack.clone()).collect();
     let is_own =
         |object: &Object| object.host == host && !foreign_ids.contains(&object.id) && !twins.contains(&name(object));
-    let tasks: Vec<_> = held.tasks.iter().filter(|task| is_own(task.object())).collect();
+    // What was only arriving is no copy that counts.
+    let tasks = held.tasks.iter().filter(|task| task.passage() != Passage::Arriving);
+    // It may have come from a host that is yet to say so, and then this one is asked again afterwards.
+    let is_unheard = |object: &&&Object| state.hosts.get(&object.host).is_some_and(|it| it.known_through.is_some());
+    let is_claimed =
+        |object: &&Object| tasks.clone().any(|it| it.object().id == object.id && it.passage() == Passage::None);
+    let asks_again = state.paused && elsewhere.iter().filter(is_unheard).any(is_claimed);
+    let tasks: Vec<_> = tasks.filter(|task| is_own(task.object())).collect();
 
     // What the host was made to have and no longer holds was deleted, and so was what has lost its name to another.
     let ids: BTreeSet<_> = tasks.iter().map(|task| &task.object().id).collect();
@@ -76,8 +84,8 @@ pub(super) fn readopt(
     let facts = state.stacks.values().flat_map(|stack| &stack.facts);
     let created: BTreeSet<_> = facts.filter(|(_, facts)| facts.created).map(|(id, _)| id.clone()).collect();
 
-    for task @ Task { settled, complete, .. } in tasks {
-        let object = task.object();
+    for task @ Task { complete, .. } in tasks {
+        let (object, settled) = (task.object(), task.settled && !task.held);
         let stack = state.stacks.entry(object.stack.clone()).or_default();
         let target = stack.target.get_or_insert_default();
         if target.id != task.stack_id && !shared_stacks.contains(&object.stack) {
@@ -96,12 +104,12 @@ pub(super) fn readopt(
             _ => {}
         }
         let report = progress.get(&object.id).cloned().unwrap_or_default();
-        let reached = report.outcome() == Outcome::Reached || (*settled && *complete && !object.tombstone);
+        let reached = report.outcome() == Outcome::Reached || (settled && *complete && !object.tombstone);
         // Whatever is unfinished waits for a plan, which has the first-boot data and asks for consent afresh.
         (facts.settled, facts.failed) = (object.generation, !reached);
         facts.complete |= *complete || report.created;
         facts.created |= facts.complete;
-        facts.booted |= *settled && *complete;
+        facts.booted |= settled && *complete && object.machine().is_some_and(Machine::is_to_run);
         target.objects.insert(object.id.clone(), object.clone());
     }
     let deleted = |object: &Object| {
@@ -109,6 +117,29 @@ pub(super) fn readopt(
     };
     let replaced =
         |object: &Object| !ids.contains(&object.id) && (created.contains(&object.id) || names.contains(&name(object)));
-    forget(state, time, |object| object.host == host && (deleted(object) || replaced(object)));
+    // A move that is still in the record is ended by the leader, who looks where the machine is.
+    let targets = state.stacks.values().map(Stack::target);
+    let moving =
+        targets.flat_map(|target| target.objects.values().filter(|it| moves::machine_of(target, it).is_some()));
+    let moving: BTreeSet<_> = moving.map(|object| object.id.clone()).collect();
+    let is_gone = |object: &Object| (deleted(object) || replaced(object)) && !moving.contains(&object.id);
+    forget(state, time, |object| object.host == host && is_gone(object));
+    if let Some(host) = state.hosts.get_mut(&host).filter(|_| asks_again) {
+        host.known_through = Some(known);
+    }
     Ok(())
+}
+
+/// Those of which the host knows that they have ended well: it has the machine for good, or has only its remnant.
+fn end_arrived_moves(state: &mut State, host: &str, tasks: &[Task]) {
+    for task in tasks.iter().filter(|task| task.passage() == Passage::None) {
+        let object = task.object();
+        let Some(target) = state.stacks.get_mut(&object.stack).and_then(|stack| stack.target.as_mut()) else {
+            continue;
+        };
+        let is_current = |stored: &Object| stored.host == host && stored.generation <= object.generation;
+        if target.objects.get(&object.id).is_some_and(is_current) {
+            target.moves.remove(object.identity());
+        }
+    }
 }

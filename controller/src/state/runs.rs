@@ -1,10 +1,10 @@
 //! Plans being accepted, and their runs coming to an end.
 
-use super::{Answer, Rejected};
+use super::{Answer, Rejected, moves, order};
 use std::collections::BTreeSet;
 use steading_model::state::command::{Accept, Record};
 use steading_model::state::{Action, Proposal, Run, RunState, Stack, State, Step, Target};
-use steading_model::target::{Object, Outcome, Progress, Ready};
+use steading_model::target::{Machine, Object, Outcome, Progress, Ready};
 
 /// Finished runs that are remembered.
 pub(super) const HISTORY: usize = 100;
@@ -46,8 +46,15 @@ pub(super) fn accept(
     if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
         return Err(Rejected::Conflict(problem.message));
     }
-    // A deletion that was confirmed in the meantime stays done.
-    target.objects.retain(|id, object| !object.tombstone || stack.target().objects.contains_key(id));
+    moves::admit(stack.target(), &mut target)?;
+    // A deletion that was confirmed in the meantime stays done. Only a move makes a tombstone with a new ID.
+    let is_done = |object: &&Object| {
+        let is_known = stack.target().objects.contains_key(&object.id);
+        object.tombstone && !is_known && moves::machine_of(&target, object).is_none()
+    };
+    for id in target.objects.values().filter(is_done).map(|object| object.id.clone()).collect::<Vec<_>>() {
+        target.objects.remove(&id);
+    }
     if let Some(earlier) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
         if *stack.target() == target {
             return Ok(earlier.id);
@@ -110,7 +117,14 @@ pub fn unpinned_url(object: &Object) -> Option<&str> {
 pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
     let stack = state.stacks.get(&report.stack)?;
     let object = stack.target().objects.get(&report.id).filter(|object| object.host == host)?;
-    (stack.facts_of(object).settled < object.generation).then_some((stack, object))
+    let is_open = order::is_unsettled(stack, object) && moves::machine_of(stack.target(), object).is_none();
+    is_open.then_some((stack, object))
+}
+
+/// Whether the object, once its work is done, is a running machine whose first boot has ended.
+pub fn is_to_boot(object: &Object) -> bool {
+    let boots = |machine: &Machine| machine.ready() == Ready::Booted && machine.is_to_run();
+    !object.tombstone && object.machine().is_some_and(boots)
 }
 
 pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
@@ -118,6 +132,13 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
     for report in reports {
         let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
         let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
+        // A disk that is made along with its machine may have had its own outcome before it existed.
+        let disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
+        for disk in disks.filter(|_| report.created && report.generation == object.generation) {
+            if let Some(facts) = stack.facts.get_mut(&disk.id) {
+                (facts.created, facts.complete) = (true, true);
+            }
+        }
         let facts = stack.facts.entry(object.id.clone()).or_default();
         // That it exists is true whichever generation made it.
         facts.created |= report.created;
@@ -136,11 +157,11 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         if outcome == Outcome::Pending {
             continue;
         }
-        let awaits_boot = object.machine().is_some_and(|machine| machine.ready() == Ready::Booted);
-        facts.booted |= awaits_boot && (outcome == Outcome::Reached || conclusive);
+        facts.booted |= is_to_boot(&object) && (outcome == Outcome::Reached || conclusive);
         (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
         if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
             target.objects.remove(&object.id);
+            target.first_boot.remove(&object.id);
             stack.facts.remove(&object.id);
         }
         if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
@@ -155,8 +176,13 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
 
 /// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
 pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
-    let Some(stack) = state.stacks.get(name) else { return };
-    if let Some(run) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+    let Some(stack) = state.stacks.get_mut(name) else { return };
+    order::pass_on_failures(stack, state.runs.get_mut(&stack.run));
+    // The run sees a move to its end, even one that it has given up.
+    let is_going = |run: &&mut Run| {
+        run.state() == RunState::Running && !stack.target().moves.keys().any(|id| run.steps.contains_key(id))
+    };
+    if let Some(run) = state.runs.get_mut(&stack.run).filter(is_going) {
         let any = |outcome| run.steps.values().any(|step| step.outcome() == outcome);
         if !any(Outcome::Pending) {
             let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
@@ -174,13 +200,11 @@ pub(super) fn cancel(state: &mut State, id: u64, time: i64) -> Result<(), Reject
     let run = state.runs.get_mut(&id).filter(|run| run.state() == RunState::Running);
     let run = run.ok_or_else(|| Rejected::NotFound(format!("run {id} that is still going")))?;
     (run.state, run.ended) = (RunState::Cancelled.into(), time);
-    for (id, step) in run.steps.iter_mut().filter(|(_, step)| step.outcome() == Outcome::Pending) {
-        (step.outcome, step.message) =
-            (Outcome::Failed.into(), format!("{}: the run was cancelled", steading_model::NOT_ATTEMPTED));
-        if let Some(stack) = state.stacks.get_mut(&run.stack) {
-            let facts = stack.facts.entry(id.clone()).or_default();
-            (facts.settled, facts.failed) = (step.generation, true);
-        }
+    let Some(stack) = state.stacks.get_mut(&run.stack) else { return Ok(()) };
+    let reason = format!("{}: the run was cancelled", steading_model::NOT_ATTEMPTED);
+    let unfinished = stack.target().objects.values().filter(|object| order::is_unsettled(stack, object));
+    for object in unfinished.cloned().collect::<Vec<_>>() {
+        order::give_up(stack, Some(run), &object, &reason);
     }
     Ok(())
 }

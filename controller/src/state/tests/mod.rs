@@ -3,5 +3,7 @@
 mod commands;
 mod host;
 mod lab;
+mod moves;
 mod operators;
+mod order;
 mod random;

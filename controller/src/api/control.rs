@@ -1,0 +1,167 @@
+//! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
+
+use super::{Api, Reply, access, admin, enrolment, lookup, machines, planning, runs, status};
+use crate::seal::Label;
+use futures::stream::BoxStream;
+use std::sync::Arc;
+use steading_model::state::{Run, command};
+use steading_model::{MAX_SECRET, Size, is_name};
+use steading_proto::rpc::control_server::Control;
+use steading_proto::rpc::*;
+use tonic::{Request, Response, Status, Streaming};
+
+impl Api {
+    /// For an admin's call that is one command.
+    async fn commit<T>(&self, request: Request<T>, command: impl FnOnce(T) -> command::Kind) -> Reply<Empty> {
+        admin(&request)?;
+        self.0.store.write(command(request.into_inner())).await?;
+        Ok(Response::new(Empty {}))
+    }
+}
+
+#[tonic::async_trait]
+impl Control for Api {
+    type WatchRunStream = BoxStream<'static, Result<RunUpdate, Status>>;
+    type TunnelStream = BoxStream<'static, Result<Chunk, Status>>;
+
+    async fn plan(&self, request: Request<PlanRequest>) -> Reply<Plan> {
+        admin(&request)?;
+        planning::plan(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Reply<RunId> {
+        planning::apply(&self.0, admin(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch_run(&self, request: Request<RunId>) -> Reply<Self::WatchRunStream> {
+        Ok(Response::new(runs::watch(self.0.clone(), request.get_ref().id, admin(&request).is_ok())))
+    }
+
+    async fn list_runs(&self, _: Request<Empty>) -> Reply<Runs> {
+        let (state, stale) = self.0.store.glance().await;
+        Ok(Response::new(Runs { runs: state.runs.values().map(runs::heading).collect(), stale }))
+    }
+
+    async fn get_run(&self, request: Request<RunId>) -> Reply<Run> {
+        runs::find(&self.0.store.glance().await.0, request.get_ref().id).cloned().map(Response::new)
+    }
+
+    async fn cancel_run(&self, request: Request<RunId>) -> Reply<Empty> {
+        self.commit(request, |run| command::Kind::CancelRun(run.id)).await
+    }
+
+    async fn status(&self, request: Request<StatusRequest>) -> Reply<Overview> {
+        status::overview(&self.0, &request.into_inner().stack).await.map(Response::new)
+    }
+
+    async fn list_hosts(&self, _: Request<Empty>) -> Reply<Overview> {
+        let (state, stale) = self.0.store.glance().await;
+        Ok(Response::new(status::hosts(&self.0, &state, stale)))
+    }
+
+    async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
+        status::diagnose(&self.0).await.map(Response::new)
+    }
+
+    async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<Empty> {
+        admin(&request)?;
+        access::put_image(&self.0, request).await
+    }
+
+    async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::TunnelStream> {
+        admin(&request)?;
+        access::tunnel(&self.0, request).await.map(Response::new)
+    }
+
+    async fn ssh_access(&self, request: Request<SshAccessRequest>) -> Reply<SshLogin> {
+        admin(&request)?;
+        access::ssh_login(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn set_secret(&self, request: Request<Secret>) -> Reply<Empty> {
+        admin(&request)?;
+        let Secret { name, value } = request.into_inner();
+        if !is_name(&name) {
+            return Err(Status::invalid_argument("a secret's name is up to 63 lower-case letters, digits and hyphens"));
+        }
+        if value.as_ref().is_some_and(|value| value.len() as u64 > MAX_SECRET) {
+            return Err(Status::invalid_argument(format!("a secret may be {} at most", Size(MAX_SECRET))));
+        }
+        let sealed = value.map(|value| self.0.sealer.seal(Label::Secret { name: &name }, value.as_bytes()));
+        self.0.store.write(command::Kind::SetSecret(command::SetSecret { name, sealed })).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn list_secrets(&self, _: Request<Empty>) -> Reply<Names> {
+        let (state, stale) = self.0.store.glance().await;
+        Ok(Response::new(Names { names: state.sealed_secrets.keys().cloned().collect(), stale }))
+    }
+
+    async fn invite(&self, request: Request<Text>) -> Reply<Token> {
+        admin(&request)?;
+        enrolment::invite(&self.0, request.into_inner().text).await.map(Response::new)
+    }
+
+    async fn list_identities(&self, _: Request<Empty>) -> Reply<Names> {
+        let (state, stale) = self.0.store.glance().await;
+        let controllers = state.controllers.keys().map(|name| format!("controller/{name}"));
+        Ok(Response::new(Names { names: state.identities.keys().cloned().chain(controllers).collect(), stale }))
+    }
+
+    async fn revoke(&self, request: Request<Text>) -> Reply<Empty> {
+        self.commit(request, |identity| command::Kind::Revoke(identity.text)).await
+    }
+
+    async fn remove_host(&self, request: Request<command::RemoveHost>) -> Reply<Empty> {
+        self.commit(request, command::Kind::RemoveHost).await
+    }
+
+    async fn forget_machine(&self, request: Request<Text>) -> Reply<Empty> {
+        admin(&request)?;
+        let state = self.0.store.read().await?;
+        let (_, machine) = lookup::machine(&state, &request.get_ref().text)?;
+        let forget = command::ForgetMachine { stack: machine.stack.clone(), id: machine.id.clone() };
+        self.commit(request, |_| command::Kind::ForgetMachine(forget)).await
+    }
+
+    async fn remove_controller(&self, request: Request<Text>) -> Reply<Empty> {
+        admin(&request)?;
+        let (mut others, _) = crate::membership::roll(&self.0, &*self.0.store.read().await?);
+        others.retain(|other| other.name != request.get_ref().text);
+        if !crate::quorum::holds(&others, |_| false) {
+            return Err(Status::failed_precondition(
+                "the other controllers would have no quorum without it, or none of them listens",
+            ));
+        }
+        self.commit(request, |name| command::Kind::DismissController(name.text)).await
+    }
+
+    async fn take_backup(&self, request: Request<Empty>) -> Reply<Backup> {
+        admin(&request)?;
+        let state = Some(Arc::unwrap_or_clone(self.0.store.read().await?));
+        Ok(Response::new(Backup { state, sealing_key: self.0.settings.borrow().sealing_key.clone() }))
+    }
+
+    async fn resume(&self, request: Request<command::Resume>) -> Reply<Empty> {
+        self.commit(request, command::Kind::Resume).await
+    }
+
+    async fn drain(&self, request: Request<command::Drain>) -> Reply<Names> {
+        self.commit(request, command::Kind::Drain).await?;
+        Ok(Response::new(Names { names: steading_planner::stacks_to_rehouse(&self.0.store.latest()), stale: false }))
+    }
+
+    async fn show_machine(&self, request: Request<Text>) -> Reply<MachineReport> {
+        machines::show(&self.0, &request.get_ref().text).await.map(Response::new)
+    }
+
+    async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {
+        admin(&request)?;
+        machines::console_log(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Snapshots> {
+        admin(&request)?;
+        machines::snapshot(&self.0, request.into_inner()).await.map(Response::new)
+    }
+}

@@ -1,0 +1,38 @@
+//! Finding what a user has named.
+
+use steading_model::state::{Stack, State};
+use steading_model::target::Object;
+use tonic::Status;
+
+pub fn stack<'a>(state: &'a State, name: &str) -> Result<&'a Stack, Status> {
+    let missing = || Status::not_found(format!("there is no stack named `{name}`; `steading status` shows them all"));
+    state.stacks.get(name).ok_or_else(missing)
+}
+
+/// `name` is `STACK/NAME`, or `NAME` where that is unique.
+pub fn machine<'a>(state: &'a State, name: &str) -> Result<(&'a Stack, &'a Object), Status> {
+    find(state, "machine", name, "steading status")
+}
+
+/// `name` is `STACK/MACHINE/DISK`, or `MACHINE/DISK` where that is unique.
+pub fn disk<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
+    find(state, "disk", name, "steading disk list").map(|(_, disk)| disk)
+}
+
+fn find<'a>(state: &'a State, kind: &str, name: &str, list: &str) -> Result<(&'a Stack, &'a Object), Status> {
+    let full_name = |object: &Object| format!("{}/{}", object.stack, object.name);
+    let is_named = |object: &&Object| object.kind() == kind && (object.name == name || full_name(object) == name);
+    let matches = state.stacks.values().filter_map(|stack| {
+        let named = stack.target().objects.values().filter(is_named);
+        Some((stack, named.min_by_key(|object| (object.tombstone, !object.remnant_of.is_empty()))?))
+    });
+    match matches.collect::<Vec<_>>().as_slice() {
+        [] => Err(Status::not_found(format!("there is no {kind} named `{name}`; `{list}` shows them"))),
+        [only] => Ok(*only),
+        several => {
+            let names: Vec<_> = several.iter().map(|(_, object)| full_name(object)).collect();
+            let names = names.join(" or ");
+            Err(Status::invalid_argument(format!("several stacks have a {kind} named `{name}`: say {names}")))
+        }
+    }
+}
