@@ -1,6 +1,8 @@
 //! A machine's serial console, live and as logged.
 
 use super::connections::found;
+use super::definition::file_name;
+use super::volumes::Volume;
 use super::xml::element;
 use super::{Fault, domains, ffi, machines, volumes};
 use std::fs;
@@ -16,7 +18,8 @@ use virt::sys;
 /// The crate's stream callbacks can outlive their stream, so an attached console is polled instead.
 const POLL: Duration = Duration::from_millis(5);
 const BUFFER: usize = 16 << 10;
-const TAIL_BYTES: u64 = 8 << 10;
+/// virtlogd begins a new file at 2 MiB, but a host can do without it.
+const LONGEST_LOG: u64 = 8 << 20;
 /// As many as virtlogd keeps by default.
 const ROTATED_LOGS: usize = 3;
 
@@ -28,15 +31,20 @@ pub fn log_path(machine: &Object) -> String {
     format!("{LOG_FOLDER}/{}.console.log", machines::stem(machine))
 }
 
-/// Only root can, and a log that stays does no harm.
-pub fn remove_log(machine: &Object) {
+/// The newest first.
+fn log_paths(machine: &Object) -> impl Iterator<Item = String> {
     let path = log_path(machine);
-    for path in (0..ROTATED_LOGS).map(|number| format!("{path}.{number}")).chain([path.clone()]) {
-        let _ = fs::remove_file(path);
-    }
+    [path.clone()].into_iter().chain((0..ROTATED_LOGS).map(move |number| format!("{path}.{number}")))
 }
 
+/// Only root can, and a log that stays does no harm.
+pub fn remove_log(machine: &Object) {
+    log_paths(machine).for_each(|path| drop(fs::remove_file(path)));
+}
+
+/// With a `count` of 0, every line that is kept.
 pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String, Fault> {
+    check_has_console(machine)?;
     // Only root may read the log, but libvirt will, as a volume of a pool that lasts for this call.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -46,32 +54,48 @@ pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String,
         .child(element("target").child(element("path").text(LOG_FOLDER)));
     let pool = found(libvirt.lookup_storage_pool_by_name(LOG_POOL))?
         .map_or_else(|| libvirt.create_storage_pool_xml(&definition.to_string(), 0), Ok)?;
-    let read = || -> Result<Vec<u8>, Fault> {
-        let path = log_path(machine);
-        let Some(log) = volumes::find_afresh(&pool, &path[LOG_FOLDER.len() + 1..])? else { return Ok(Vec::new()) };
-        let (stream, mut bytes, mut buffer) = (Stream::new(libvirt, 0)?, Vec::new(), vec![0; BUFFER]);
-        log.handle.download(&stream, log.size.saturating_sub(TAIL_BYTES), TAIL_BYTES, 0)?;
-        while let count @ 1.. = stream.recv(&mut buffer)? {
-            bytes.extend_from_slice(&buffer[..count.unsigned_abs()]);
+    let read = || -> Result<Vec<String>, Fault> {
+        let (mut bytes, mut lines) = (Vec::new(), Vec::new());
+        for path in log_paths(machine) {
+            let Some(log) = volumes::find_afresh(&pool, file_name(&path))? else { break };
+            bytes.splice(..0, download(libvirt, &log)?);
+            let text = String::from_utf8_lossy(&bytes);
+            lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).map(String::from).collect();
+            // The first line may have begun in an older file.
+            if count > 0 && lines.len() > count {
+                return Ok(lines.split_off(lines.len() - count));
+            }
         }
-        stream.finish()?;
-        Ok(bytes)
+        Ok(lines)
     };
-    let bytes = read();
+    let lines = read();
     if !pool.is_persistent()? {
         pool.destroy()?;
     }
-    let text = String::from_utf8_lossy(&bytes?).into_owned();
-    let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-    Ok(if lines.is_empty() {
-        "(it has written nothing)".into()
-    } else {
-        lines[lines.len().saturating_sub(count)..].join("\n")
-    })
+    let lines = lines?;
+    Ok(if lines.is_empty() { "(it has written nothing)".into() } else { lines.join("\n") })
+}
+
+fn download(libvirt: &Connect, log: &Volume) -> Result<Vec<u8>, Fault> {
+    let (stream, mut bytes, mut buffer) = (Stream::new(libvirt, 0)?, Vec::new(), vec![0; volumes::PACKET]);
+    log.handle.download(&stream, log.size.saturating_sub(LONGEST_LOG), LONGEST_LOG, 0)?;
+    while let count @ 1.. = stream.recv(&mut buffer)? {
+        bytes.extend_from_slice(&buffer[..count.unsigned_abs()]);
+    }
+    stream.finish()?;
+    Ok(bytes)
+}
+
+fn check_has_console(machine: &Object) -> Result<(), Fault> {
+    if machine.machine().is_some_and(|machine| machine.no_serial_console) {
+        return Err(Fault::failed("the machine has no serial console"));
+    }
+    Ok(())
 }
 
 /// Fails rather than take the console from someone who is attached.
 pub fn open(libvirt: &Connect, machine: &Object) -> Result<Stream, Fault> {
+    check_has_console(machine)?;
     let (domain, _) = domains::running(libvirt, machine)?;
     let stream = Stream::new(libvirt, sys::VIR_STREAM_NONBLOCK)?;
     domain.open_console(None, &stream, sys::VIR_DOMAIN_CONSOLE_SAFE)?;

@@ -2,8 +2,11 @@
 
 use super::Fault;
 use super::connections::found;
+use super::definition::host_device;
 use super::domain_xml::GUEST_AGENT;
-use super::xml::{self, MARK_NAMESPACE, attribute, select, text};
+use super::notes::both_definitions;
+use super::snapshot_data::STAND_IN_NAMESPACE;
+use super::xml::{self, Element, MARK_NAMESPACE, attribute, select, text};
 use roxmltree::Node;
 use std::net::IpAddr;
 use steading_driver::{DriverError, is_usable};
@@ -26,7 +29,10 @@ pub struct Description {
     pub sources: Vec<Source>,
     pub nvram: String,
     pub life: Life,
-    guest_agent_connected: bool,
+    /// As a spec names them.
+    pub host_devices: Vec<String>,
+    pub guest_agent_connected: bool,
+    is_stand_in: bool,
 }
 
 /// What the domain itself says of its past. Unlike a journal or a controller, it is never behind.
@@ -52,13 +58,12 @@ impl Life {
 pub fn note(domain: &Domain, description: &Description, life: Life) -> Result<(), Fault> {
     if description.life != life {
         let (kind, element) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, xml::element(life.tag()).to_string());
-        let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
         found(domain.set_metadata(
             kind,
             Some(&element),
             Some("life"),
             Some(LIFE_NAMESPACE),
-            sys::VIR_DOMAIN_AFFECT_CONFIG | live,
+            both_definitions(domain)?,
         ))?;
     }
     Ok(())
@@ -89,7 +94,12 @@ fn description(domain: Node<'_, '_>) -> Description {
             .map(|key| attribute(interface, "source", key))
             .into_iter()
             .find(|name| !name.is_empty());
-        Nic { mac: attribute(interface, "mac", "address"), device: device.unwrap_or_default(), ..Default::default() }
+        Nic {
+            mac: attribute(interface, "mac", "address"),
+            device: device.unwrap_or_default(),
+            vlan: attribute(interface, "vlan/tag", "id").parse().unwrap_or(0),
+            ..Default::default()
+        }
     };
     let disks = select(domain, "devices/disk");
     let connected = |target: &Node<'_, '_>| {
@@ -110,6 +120,12 @@ fn description(domain: Node<'_, '_>) -> Description {
             .filter_map(source)
             .collect(),
         nvram: text(domain, "os/nvram"),
+        host_devices: select(domain, "devices/hostdev")
+            .iter()
+            .filter_map(|node| Element::parse(&node.document().input_text()[node.range()]).ok())
+            .map(|device| host_device(&device))
+            .collect(),
+        is_stand_in: domain.descendants().any(|node| node.tag_name().namespace() == Some(STAND_IN_NAMESPACE)),
         guest_agent_connected: select(domain, "devices/channel/target").iter().any(connected),
         id,
     }
@@ -120,8 +136,11 @@ pub fn describe(domain: &Domain, flags: sys::virDomainXMLFlags) -> Result<Option
     found(domain.xml_desc(flags))?.map(|xml| xml::read(&xml, description)).transpose()
 }
 
+/// Without the stand-ins for snapshots, which use nothing in their own right.
 pub fn all(libvirt: &Connect) -> Result<Vec<(Domain, Description)>, Fault> {
-    let described = |domain| describe(&domain, 0).map(|description| Some((domain, description?))).transpose();
+    let described = |domain| {
+        describe(&domain, 0).map(|description| Some((domain, description.filter(|it| !it.is_stand_in)?))).transpose()
+    };
     libvirt.list_all_domains(0)?.into_iter().filter_map(described).collect()
 }
 

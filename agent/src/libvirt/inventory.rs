@@ -2,40 +2,53 @@
 
 use super::connections::found;
 use super::domains::{self, Description};
-use super::{Context, Fault, host, network_xml, volumes, xml};
-use std::collections::BTreeSet;
+use super::notes::Notes;
+use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, volumes, xml};
+use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::{Inventory, Machine, Network, Power, Query, Storage, Volume};
-use steading_model::target;
+use steading_model::target::{self, Object};
 use virt::connect::Connect;
 use virt::domain::Domain;
 use virt::sys;
 
 const USUAL_POOL: &str = "default";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
+/// libvirt sets up VLANs on a Linux bridge from this version on.
+const VLANS_SINCE: u32 = 11_000_000;
 
 /// Also returns the IDs of the running machines whose addresses are still to be looked up.
-pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<(Inventory, BTreeSet<String>), Fault> {
-    let (node, domains) = (libvirt.node_info()?, domains::all(libvirt)?);
+pub fn observe(
+    context: &Context,
+    libvirt: &Connect,
+    (query, objects): (Query, Vec<Object>),
+) -> Result<(Inventory, BTreeSet<String>), Fault> {
+    let (node, (handles, domains)): (_, (Vec<_>, Vec<_>)) =
+        (libvirt.node_info()?, domains::all(libvirt)?.into_iter().unzip());
     let (networks, storages) = (networks(libvirt)?, storages(libvirt)?);
     let reserved: BTreeSet<_> =
         networks.iter().flat_map(|network| &network.reservations).map(|held| held.mac.as_str()).collect();
-    let in_running_pool =
-        |volume: &&target::Volume| storages.iter().any(|pool| pool.platform_name == volume.pool && pool.active);
     let volumes =
-        query.volumes.iter().filter(in_running_pool).filter_map(|asked| volume(libvirt, asked, &domains).transpose());
+        query.volumes.iter().filter_map(|asked| volume(libvirt, asked, &objects, &storages, &domains).transpose());
     let unreserved =
         |domain: &&Description| domain.active && domain.nics.iter().any(|nic| !reserved.contains(nic.mac.as_str()));
-    let unaddressed =
-        domains.iter().map(|(_, description)| description).filter(unreserved).map(|domain| domain.id.clone()).collect();
+    let unaddressed = domains.iter().filter(unreserved).map(|domain| domain.id.clone()).collect();
+    let machines = handles.iter().zip(&domains).filter_map(|(domain, description)| {
+        let object =
+            objects.iter().find(|object| object.id == description.id && description.marked && !object.tombstone);
+        match machine(libvirt, domain, description, object) {
+            // It has gone meanwhile.
+            Err(_) if matches!(found(domain.state()), Ok(None)) => None,
+            other => Some(other),
+        }
+    });
     let inventory = Inventory {
         cpus: node.cpus,
         memory: node.memory << 10,
         emulation: context.acceleration.obstacle(libvirt)?.unwrap_or_default().into(),
         volumes: volumes.collect::<Result<_, _>>()?,
-        machines: domains
-            .iter()
-            .filter_map(|(domain, description)| machine(domain, description).transpose())
-            .collect::<Result<_, _>>()?,
+        machines: machines.collect::<Result<_, _>>()?,
+        lacks: if query.for_plan { lacks(libvirt)? } else { BTreeMap::new() },
+        devices: if query.for_plan { passthrough::devices(&query.host_disks, &domains) } else { Vec::new() },
         free_space: query
             .directories
             .into_iter()
@@ -50,24 +63,59 @@ pub fn observe(context: &Context, libvirt: &Connect, query: Query) -> Result<(In
     Ok((inventory, unaddressed))
 }
 
-fn machine(domain: &Domain, description: &Description) -> Result<Option<Machine>, Fault> {
-    let Some((state, _)) = found(domain.state())? else { return Ok(None) };
-    let power = match state.to_raw() {
+fn lacks(libvirt: &Connect) -> Result<BTreeMap<String, String>, Fault> {
+    let capabilities = firmware::capabilities(libvirt)?;
+    let offers = |path, name, value| {
+        let choices = capabilities.all(path).into_iter().filter(|choice| choice.attribute("", "name") == name);
+        choices.flat_map(|choice| choice.all("value")).any(|choice| choice.text_at("") == value)
+    };
+    let keys = [
+        ("startup", false, "only Proxmox starts machines in an order"),
+        ("mapping", false, "only Proxmox has resource mappings"),
+        (
+            "vlan",
+            libvirt.lib_version()? >= VLANS_SINCE,
+            "libvirt tags a bridge's ports only from version 11; give the VLAN a bridge of its own",
+        ),
+        (
+            "tpm",
+            offers("devices/tpm/enum", "backendModel", "emulator"),
+            "it has no TPM emulator; install swtpm and swtpm-tools",
+        ),
+        ("secure_boot", offers("os/loader/enum", "secure", "yes"), "it has no firmware with Secure Boot; install ovmf"),
+    ];
+    Ok(keys.into_iter().filter(|(_, has, _)| !has).map(|(key, _, why)| (key.into(), why.into())).collect())
+}
+
+fn machine(
+    libvirt: &Connect,
+    domain: &Domain,
+    description: &Description,
+    object: Option<&Object>,
+) -> Result<Machine, Fault> {
+    let power = match domain.state()?.0.to_raw() {
         sys::VIR_DOMAIN_SHUTOFF => Power::Stopped,
         sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED | sys::VIR_DOMAIN_CRASHED => Power::Paused,
         _ => Power::Running,
     };
-    let nics = description.nics.clone();
-    let Description { id, name, marked, memory, .. } = description;
-    Ok(Some(Machine {
-        id: id.clone(),
-        platform_name: name.clone(),
-        marked: *marked,
+    let mut machine = Machine {
+        id: description.id.clone(),
+        platform_name: description.name.clone(),
+        marked: description.marked,
         power: power.into(),
-        memory: *memory,
-        nics,
+        memory: description.memory,
+        nics: description.nics.clone(),
         ..Default::default()
-    }))
+    };
+    if let Some(object) = object
+        && let Some(wanted) = object.machine()
+    {
+        let saved = definition::saved(domain)?;
+        machine.snapshots = Notes::of(&saved).whole_snapshots().map(|snapshot| snapshot.name.clone()).collect();
+        machine.differences = drift::differences(libvirt, domain, saved, object, wanted)?;
+        machine.compared_with = object.generation;
+    }
+    Ok(machine)
 }
 
 fn networks(libvirt: &Connect) -> Result<Vec<Network>, Fault> {
@@ -115,24 +163,37 @@ pub fn storages(libvirt: &Connect) -> Result<Vec<Storage>, Fault> {
     Ok(storages)
 }
 
+/// An extra disk is where its machine has it, or else in its storage or one that it is leaving.
 fn volume(
     libvirt: &Connect,
     asked: &target::Volume,
-    domains: &[(Domain, Description)],
+    objects: &[Object],
+    storages: &[Storage],
+    domains: &[Description],
 ) -> Result<Option<Volume>, Fault> {
-    let Some(volume) = volumes::find_afresh(&libvirt.lookup_storage_pool_by_name(&asked.pool)?, &asked.name)? else {
-        return Ok(None);
-    };
-    let by_name = format!("{}/{}", asked.pool, asked.name);
-    let writes = |domain: &&Description| {
-        domain.sources.iter().any(|source| source.writable && [&volume.path, &by_name].contains(&&source.location))
-    };
-    let writer = domains.iter().map(|(_, description)| description).find(writes).map(|domain| domain.name.clone());
-    Ok(Some(Volume {
-        pool: asked.pool.clone(),
-        name: asked.name.clone(),
-        size: volume.size,
-        writer: writer.unwrap_or_default(),
-        location: volume.path,
-    }))
+    let disks = objects.iter().filter(|object| object.platform_name == asked.name).filter_map(Object::disk);
+    let disks: Vec<_> = disks.collect();
+    let ours = domains.iter().filter(|domain| domain.marked && !disks.is_empty());
+    let in_use: Vec<_> =
+        ours.flat_map(|domain| &domain.sources).filter(|it| it.writable).map(|it| &it.location).collect();
+    let running = || storages.iter().filter(|pool| pool.active);
+    let attached = running().filter(|pool| in_use.contains(&&format!("{}/{}", pool.path, asked.name)));
+    let known = disks.iter().flat_map(|disk| disk.earlier_storages.iter().chain([disk.storage()]));
+    let named = known.map(|storage| &storage.platform_name).chain([&asked.pool]);
+    for pool in attached.chain(named.filter_map(|name| running().find(|pool| pool.platform_name == *name))) {
+        let handle = libvirt.lookup_storage_pool_by_name(&pool.platform_name)?;
+        let Some(volume) = volumes::find_afresh(&handle, &asked.name)? else { continue };
+        let by_name = format!("{}/{}", pool.platform_name, asked.name);
+        let writes = |domain: &&Description| {
+            domain.sources.iter().any(|source| source.writable && [&volume.path, &by_name].contains(&&source.location))
+        };
+        return Ok(Some(Volume {
+            pool: pool.platform_name.clone(),
+            name: asked.name.clone(),
+            size: volume.size,
+            writer: domains.iter().find(writes).map(|domain| domain.name.clone()).unwrap_or_default(),
+            location: volume.path,
+        }));
+    }
+    Ok(None)
 }

@@ -1,16 +1,19 @@
-//! Making and starting a machine.
+//! Making a machine.
 
 use super::connections::{found, name_is_free};
-use super::domain_xml::{Paths, definition};
-use super::domains::Life;
+use super::definition::{self, devices};
+use super::disks::{self, Disk, Located};
+use super::domain_xml::{self, Paths};
+use super::domains::{self, Life};
 use super::job::Job;
-use super::users::Users;
+use super::notes::Notes;
+use super::tree::Element;
 use super::volumes::{self, Volume};
-use super::{Context, Fault, bases, domains, firmware, pools};
-use steading_driver::{DriverError, boot_disk_size};
+use super::{Context, Fault, bases, comparison, edits, firmware, media, passthrough, pools, slots, xml};
+use steading_driver::{DriverError, Ensured, boot_disk_size};
 use steading_model::target::{Machine, Object, nic::Attachment};
 use virt::connect::Connect;
-use virt::domain::{DomainPausedReason, DomainStateReason};
+use virt::domain::Domain;
 
 /// A volume can bear no mark, so part of the machine's ID is in its name.
 pub fn stem(object: &Object) -> String {
@@ -26,101 +29,136 @@ pub fn seed_name(machine: &Object) -> String {
     format!("{}.seed.iso", stem(machine))
 }
 
-/// With its domain gone, a boot disk must also look like one that we made: an overlay, if the machine has an image.
+/// With its domain gone, a boot disk must also look like one that we made: an overlay, or a full-sized copy of one.
 pub fn looks_ours(boot_disk: &Volume, machine: &Machine) -> bool {
-    machine.image.is_none() || !boot_disk.backing.is_empty()
+    machine.image.is_none() || !boot_disk.backing.is_empty() || boot_disk.size >= machine.disk_size
+}
+
+pub fn starts_with_host(machine: &Machine) -> bool {
+    machine.autostart && machine.is_to_run()
 }
 
 enum Found {
-    /// In use, and to be left as it is.
-    Built,
-    Unfinished,
+    /// In use, and only ever edited.
+    Built(Domain),
+    Unfinished(Domain),
     Nothing,
 }
 
 fn look(libvirt: &Connect, job: &Job) -> Result<Found, Fault> {
-    let task = &job.task;
-    let name = &task.object().platform_name;
-    match domains::ours(libvirt, task.object())? {
-        Some((_, found)) if found.active || found.life == Life::Started => Ok(Found::Built),
-        Some((_, found)) if task.complete && found.life == Life::Defined => Ok(Found::Built),
-        Some(_) => Ok(Found::Unfinished),
-        None => name_is_free(job, "VM", libvirt.lookup_domain_by_name(name).and_then(|it| it.uuid_string()))
-            .map(|()| Found::Nothing),
+    let (object, ours) = (job.object(), domains::ours(libvirt, job.object())?);
+    if ours.as_ref().is_none_or(|(_, description)| description.name != object.platform_name) {
+        name_is_free(job, "VM", libvirt.lookup_domain_by_name(&object.platform_name).and_then(|it| it.uuid_string()))?;
     }
+    let Some((domain, found)) = ours else { return Ok(Found::Nothing) };
+    let is_built = match found.life {
+        Life::Started => true,
+        Life::Defined => job.task.complete && Notes::find(&definition::saved(&domain)?).is_some(),
+        Life::Dismantled => false,
+    };
+    Ok(if is_built || found.active { Found::Built(domain) } else { Found::Unfinished(domain) })
 }
 
-pub fn needs_image(libvirt: &Connect, job: &Job) -> Result<bool, Fault> {
-    let task = &job.task;
-    let Some(machine) = job.object().machine() else { return Ok(false) };
-    if matches!(look(libvirt, job)?, Found::Built) {
-        return Ok(false);
-    }
-    match pools::lookup(libvirt, machine.storage())? {
-        Some(pool) if pool.is_active()? => Ok(volumes::disk(&pool, &boot_disk_name(task.object()))?.is_none()),
-        _ => Ok(true),
-    }
+/// What must be in the cache before the machine is ensured.
+#[derive(Default)]
+pub struct Needs {
+    pub boot_disk: bool,
+    pub cdrom: bool,
 }
 
-pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, machine: &Machine) -> Result<(), Fault> {
-    let task = &job.task;
-    let (object, found) = (task.object(), look(libvirt, job)?);
-    if matches!(found, Found::Built) {
-        return Ok(());
+pub fn needs(libvirt: &Connect, job: &Job) -> Result<Needs, Fault> {
+    let Some(machine) = job.object().machine() else { return Ok(Needs::default()) };
+    if let Found::Built(domain) = look(libvirt, job)? {
+        let Some(image) = machine.cdrom.as_ref().filter(|_| !machine.ignores("cdrom")) else {
+            return Ok(Needs::default());
+        };
+        let cdrom = media::inserted(libvirt, image, Some(&definition::saved(&domain)?))?.is_none();
+        return Ok(Needs { boot_disk: false, cdrom });
     }
-    check_networks(libvirt, machine)?;
-    let pool = pools::open(libvirt, machine.storage())?;
-    let boot_name = boot_disk_name(object);
-    let boot_disk = volumes::disk(&pool, &boot_name)?;
-    if matches!(found, Found::Nothing) && boot_disk.as_ref().is_some_and(|disk| !looks_ours(disk, machine)) {
+    let mut needs = Needs { boot_disk: true, cdrom: true };
+    for storage in machine.earlier_storages.iter().chain([machine.storage()]) {
+        if let Some(pool) = pools::lookup(libvirt, storage)?
+            && pool.is_active()?
+        {
+            needs.boot_disk &= volumes::disk(&pool, &boot_disk_name(job.object()))?.is_none();
+        }
+    }
+    Ok(needs)
+}
+
+pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, machine: &Machine) -> Result<Ensured, Fault> {
+    context.domains.exclusive(&job.object().id, |()| {
+        let unfinished = match look(libvirt, job)? {
+            Found::Built(domain) => return edits::ensure(context, libvirt, job, machine, &domain),
+            Found::Unfinished(domain) => Some(domain),
+            Found::Nothing => None,
+        };
+        check(libvirt, machine, None)?;
+        let domain = bases::while_kept(context, job, || create(context, libvirt, job, machine, unfinished.as_ref()))?;
+        if !machine.earlier_storages.is_empty() {
+            media::tidy(context, libvirt, job, machine, &domain)?;
+        }
+        Ok(Ensured::Done)
+    })
+}
+
+fn create(
+    context: &Context,
+    libvirt: &Connect,
+    job: &Job,
+    machine: &Machine,
+    unfinished: Option<&Domain>,
+) -> Result<Domain, Fault> {
+    let (object, pool, boot_name) =
+        (job.object(), pools::open(libvirt, machine.storage())?, boot_disk_name(job.object()));
+    let found = volumes::disk(&pool, &boot_name)?;
+    if unfinished.is_none() && machine.earlier_storages.is_empty() && found.is_some_and(|it| !looks_ours(&it, machine))
+    {
         return Err(DriverError::NotOurs { kind: "volume", name: boot_name }.into());
     }
-    let base = if boot_disk.is_none() {
-        bases::ensure(context, libvirt, &pool, task, machine, job.image.as_ref())?
-    } else {
-        None
-    };
+    let boot_disk = disks::settle(libvirt, job, &Disk { stays: false, ..Disk::boot(object, machine) }, unfinished)?;
+    let base = if boot_disk.is_none() { bases::ensure(context, libvirt, &pool, job, machine)? } else { None };
 
-    let folder = pools::folder(&pool)?;
     let extra = machine.extra_disks.iter().map(|disk| {
         let pool = pools::open(libvirt, disk.storage())?;
         let missing = || DriverError::Missing { kind: "volume", name: disk.platform_name.clone() };
-        Ok((volumes::disk(&pool, &disk.platform_name)?.ok_or_else(missing)?, pool))
+        Ok(Located { volume: volumes::disk(&pool, &disk.platform_name)?.ok_or_else(missing)?, pool })
     });
     let extra = extra.collect::<Result<Vec<_>, Fault>>()?;
-    if boot_disk.is_some() || task.inherits_disks {
-        // A write to a disk that a snapshot is built on, or that another VM has, would corrupt both.
-        let users = Users::of_volumes(libvirt, |domain| domain.id == object.id)?;
-        for (disk, pool) in
-            extra.iter().map(|(disk, pool)| (disk, pool)).chain(boot_disk.iter().map(|disk| (disk, &pool)))
-        {
-            if let Some(user) = users.of(pool, disk)? {
-                return Err(DriverError::InUse { name: disk.name.clone(), user }.into());
-            }
-        }
+    if boot_disk.is_some() || job.task.inherits_disks {
+        disks::check_unused(libvirt, unfinished, &Vec::from_iter(extra.iter().chain(&boot_disk).cloned()))?;
     }
+    let folder = pools::folder(&pool)?;
     let paths = Paths {
         boot: format!("{folder}/{boot_name}"),
-        extra: extra.into_iter().map(|(disk, _)| disk.path).collect(),
-        seed: task.first_boot.as_ref().map(|_| format!("{folder}/{}", seed_name(object))),
+        extra: extra.into_iter().map(|disk| disk.volume.path).collect(),
+        seed: job.task.first_boot.as_ref().map(|_| format!("{folder}/{}", seed_name(object))),
+        cdrom: media::ensure_cdrom(context, libvirt, job, machine, None)?,
     };
-    // The domain comes before its volumes, so that a machine with no domain has left nothing behind.
     let kvm = context.acceleration.obstacle(libvirt)?.is_none();
-    let os = firmware::os(libvirt, machine.firmware(), kvm)?;
-    let domain = libvirt.define_domain_xml(&definition(task, machine, &paths, os, &context.controller_set, kvm))?;
+    let mut wanted = domain_xml::wanted(object, machine, &paths, firmware::os(libvirt, object, machine, None)?, kvm);
+    xml::identify(&mut wanted, &job.task, &context.controller_set);
+    slots::place(&mut wanted, None);
+    unfinished.map(|domain| edits::rename(domain, &object.platform_name)).transpose()?;
+
+    // The domain comes before its volumes, so that a machine with no domain has left nothing behind.
+    let domain = libvirt.define_domain_xml(&wanted.to_string())?;
     if boot_disk.is_none() {
         let size = boot_disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
         volumes::ensure_disk(&pool, &boot_name, size, base.as_ref())?;
     }
-    if let Some(first_boot) = &task.first_boot {
-        let iso = steading_images::seed::iso(first_boot).map_err(|error| Fault::failed(error.to_string()))?;
-        volumes::replace(libvirt, &pool, &seed_name(object), |stream| volumes::send(stream, &iso))?;
+    let mut notes = Notes { restarts: machine.restarts, claimed: comparison::keys_set_by(machine), ..Notes::default() };
+    if let Some(first_boot) = &job.task.first_boot {
+        media::write_seed(libvirt, job, &pool, first_boot, &mut notes)?;
     }
-    Ok(domain.set_autostart(machine.autostart)?)
+    notes.write(&domain)?;
+    domain.set_autostart(starts_with_host(machine))?;
+    Ok(domain)
 }
 
-/// A domain names its networks, and something else may have taken the name of one of ours.
-fn check_networks(libvirt: &Connect, machine: &Machine) -> Result<(), Fault> {
+/// Finds what libvirt would accept in a definition, and refuse only at the start, when the machine is down for it.
+pub fn check(libvirt: &Connect, machine: &Machine, saved: Option<&Element>) -> Result<(), Fault> {
+    // A domain names its networks, and something else may have taken the name of one of ours.
     for nic in &machine.nics {
         if let Some(Attachment::Network(network)) = &nic.attachment
             && !network.id.is_empty()
@@ -129,21 +167,18 @@ fn check_networks(libvirt: &Connect, machine: &Machine) -> Result<(), Fault> {
             return Err(DriverError::Missing { kind: "network", name: network.platform_name.clone() }.into());
         }
     }
-    Ok(())
-}
-
-pub fn start(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
-    let (domain, description) = domains::existing(libvirt, machine)?;
-    if description.active {
-        // A start that a killed agent began may be under way, and may yet fail.
-        let starting = domain.state()?.1 == DomainStateReason::Paused(DomainPausedReason::StartingUp.into()).into();
-        if starting {
-            return Err(DriverError::Unavailable("it is starting".into()).into());
-        }
-    } else if let Err(error) = domain.create()
-        && !domain.is_active()?
+    if let Some(model) = domain_xml::cpu_model(machine)
+        && !libvirt.cpu_models_names("x86_64", 0)?.iter().any(|known| known == model)
     {
-        return Err(error.into());
+        return Err(Fault::failed(format!("libvirt has no CPU type {model}; `virsh cpu-models x86_64` lists them")));
     }
-    domains::note(&domain, &description, Life::Started)
+    let is_attached = |path: &str| saved.into_iter().flat_map(devices).any(|it| it.attribute("source", "dev") == path);
+    for disk in machine.host_disks.iter().filter(|disk| !is_attached(&disk.path)) {
+        match passthrough::host_uses(&disk.path) {
+            None => return Err(DriverError::Missing { kind: "disk", name: disk.path.clone() }.into()),
+            Some(true) => return Err(DriverError::InUse { name: disk.path.clone(), user: "the host".into() }.into()),
+            Some(false) => {}
+        }
+    }
+    Ok(())
 }

@@ -3,23 +3,41 @@
 //! Pools and volumes are changed only through libvirt's API, so the agent needs no more rights than `virsh` does.
 //! Domains, networks and pools take their object's ID as their UUID, and are only ever looked up by it.
 
+mod aspects;
 mod bases;
+mod comparison;
 mod connections;
 mod console;
+mod definition;
+mod device_xml;
+mod disks;
 mod doctor;
 mod domain_xml;
 mod domains;
+mod drift;
+mod drives;
+mod edits;
 mod ffi;
 mod firmware;
 mod host;
+mod hotplug;
 mod inventory;
 mod job;
+mod locks;
 mod machines;
+mod media;
 mod network_xml;
 mod networks;
+mod notes;
+mod passthrough;
 mod pools;
 mod power;
+mod relocation;
 mod removal;
+mod slots;
+mod snapshot_data;
+mod snapshots;
+mod tree;
 mod users;
 mod volumes;
 mod xml;
@@ -32,10 +50,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step, boot_disk_size};
+use steading_driver::{Driver, DriverError, Ensured, Recovery, SnapshotAction, Step, boot_disk_size};
 use steading_images::Cache;
 use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
-use steading_model::target::{Object, image::Source, object::Body};
+use steading_model::target::{Image, Object, image::Source, object::Body};
 use tokio::io::DuplexStream;
 use virt::connect::Connect;
 
@@ -49,6 +67,8 @@ struct Context {
     controller_set: String,
     images: Arc<Cache>,
     bases: bases::Bases,
+    /// By ID. Held while a domain is changed, which its disks' steps and its snapshots do too.
+    domains: locks::Locks,
     /// Holds a note for each pool whose folder we made.
     made_folders: PathBuf,
     acceleration: host::Acceleration,
@@ -65,6 +85,7 @@ impl Libvirt {
             controller_set: controller_set.into(),
             images,
             bases: bases::Bases::default(),
+            domains: locks::Locks::default(),
             made_folders,
             acceleration: host::Acceleration::default(),
         })))
@@ -107,22 +128,26 @@ impl Libvirt {
         tokio::join!(self.call(job, work), reports.pass_on(step)).0
     }
 
-    /// Gets the image if a boot disk is to be made, and returns whether one is.
+    /// Gets the images that the pools lack, and returns whether a boot disk is to be made.
     async fn fetch_images(&self, step: &Step<'_>, job: &mut Job) -> Result<bool, DriverError> {
         let Some(machine) = step.object().machine() else { return Ok(false) };
-        let new_disk = self.work(step, |_, libvirt, job| machines::needs_image(libvirt, &job)).await?;
-        let image = machine.image.as_ref().filter(|image| new_disk && !matches!(image.source, Some(Source::Volume(_))));
-        if let Some(image) = image {
+        let needs = self.work(step, |_, libvirt, job| machines::needs(libvirt, &job)).await?;
+        let is_file = |image: &&Image| !matches!(image.source, Some(Source::Volume(_)));
+        if let Some(image) = machine.image.as_ref().filter(|_| needs.boot_disk).filter(is_file) {
             job.image = Some(step.fetch(&self.0.images, image).await?);
         }
-        Ok(new_disk)
+        if let Some(image) = machine.cdrom.as_ref().filter(|_| needs.cdrom).filter(is_file) {
+            job.cdrom = Some(step.fetch(&self.0.images, image).await?);
+        }
+        Ok(needs.boot_disk)
     }
 }
 
 #[async_trait]
 impl Driver for Libvirt {
-    async fn observe(&self, query: &Query, _: &[&Object]) -> Result<Inventory, DriverError> {
-        let (mut inventory, unaddressed) = self.call(query.clone(), inventory::observe).await?;
+    async fn observe(&self, query: &Query, objects: &[&Object]) -> Result<Inventory, DriverError> {
+        let objects = objects.iter().copied().cloned().collect();
+        let (mut inventory, unaddressed) = self.call((query.clone(), objects), inventory::observe).await?;
         let lookups =
             inventory.machines.iter_mut().filter(|machine| unaddressed.contains(&machine.id)).map(|machine| async {
                 for (nic, addresses) in machine.nics.iter_mut().zip(self.look_up(&machine.id).await.unwrap_or_default())
@@ -157,15 +182,10 @@ impl Driver for Libvirt {
         self.fetch_images(step, &mut job).await?;
         let ensured = self.call(job, |context, libvirt, job| {
             match &job.object().body {
-                Some(Body::Machine(machine)) => machines::ensure(context, libvirt, &job, machine),
+                Some(Body::Machine(machine)) => return machines::ensure(context, libvirt, &job, machine),
                 Some(Body::Network(network)) => networks::ensure(context, libvirt, &job, network),
                 Some(Body::Pool(pool)) => pools::ensure(context, libvirt, &job, pool),
-                Some(Body::Disk(disk)) => volumes::ensure_disk(
-                    &pools::open(libvirt, disk.storage())?,
-                    &job.object().platform_name,
-                    disk.size,
-                    None,
-                ),
+                Some(Body::Disk(disk)) => disks::ensure(context, libvirt, &job, disk),
                 None => Err(Fault::failed("this agent does not know that kind of object")),
             }
             .map(|()| Ensured::Done)
@@ -178,15 +198,24 @@ impl Driver for Libvirt {
     }
 
     async fn start(&self, step: &Step<'_>) -> Result<(), DriverError> {
-        self.work(step, |_, libvirt, job| machines::start(libvirt, job.object())).await
+        self.work(step, |context, libvirt, job| {
+            context.domains.exclusive(&job.object().id, |()| power::start(libvirt, job.object()))
+        })
+        .await
     }
 
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
         self.call(steps.iter().map(|step| step.task().clone()).collect(), removal::remove).await
     }
 
-    async fn snapshot(&self, _: &Object, _: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
-        Err(DriverError::Failed("snapshots are not supported yet".into()))
+    async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
+        self.call((machine.clone(), snapshots::Change::of(action)), |context, libvirt, (machine, change)| {
+            if let Some(change) = change {
+                context.domains.exclusive(&machine.id, |()| snapshots::change(libvirt, &machine, change))?;
+            }
+            snapshots::list(libvirt, &machine)
+        })
+        .await
     }
 
     async fn addresses(&self, machine: &Object) -> Result<Vec<IpAddr>, DriverError> {
@@ -221,6 +250,11 @@ struct Fault(DriverError);
 impl Fault {
     fn failed(message: impl Into<String>) -> Self {
         Self(DriverError::Failed(message.into()))
+    }
+
+    /// Puts libvirt's words in their place, unless the call is going to be repeated.
+    fn while_doing(self, what: &str) -> Self {
+        if self.0.recovery() == Recovery::AskOperator { Self::failed(format!("{what}: {}", self.0)) } else { self }
     }
 }
 

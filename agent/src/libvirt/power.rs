@@ -1,30 +1,74 @@
 //! Starting and stopping.
 
+use super::Fault;
+use super::connections::found;
+use super::domains::{self, Life};
 use super::job::Job;
-use super::{Fault, domains};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use steading_driver::DriverError;
+use steading_model::target::Object;
 use virt::connect::Connect;
+use virt::domain::{Domain, DomainPausedReason, DomainState, DomainStateReason};
+use virt::sys;
 
 const POLL: Duration = Duration::from_millis(100);
-/// A guest that is still booting does not hear the power button.
-const ASK_AGAIN: Duration = Duration::from_secs(3);
+/// A guest that is still booting does not hear the request.
+const ASK_AGAIN: Duration = Duration::from_secs(2);
+
+pub fn start(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
+    let (domain, description) = domains::existing(libvirt, machine)?;
+    if description.active {
+        // A start that a killed agent began may be under way, and may yet fail.
+        let starting = domain.state()?.1 == DomainStateReason::Paused(DomainPausedReason::StartingUp.into()).into();
+        if starting {
+            return Err(DriverError::Unavailable("it is starting".into()).into());
+        }
+    } else if let Err(error) = domain.create()
+        && !domain.is_active()?
+    {
+        return Err(error.into());
+    }
+    domains::note(&domain, &description, Life::Started)
+}
 
 pub fn stop(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
     let (domain, _) = domains::existing(libvirt, job.object())?;
-    let force = job.object().machine().is_some_and(|machine| machine.force_stop);
+    if job.object().machine().is_some_and(|machine| machine.force_stop) {
+        return pull_plug(&domain);
+    }
+    // Some guests heed only the one, and some only the other.
+    let mut ways = [sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN, sys::VIR_DOMAIN_SHUTDOWN_DEFAULT].into_iter().cycle();
     let (began, mut ask) = (Instant::now(), Instant::now());
     while domain.is_active()? {
-        if Instant::now() >= ask {
-            if let Err(error) = if force { domain.destroy() } else { domain.shutdown() } {
-                tracing::debug!("a machine was not stopped: {}", error.message());
-            }
-            ask = Instant::now() + ASK_AGAIN;
-        }
         if began.elapsed() > job.shutdown_patience {
             return Err(job.would_not_shut_down.clone().into());
         }
+        if Instant::now() >= ask {
+            let awake = if domain.state()?.0.is(DomainState::Paused) { domain.resume() } else { Ok(()) };
+            if let Err(error) = awake.and_then(|()| domain.shutdown_flags(ways.next().unwrap_or_default())) {
+                tracing::debug!("a guest was not asked to shut down: {}", error.message());
+            }
+            ask = Instant::now() + ASK_AGAIN;
+        }
         sleep(POLL);
+    }
+    Ok(())
+}
+
+/// Succeeds if it is off already.
+pub fn pull_plug(domain: &Domain) -> Result<(), Fault> {
+    match domain.destroy() {
+        Err(error) if found(domain.is_active())? == Some(true) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A machine that is suspended to disk only looks off: it would wake with its old devices, and expect its disks as
+/// they were.
+pub fn wake(domain: &Domain) -> Result<(), Fault> {
+    if domain.has_managed_save(0)? && !domain.is_active()? {
+        domain.create()?;
     }
     Ok(())
 }

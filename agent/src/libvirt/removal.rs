@@ -3,11 +3,11 @@
 use super::connections::found;
 use super::domains::{self, Description, Life};
 use super::machines::{boot_disk_name, looks_ours, seed_name};
+use super::relocation::void_marker;
 use super::users::Users;
 use super::volumes;
-use super::{Context, Fault, bases, console, networks, pools};
+use super::{Context, Fault, bases, console, firmware, networks, pools, power, snapshots};
 use std::collections::BTreeMap;
-use std::path::Path;
 use steading_driver::DriverError;
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
 use virt::connect::Connect;
@@ -25,62 +25,59 @@ pub fn remove(
     let objects: Vec<_> = tasks.iter().map(Task::object).collect();
     // The pools come first: with one out of reach, a machine is left running rather than half deleted.
     let mut opened = BTreeMap::new();
-    for reference in objects.iter().filter_map(|object| storage(object)) {
+    for reference in objects.iter().flat_map(|object| storages(object)) {
         opened
             .entry(&reference.platform_name)
             .or_insert_with(|| pools::lookup(libvirt, reference)?.map(|_| pools::open(libvirt, reference)).transpose());
     }
-    let pool_of =
-        |object: &Object| storage(object).map_or(Ok(None), |reference| opened[&reference.platform_name].clone());
+    let pools_of = |object: &Object| {
+        let pools = storages(object).filter_map(|reference| opened[&reference.platform_name].clone().transpose());
+        pools.collect::<Result<Vec<_>, Fault>>()
+    };
     let in_reach: Vec<_> = opened.values().flatten().flatten().collect();
 
     let stopped = stop_all(
         context,
-        objects.iter().copied().filter(|object| object.machine().is_some() && pool_of(object).is_ok()),
+        objects.iter().copied().filter(|object| object.machine().is_some() && pools_of(object).is_ok()),
     );
     let leaving = |domain: &Description| domain.marked && stopped.get(&domain.id).is_some_and(Result::is_ok);
     let mut users =
         if in_reach.is_empty() { Users::of_networks_and_pools(libvirt) } else { Users::of_volumes(libvirt, leaving) }?;
     let results = objects.iter().map(|object| {
-        let pool = pool_of(object)?;
-        match &object.body {
+        let pools = pools_of(object)?;
+        let remark = match &object.body {
             Some(Body::Machine(machine)) => match stopped[&object.id].clone() {
-                Err(not_ours @ DriverError::NotOurs { .. }) => Ok(not_ours.to_string()),
-                stopped => stopped
-                    .map_err(Fault)
-                    .and_then(|()| remove_machine(libvirt, object, machine, pool.as_ref(), &mut users)),
+                Err(not_ours @ DriverError::NotOurs { .. }) => return Ok(not_ours.to_string()),
+                Err(error) => Err(error.into()),
+                Ok(()) => context
+                    .domains
+                    .exclusive(&object.id, |()| remove_machine(libvirt, object, machine, &pools, &mut users)),
             },
-            Some(Body::Disk(disk)) => {
-                pool.map_or(Ok(pool_is_gone(disk.storage())), |pool| remove_disk(&pool, object, &mut users))
-            }
+            Some(Body::Disk(_)) => remove_disk(&pools, object, &mut users),
             Some(Body::Network(_)) => remove_network(libvirt, object, &users),
             Some(Body::Pool(_)) => remove_pool(context, libvirt, object, &users),
             None => Err(Fault::failed("this agent does not know that kind of object")),
-        }
+        }?;
+        Ok(storages(object).next().filter(|_| pools.is_empty()).map_or(remark, pool_is_gone))
     });
-    let mut results: Vec<_> = results.map(|result| result.map_err(|fault| fault.0)).collect();
+    let mut results: Vec<_> = results.map(|result: Result<_, Fault>| result.map_err(|fault| fault.0)).collect();
 
     if let Some(task) = tasks.first().filter(|task| task.object().machine().is_some()) {
-        match (users.may_be_incomplete(), results.first_mut()) {
-            (Some(disk), Some(Ok(remark))) if remark.is_empty() => {
-                *remark = format!("base images stay, as the agent cannot read {disk} to see what it is built on")
-            }
-            (Some(_), _) => {}
-            (None, _) => in_reach.into_iter().try_for_each(|pool| remove_unused_bases(pool, task, &mut users))?,
+        let remark = bases::collect(context, libvirt, task, &in_reach)?;
+        if let Some(Ok(first)) = results.first_mut()
+            && first.is_empty()
+        {
+            *first = remark;
         }
     }
     Ok(results)
 }
 
-fn remove_unused_bases(pool: &StoragePool, task: &Task, users: &mut Users) -> Result<(), Fault> {
-    for name in pool.list_volumes()?.iter().filter(|name| name.starts_with(&bases::prefix(task))) {
-        volumes::find(pool, name)?.map(|base| users.delete_if_unused(pool, &base)).transpose()?;
-    }
-    Ok(())
-}
-
-fn storage(object: &Object) -> Option<&Reference> {
-    object.machine().map(Machine::storage).or(object.disk().map(|disk| disk.storage()))
+/// Wherever the object's volumes may be, its own storage first.
+fn storages(object: &Object) -> impl Iterator<Item = &Reference> {
+    let of_machine = object.machine().map(|machine| (machine.storage(), &machine.earlier_storages));
+    let of_disk = object.disk().map(|disk| (disk.storage(), &disk.earlier_storages));
+    of_machine.or(of_disk).into_iter().flat_map(|(storage, earlier)| [storage].into_iter().chain(earlier))
 }
 
 fn pool_is_gone(pool: &Reference) -> String {
@@ -93,10 +90,7 @@ fn stop_all<'a>(
 ) -> BTreeMap<String, Result<(), DriverError>> {
     let stop = |machine: &Object| {
         let stopped = context.connections.with(|libvirt| match domains::ours(libvirt, machine)? {
-            Some((domain, description)) if description.active => match domain.destroy() {
-                Err(error) if found(domain.is_active())? == Some(true) => Err(error.into()),
-                _ => Ok(()),
-            },
+            Some((domain, description)) if description.active => power::pull_plug(&domain),
             _ => Ok(()),
         });
         (machine.id.clone(), stopped)
@@ -118,15 +112,19 @@ fn remove_machine(
     libvirt: &Connect,
     object: &Object,
     machine: &Machine,
-    pool: Option<&StoragePool>,
+    pools: &[StoragePool],
     users: &mut Users,
 ) -> Result<String, Fault> {
     let domain = domains::ours(libvirt, object)?;
+    let mut remarks = Vec::new();
     if let Some((domain, description)) = &domain {
+        if let Err(fault) = snapshots::release_kept_disks(libvirt, object, domain, &boot_disk_name(object)) {
+            remarks.push(format!("its snapshots still take space in its extra disks: {}", fault.0));
+        }
         domains::note(domain, description, Life::Dismantled)?;
     }
-    let mut remarks = Vec::from_iter(pool.is_none().then(|| pool_is_gone(machine.storage())));
-    for (pool, name) in pool.into_iter().flat_map(|pool| [(pool, boot_disk_name(object)), (pool, seed_name(object))]) {
+    let names = [boot_disk_name(object), seed_name(object), void_marker(&boot_disk_name(object))];
+    for (pool, name) in pools.iter().flat_map(|pool| names.clone().map(|name| (pool, name))) {
         let Some(volume) = volumes::find(pool, &name)? else { continue };
         if domain.is_none() && name == boot_disk_name(object) && !looks_ours(&volume, machine) {
             remarks.push(DriverError::NotOurs { kind: "volume", name }.to_string());
@@ -136,25 +134,34 @@ fn remove_machine(
     }
     console::remove_log(object);
     if let Some((domain, description)) = domain {
-        // libvirt names the variable store that it makes after the domain, and in older versions leaves it out of
-        // the definition. Any other was put there by someone.
-        let stem = Path::new(&description.nvram).file_stem();
-        let own_nvram = stem.is_none_or(|stem| *stem == *format!("{}_VARS", description.name));
+        // Older versions of libvirt leave the variable store out of the definition. Any other was put there by someone.
+        let stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
+        let own_nvram = [String::new(), firmware::default_nvram_path(&description.name)].contains(&description.nvram)
+            || stores.contains(&description.nvram);
         let nvram = if own_nvram { sys::VIR_DOMAIN_UNDEFINE_NVRAM } else { sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM };
         let records = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
             | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
             | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
         found(domain.undefine_flags(nvram | records))?;
+        // One may be left from an earlier firmware. Only root can delete it, and it does no harm.
+        stores.iter().filter(|_| own_nvram).for_each(|store| drop(std::fs::remove_file(store)));
     }
     Ok(remarks.join("; "))
 }
 
-fn remove_disk(pool: &StoragePool, object: &Object, users: &mut Users) -> Result<String, Fault> {
-    let user = volumes::find(pool, &object.platform_name)?
-        .map(|volume| users.delete_if_unused(pool, &volume))
-        .transpose()?
-        .flatten();
-    user.map_or(Ok(String::new()), |user| Err(DriverError::InUse { name: object.platform_name.clone(), user }.into()))
+fn remove_disk(pools: &[StoragePool], object: &Object, users: &mut Users) -> Result<String, Fault> {
+    let name = &object.platform_name;
+    let mut files = Vec::new();
+    for (pool, name) in pools.iter().flat_map(|pool| [(pool, name.clone()), (pool, void_marker(name))]) {
+        files.extend(volumes::find(pool, &name)?.map(|volume| (pool, volume)));
+    }
+    for (pool, volume) in &files {
+        if let Some(user) = users.of(pool, volume)? {
+            return Err(DriverError::InUse { name: name.clone(), user }.into());
+        }
+    }
+    files.iter().try_for_each(|(pool, volume)| users.delete_if_unused(pool, volume).map(drop))?;
+    Ok(String::new())
 }
 
 fn remove_network(libvirt: &Connect, object: &Object, users: &Users) -> Result<String, Fault> {

@@ -3,6 +3,7 @@
 use super::connections::found;
 use super::xml::{self, attribute, element, text};
 use super::{Fault, pools};
+use std::fs::File;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
 use virt::storage_vol::StorageVol;
@@ -53,6 +54,27 @@ pub fn find_afresh(pool: &StoragePool, name: &str) -> Result<Option<Volume>, Fau
     find(pool, name)
 }
 
+/// In whichever running pool lists that path.
+pub fn at(libvirt: &Connect, path: &str) -> Result<Option<Volume>, Fault> {
+    let Some(handle) = found(libvirt.lookup_storage_vol_by_path(path))? else { return Ok(None) };
+    find(&handle.lookup_storage_pool()?, &handle.name()?)
+}
+
+/// A file or folder. libvirt flushes neither an upload nor a copy.
+pub fn flush(path: &str) {
+    if File::open(path).and_then(|file| file.sync_all()).is_err() {
+        rustix::fs::sync();
+    }
+}
+
+/// Under the same name, and with whatever it is built on merged in.
+pub fn copy(source: &Volume, pool: &StoragePool, format: &str) -> Result<(), Fault> {
+    let definition = new_volume(&source.name, source.size).child(private_target(format));
+    let copied = StorageVol::create_xml_from(pool, &definition.to_string(), &source.handle, 0);
+    flush(&copied.inspect_err(|_| pools::refresh(pool))?.path()?);
+    Ok(())
+}
+
 pub fn all(pool: &StoragePool) -> Result<Vec<Volume>, Fault> {
     // One that cannot be described has just been deleted, or is no disk.
     let describe = |handle| match describe(handle) {
@@ -78,9 +100,7 @@ pub fn ensure_disk(pool: &StoragePool, name: &str, size: u64, base: Option<&Volu
         let format = if base.format == "iso" { "raw" } else { &base.format };
         element("backingStore").child(element("path").text(&base.path)).child(element("format").with("type", format))
     });
-    // Without `compat`, libvirt asks for the qcow2 of 2011, which cannot give space back.
-    let target = private_target("qcow2").child(element("compat").text("1.1"));
-    create(pool, new_volume(name, size).child(target).children(backing)).map(drop)
+    create(pool, new_volume(name, size).child(private_target("qcow2")).children(backing)).map(drop)
 }
 
 fn new_volume(name: &str, size: u64) -> xml::Element {
@@ -95,6 +115,8 @@ fn private_target(format: &str) -> xml::Element {
     element("target")
         .child(element("format").with("type", format))
         .child(element("permissions").child(element("mode").text("0600")))
+        // Without this, libvirt asks for the qcow2 of 2011, which cannot give space back.
+        .children((format == "qcow2").then(|| element("compat").text("1.1")))
 }
 
 fn create(pool: &StoragePool, volume: xml::Element) -> Result<StorageVol, Fault> {

@@ -1,57 +1,12 @@
-//! Writing XML in which text stays text, and reading what libvirt writes.
+//! Our mark, and quick readings of what libvirt writes.
 
 use super::Fault;
-use quick_xml::escape::escape;
+pub use super::tree::{Element, element};
 use roxmltree::{Document, Node};
-use std::fmt;
 use steading_model::target::Task;
 
 /// The number is that of the mark's format.
 pub const MARK_NAMESPACE: &str = "urn:steading:mark:1";
-
-/// Only names from the source code are written as they are. Every value is escaped.
-#[derive(Clone)]
-pub struct Element {
-    name: &'static str,
-    attributes: String,
-    content: String,
-}
-
-pub fn element(name: &'static str) -> Element {
-    Element { name, attributes: String::new(), content: String::new() }
-}
-
-impl Element {
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.attributes += &format!(" {name}='{}'", escape(value.to_string()));
-        self
-    }
-
-    pub fn text(mut self, text: impl ToString) -> Self {
-        self.content += &escape(text.to_string());
-        self
-    }
-
-    pub fn child(self, child: Element) -> Self {
-        self.children([child])
-    }
-
-    pub fn children(mut self, children: impl IntoIterator<Item = Element>) -> Self {
-        self.content.extend(children.into_iter().map(|child| child.to_string()));
-        self
-    }
-}
-
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, attributes, content } = self;
-        if content.is_empty() {
-            write!(f, "<{name}{attributes}/>")
-        } else {
-            write!(f, "<{name}{attributes}>{content}</{name}>")
-        }
-    }
-}
 
 /// The name, the UUID and the ownership mark. The mark repeats the UUID, so that a clone's copy of it is void.
 pub fn identity(task: &Task, controller_set: &str) -> [Element; 3] {
@@ -64,6 +19,14 @@ pub fn identity(task: &Task, controller_set: &str) -> [Element; 3] {
         .with("stack-id", &task.stack_id)
         .with("name", &object.name);
     [element("name").text(&object.platform_name), element("uuid").text(&object.id), element("metadata").child(mark)]
+}
+
+/// Gives a new domain its identity, beside the metadata that it has.
+pub fn identify(domain: &mut Element, task: &Task, controller_set: &str) {
+    let [name, uuid, mark] = identity(task, controller_set);
+    domain.make("metadata").copy_if(&mark, |child| child.declares(MARK_NAMESPACE));
+    domain.push(name);
+    domain.push(uuid);
 }
 
 pub fn read<T>(xml: &str, read: impl FnOnce(Node<'_, '_>) -> T) -> Result<T, Fault> {
