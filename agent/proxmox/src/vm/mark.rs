@@ -3,6 +3,7 @@
 //! The notes are the one free text that a clone can be given at birth, and a rollback leaves them alone. So the mark also
 //! holds what must be known of the VM whichever node or agent looks at it.
 
+use super::drive::Drive;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -37,6 +38,8 @@ pub struct Mark {
     /// Set while it is one of two copies of a machine that is moving between clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<Fence>,
+    /// Where it was when the disks' names and slots were noted.
+    pub node: String,
     pub disks: BTreeMap<String, Held>,
     /// The config's key for each thing of ours that goes when the spec drops it, by the spec's key.
     pub slots: BTreeMap<String, String>,
@@ -63,6 +66,7 @@ pub enum Fence {
 pub struct Held {
     pub serial: String,
     pub volume: String,
+    pub slot: String,
     /// It is an object of its own, which can outlive the machine.
     pub extra: bool,
 }
@@ -70,6 +74,12 @@ pub struct Held {
 impl Mark {
     pub fn new(id: &str, vmid: u32, stack: &str) -> Self {
         Self { id: id.into(), vmid, stack: stack.into(), ..Self::default() }
+    }
+
+    /// Keeps track of a volume that has lost its role, and that a snapshot may still need.
+    pub fn retire(&mut self, drive: &Drive) {
+        let held = Held { volume: drive.volume().into(), ..Held::default() };
+        self.disks.insert(format!("old {}", drive.volume()), held);
     }
 
     /// Splits notes into their text and the mark. The text may look like a mark, so the last one counts.

@@ -80,24 +80,28 @@ impl Vm {
 
     /// The disk that the mark has under this key.
     pub fn disk(&self, key: &str) -> Option<Drive> {
-        // These have no serial number, and no other place to be.
+        // The EFI disk and the TPM have no serial number, and no other place to be attached.
         if let Some(drive) = self.drive(key) {
             return Some(drive);
         }
-        let Held { serial, volume, .. } = self.mark.disks.get(key)?;
-        let is_anothers =
-            |drive: &Drive| self.mark.disks.iter().any(|(other, held)| other != key && held.volume == drive.volume());
-        let own = || self.drives().filter(|drive| drive.belongs_to(self.vmid) && !is_anothers(drive));
-        own()
-            .find(|drive| !serial.is_empty() && drive.serial() == serial)
-            .or_else(|| own().find(|drive| drive.volume() == volume))
+        let held = self.mark.disks.get(key)?;
+        let own =
+            || self.drives().filter(|drive| drive.belongs_to(self.vmid) && (drive.is_disk() || !drive.is_attached()));
+        let has_serial = |drive: &Drive, held: &Held| !held.serial.is_empty() && drive.serial() == held.serial;
+        let mut nameless = own().filter(|drive| !self.mark.disks.values().any(|held| has_serial(drive, held)));
+        // A migration hands the names out afresh, so that one may come to mean another volume. It keeps the slots.
+        let is_it = |drive: &Drive| {
+            if self.mark.node == self.node { drive.volume() == held.volume } else { drive.slot == held.slot }
+        };
+        own().find(|drive| has_serial(drive, held)).or_else(|| nameless.find(is_it))
     }
 
-    /// The mark, with each disk's name as it is now.
+    /// The mark, with each disk's name and slot as they are now.
     pub fn with_volumes_noted(&self) -> Mark {
-        let mut mark = self.mark.clone();
+        let mut mark = Mark { node: self.node.clone(), ..self.mark.clone() };
         for (key, held) in &mut mark.disks {
-            held.volume = self.disk(key).map(|drive| drive.volume().to_owned()).unwrap_or_default();
+            (held.volume, held.slot) =
+                self.disk(key).map(|drive| (drive.volume().into(), drive.slot)).unwrap_or_default();
         }
         mark
     }
@@ -226,5 +230,41 @@ impl Node {
             changes.insert("description".into(), mark.notes(&vm.notes));
         }
         self.write(vm, changes, As::Token).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disks_are_told_apart_after_a_migration_has_shuffled_their_names() {
+        let at = |node: &str, numbers: [u8; 4], mark: Mark| {
+            let slots =
+                [("scsi0", ",serial=BOOT"), ("scsi30", ",serial=SEED"), ("scsi1", ",serial=data"), ("unused0", "")];
+            let entry =
+                |((slot, serial), number): ((&str, _), _)| (slot.into(), format!("s:vm-7-disk-{number}{serial}"));
+            Vm {
+                node: node.into(),
+                vmid: 7,
+                saved: slots.into_iter().zip(numbers).map(entry).collect(),
+                mark,
+                ..Vm::default()
+            }
+        };
+        let held =
+            |serial: &str, volume: &str| Held { serial: serial.into(), volume: volume.into(), ..Held::default() };
+        let disks = [
+            ("boot", held("BOOT", "")),
+            ("seed", held("SEED", "")),
+            ("a", held("data", "")),
+            ("b", held("old", "s:vm-7-disk-3")),
+        ];
+        let mark =
+            Mark { node: "one".into(), disks: disks.map(|(key, held)| (key.into(), held)).into(), ..Mark::default() };
+        let migrated = at("two", [1, 3, 2, 0], at("one", [0, 1, 2, 3], mark).with_volumes_noted());
+        let slots = ["boot", "seed", "a", "b"].map(|key| migrated.disk(key).unwrap().slot);
+        assert_eq!(slots, ["scsi0", "scsi30", "scsi1", "unused0"]);
+        assert!(migrated.foreign_volumes().is_empty());
     }
 }

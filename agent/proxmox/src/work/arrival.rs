@@ -2,6 +2,7 @@
 
 use super::Job;
 use super::birth::{Newborn, Stock};
+use super::disks::in_gib;
 use crate::carrier::{Definition, role};
 use crate::node::{Method, Parameters, Result, parameters};
 use crate::settings::disks::{self, EFI, TPM};
@@ -10,7 +11,6 @@ use crate::vm::mark::{Fence, Held, Mark};
 use crate::vm::properties::MAIN;
 use crate::vm::{As, Vm};
 use steading_driver::DriverError;
-use steading_model::GIB;
 use steading_proto::rpc::Part;
 
 /// Of the old VM's config, these are Proxmox's own, or are set when the machine is ensured.
@@ -47,7 +47,9 @@ impl Job<'_> {
             None => {
                 let travelling = old.mark.disks.iter().filter(|(key, _)| old.slots.contains_key(*key));
                 let disks = travelling
-                    .map(|(key, held)| (key.clone(), Held { volume: String::new(), ..held.clone() }))
+                    .map(|(key, held)| {
+                        (key.clone(), Held { volume: String::new(), slot: String::new(), ..held.clone() })
+                    })
                     .collect();
                 let mark = Mark {
                     vmid: self.plan.vmid,
@@ -99,7 +101,7 @@ impl Job<'_> {
             let allocation = match drive.slot.as_str() {
                 TPM => format!("{storage}:1"),
                 EFI => self.allocation(vm, storage, "1").await?,
-                _ => self.allocation(vm, storage, &(size as f64 / GIB as f64).to_string()).await?,
+                _ => self.allocation(vm, storage, &in_gib(size)).await?,
             };
             let request =
                 parameters([(&drive.slot, &format!("{allocation},{}", drive.properties).trim_end_matches(','))]);

@@ -196,7 +196,7 @@ impl Work<'_> {
                 drive.properties.set("serial", &if is_boot { BOOT_SERIAL.into() } else { key.to_ascii_uppercase() });
                 changes.insert(drive.slot.clone(), drive.properties.to_string());
             }
-            mark.disks.insert(key, Held { serial: drive.serial().into(), volume: drive.volume().into(), extra: false });
+            mark.disks.insert(key, Held { serial: drive.serial().into(), ..Held::default() });
         }
         let media = vm.drives().filter(|drive| drive.is_cdrom()).map(|drive| drive.slot);
         let further_nics = vm.saved.keys().filter(|key| family(key) == "net" && *key != "net0").cloned();

@@ -1,4 +1,4 @@
-//! A VM's volumes: making, attaching, moving, growing and detaching them. None of this discards a disk.
+//! A VM's volumes: making, attaching, moving, growing and detaching them. None of this discards a guest's data.
 
 use super::{Job, Work};
 use crate::node::{Method, Parameters, Result, parameters};
@@ -8,8 +8,16 @@ use crate::vm::drive::Drive;
 use crate::vm::mark::{BOOT, Held};
 use crate::vm::{As, Vm};
 use steading_driver::DriverError;
-use steading_model::GIB;
 use steading_model::target::Firmware;
+use steading_model::{GIB, MIB};
+
+/// LVM rounds a volume up to this, and a running disk can be mirrored only to a volume of the same size.
+pub const EXTENT: u64 = 4 * MIB;
+
+/// As a new volume's size is written. A fraction is allowed.
+pub fn in_gib(size: u64) -> String {
+    (size.next_multiple_of(EXTENT) as f64 / GIB as f64).to_string()
+}
 
 impl Job<'_> {
     pub(super) async fn settle_disks(&self, vm: &mut Vm, running: bool) -> Result<()> {
@@ -33,13 +41,18 @@ impl Job<'_> {
         if !running {
             self.firmware_disks(vm).await?;
         }
-        // The machine's other volumes follow its boot disk. A running TPM's state cannot be moved.
+        // The machine's other volumes follow its boot disk. Those of its firmware cannot always be moved while it runs.
         let storage = vm.disk(BOOT).map(|boot| boot.storage().to_owned()).unwrap_or_default();
         let followers =
             vm.mark.disks.iter().filter(|(key, held)| !held.extra && *key != TPM).map(|(key, _)| key.clone());
-        let followers: Vec<_> = followers.chain([EFI.into()]).chain((!running).then(|| TPM.into())).collect();
-        for key in followers {
+        for key in followers.collect::<Vec<_>>() {
             self.move_disk(vm, &key, &storage).await?;
+        }
+        for key in [EFI, TPM] {
+            match vm.drive(key).filter(|drive| drive.storage() != storage) {
+                Some(drive) if running => self.step.remark(format!("{} follows at its next restart", drive.volume())),
+                _ => self.move_disk(vm, key, &storage).await?,
+            }
         }
         Ok(())
     }
@@ -54,16 +67,27 @@ impl Job<'_> {
                 format!("VM {} has lost its boot disk; `steading machine replace` builds the machine again", vm.vmid);
             return Err(DriverError::Failed(message));
         }
+        let stranger = vm.foreign_volumes().into_iter().find(|drive| !drive.is_attached());
+        if let Some(unused) = stranger.filter(|_| found.is_none() && vm.mark.disks.contains_key(disk.id)) {
+            return Err(DriverError::Failed(format!(
+                "its disk `{0}` cannot be found, and may be {1}; attach that with `serial={0}`, or remove it",
+                disk.serial,
+                unused.volume()
+            )));
+        }
         let bus = disks::bus(disk.options, vm);
         let unplugging = found.as_ref().filter(|drive| drive.is_attached()).map(|drive| drive.slot.clone());
         let slot = unplugging.or_else(|| vm.free_slots(bus).next()).ok_or_else(|| vm.no_slot(bus))?;
         // The mark comes first, so that the volume is known for ours from the moment that it exists.
-        let mut mark = vm.mark.clone();
-        let serial =
-            mark.disks.get(disk.id).filter(|held| !held.extra).map_or(disk.serial, |held| &held.serial).to_owned();
-        let volume = found.as_ref().map(|drive| drive.volume().to_owned()).unwrap_or_default();
-        mark.disks
-            .insert(disk.id.into(), Held { serial: serial.clone(), volume: volume.clone(), extra: disk.id != BOOT });
+        let mut mark = vm.with_volumes_noted();
+        let mut held = mark.disks.remove(disk.id).unwrap_or_default();
+        if held.extra || held.serial.is_empty() {
+            held = Held { serial: disk.serial.into(), extra: disk.id != BOOT, ..held };
+        }
+        // A disk that once had this name is detached, and must not be taken for this one.
+        mark.disks.values_mut().filter(|other| other.serial == held.serial).for_each(|other| other.serial.clear());
+        let (serial, volume) = (held.serial.clone(), held.volume.clone());
+        mark.disks.insert(disk.id.into(), held);
         self.node.write_mark(vm, &mark, Parameters::new()).await?;
 
         let options =
@@ -75,8 +99,7 @@ impl Job<'_> {
         if disk.id != BOOT && self.take_from_keeper(vm, disk, &slot, &options).await? {
             return Ok(());
         }
-        // In GiB. A fraction is allowed, and what is lost to rounding is made up by growing it.
-        let allocation = self.allocation(vm, disk.storage, &(disk.size as f64 / GIB as f64).to_string()).await?;
+        let allocation = self.allocation(vm, disk.storage, &in_gib(disk.size)).await?;
         let request = parameters([(&slot, &format!("{allocation}{options}"))]);
         self.change(vm, disk.storage, (Method::POST, "/config"), request, "making a disk").await
     }
@@ -86,8 +109,8 @@ impl Job<'_> {
         let efi = vm.drive(EFI);
         if self.machine.firmware() == Firmware::Uefi && efi.as_ref().map(disks::has_secure_boot) != Some(secure_boot) {
             // The keys are enrolled only into a new store of variables.
-            if efi.is_some() {
-                self.node.write(vm, parameters([("delete", &EFI), ("force", &1)]), As::Token).await?;
+            if let Some(old) = &efi {
+                self.discard(vm, old).await?;
             }
             let store = self
                 .allocation(vm, storage, &format!("1,efitype=4m,pre-enrolled-keys={}", u8::from(secure_boot)))
@@ -104,7 +127,7 @@ impl Job<'_> {
                 self.change(vm, storage, (Method::POST, "/config"), request, "making the TPM").await
             }
             (false, Some(state)) if state.is_attached() => {
-                let mut mark = vm.mark.clone();
+                let mut mark = vm.with_volumes_noted();
                 mark.disks.insert(TPM.into(), Held { volume: state.volume().into(), ..Held::default() });
                 self.node.write_mark(vm, &mark, Parameters::new()).await?;
                 self.detach(vm, &[state]).await
@@ -134,7 +157,8 @@ impl Work<'_> {
         if drive.size() >= size || !vm.live.contains_key(&drive.slot) {
             return Ok(());
         }
-        let request = parameters([("disk", &drive.slot), ("size", &format!("{}K", size.div_ceil(1024)))]);
+        let request =
+            parameters([("disk", &drive.slot), ("size", &format!("{}M", size.next_multiple_of(EXTENT) / MIB))]);
         self.change(vm, drive.storage(), (Method::PUT, "/resize"), request, "growing a disk").await
     }
 
@@ -145,7 +169,19 @@ impl Work<'_> {
         }
         self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await?;
         let slots: Vec<_> = drives.iter().map(|drive| drive.slot.as_str()).collect();
-        self.node.write(vm, parameters([("delete", &slots.join(","))]), As::Token).await
+        self.node.write(vm, parameters([("delete", &slots.join(","))]), As::Token).await?;
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await
+    }
+
+    /// For an EFI disk or a seed that another takes the place of. If a snapshot may need it, it stays as an unused disk.
+    pub(super) async fn discard(&self, vm: &mut Vm, drive: &Drive) -> Result<()> {
+        if !vm.saved.contains_key("parent") {
+            return self.node.write(vm, parameters([("delete", &drive.slot), ("force", &1)]), As::Token).await;
+        }
+        let mut mark = vm.with_volumes_noted();
+        mark.retire(drive);
+        self.node.write_mark(vm, &mark, Parameters::new()).await?;
+        self.node.write(vm, parameters([("delete", &drive.slot)]), As::Token).await
     }
 
     /// Proxmox mirrors a running VM's disk, and deletes the source only once it has switched over.

@@ -93,10 +93,12 @@ impl Job<'_> {
         match self.write_wishes(vm, running, &facts, |_| true, As::Token).await {
             Err(error) if says(&error, "only root") => {
                 self.node.reload(vm).await?;
-                self.write_wishes(vm, running, &facts, |_| true, As::Root).await
+                self.write_wishes(vm, running, &facts, |_| true, As::Root).await?;
             }
-            written => written,
+            written => written?,
         }
+        // Proxmox adds a new CD-ROM to the boot order, before or after it writes the one that it was given.
+        self.write_wishes(vm, running, &facts, |wish| wish.slot == "boot", As::Token).await
     }
 
     async fn write_wishes(

@@ -2,6 +2,7 @@
 
 use super::Work;
 use crate::node::{Method, Parameters, Result, parameters};
+use crate::settings::disks::EFI;
 use crate::storages;
 use crate::vm::drive::Drive;
 use crate::vm::mark::BOOT;
@@ -20,7 +21,7 @@ impl Work<'_> {
         let is_local = |drive: &Drive| !drive.storage().is_empty() && !there.is_shared(drive.storage());
         let mut targets = BTreeMap::new();
         // The boot disk has the last word on where its storage's volumes go.
-        let mut keys: Vec<_> = vm.mark.disks.keys().cloned().collect();
+        let mut keys: Vec<_> = vm.mark.disks.keys().cloned().chain([EFI.into()]).collect();
         keys.sort_by_key(|key| key == BOOT);
         for key in keys {
             let Some(drive) = vm.disk(&key).filter(is_local) else { continue };
@@ -67,6 +68,7 @@ impl Work<'_> {
         if vm.node == target {
             return Ok(());
         }
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await?;
         request.insert("target".into(), target.into());
         let kind =
             self.run(Method::POST, &vm.path("/migrate"), &request, &format!("migrating from {}", vm.node)).await?;
@@ -74,6 +76,7 @@ impl Work<'_> {
         let has_arrived =
             async || Ok(self.node.find(vmid).await?.is_some_and(|vm| vm.node == target && vm.get("lock").is_empty()));
         self.await_ha(&kind, "migrate it", has_arrived).await?;
-        self.node.reload(vm).await
+        self.node.reload(vm).await?;
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await
     }
 }

@@ -1,7 +1,7 @@
 //! Starting and stopping.
 
 use super::{Job, Work};
-use crate::node::{Method, Node, Parameters, Result, parameters, says, unless};
+use crate::node::{Loose, Method, Node, Parameters, Result, parameters, says, unless};
 use crate::vm::Vm;
 use std::time::Duration;
 use steading_driver::DriverError;
@@ -9,6 +9,8 @@ use tokio::time::{Instant, sleep};
 
 /// A guest that is still booting misses a request to shut down, so it is asked again after this long.
 const SHUTDOWN_ROUND: Duration = Duration::from_secs(30);
+/// HA pulls the plug when this has passed.
+const HA_SHUTDOWN_SECONDS: u32 = 24 * 60 * 60;
 const HA_PAUSE: Duration = Duration::from_secs(1);
 
 impl Node {
@@ -34,6 +36,11 @@ impl Job<'_> {
         let vm = self.proxmox.existing(self.object).await?;
         if self.machine.force_stop {
             return self.pull_plug(&vm).await;
+        }
+        if self.node.get(&vm.path("/status/current")).await?["ha"]["managed"].flag() {
+            let request = parameters([("timeout", &HA_SHUTDOWN_SECONDS)]);
+            let kind = self.run(Method::POST, &vm.path("/status/shutdown"), &request, "shutting down").await?;
+            return self.await_power(&kind, &vm, false).await;
         }
         let deadline = Instant::now() + self.step.shutdown_patience();
         while self.node.is_running(&vm).await? {

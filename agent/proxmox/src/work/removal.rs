@@ -129,11 +129,14 @@ impl Work<'_> {
         let Some(mut vm) = self.node.owner(disk).await?.filter(|vm| vm.mark.disks.contains_key(&object.id)) else {
             return Ok(());
         };
-        if let Some(drive) = vm.disk(&object.id) {
-            if drive.is_attached() && self.node.is_running(&vm).await? {
+        if let Some(drive) = vm.disk(&object.id).filter(|drive| drive.is_attached()) {
+            if self.node.is_running(&vm).await? {
                 return Err(DriverError::InUse { name: drive.volume().into(), user: format!("VM {}", vm.vmid) });
             }
-            self.node.write(&mut vm, parameters([("delete", &drive.slot), ("force", &1)]), As::Token).await?;
+            self.detach(&mut vm, &[drive]).await?;
+        }
+        if let Some(unused) = vm.disk(&object.id) {
+            self.node.write(&mut vm, parameters([("delete", &unused.slot)]), As::Token).await?;
         }
         let mut mark = vm.mark.clone();
         mark.disks.remove(&object.id);

@@ -4,8 +4,9 @@
 //! from migrating.
 
 use super::Job;
+use super::disks::EXTENT;
 use crate::failed;
-use crate::node::{Parameters, Result, parameters};
+use crate::node::{Result, parameters};
 use crate::settings::disks::SEED_SERIAL;
 use crate::settings::nics_digest;
 use crate::vm::mark::{BOOT, Held, SEED};
@@ -13,7 +14,6 @@ use crate::vm::properties::family;
 use crate::vm::{As, Vm};
 use std::io::Write;
 use steading_driver::DriverError;
-use steading_model::MIB;
 
 impl Job<'_> {
     /// For a VM that is off.
@@ -28,24 +28,14 @@ impl Job<'_> {
                 format!("its first-boot data cannot be written while it is on the node {}; apply again", vm.node);
             return Err(DriverError::Failed(message));
         }
-        let mut mark = vm.with_volumes_noted();
-        if let Some(old) = vm.disk(SEED) {
-            self.node.write_mark(vm, &mark, Parameters::new()).await?;
-            if old.is_attached() && vm.saved.contains_key("parent") {
-                // A snapshot needs it, so it stays as an unused disk.
-                mark.disks.insert(
-                    format!("{SEED}-{}", old.volume()),
-                    Held { volume: old.volume().into(), ..Held::default() },
-                );
-                self.node.write_mark(vm, &mark, parameters([("delete", &old.slot)])).await?;
-            } else {
-                self.node.write(vm, parameters([("delete", &old.slot), ("force", &1)]), As::Token).await?;
-            }
+        if let Some(old) = vm.disk(SEED).filter(|old| old.serial() == SEED_SERIAL) {
+            self.discard(vm, &old).await?;
         }
+        let mut mark = vm.with_volumes_noted();
         let mut file = tempfile::Builder::new().suffix(".raw").tempfile_in(&self.proxmox.scratch).map_err(failed)?;
         let iso = steading_images::seed::iso(first_boot).map_err(failed)?;
         file.write_all(&iso)
-            .and_then(|()| file.as_file().set_len((iso.len() as u64).next_multiple_of(MIB)))
+            .and_then(|()| file.as_file().set_len((iso.len() as u64).next_multiple_of(EXTENT)))
             .map_err(failed)?;
 
         // The guest has a driver for its boot disk's bus. The last slot leaves the first ones to real disks.
@@ -53,6 +43,9 @@ impl Job<'_> {
         let bus = Some(family(&boot.slot)).filter(|bus| *bus != "ide").unwrap_or("sata");
         let slot = vm.free_slots(bus).next_back().ok_or_else(|| vm.no_slot(bus))?;
         let source = format!("0,import-from={},serial={SEED_SERIAL}", file.path().display());
+        if let Some(detached) = vm.disk(SEED) {
+            mark.retire(&detached);
+        }
         mark.disks.insert(SEED.into(), Held { serial: SEED_SERIAL.into(), ..Held::default() });
         let import = self.allocation(vm, boot.storage(), &source).await?;
         let request = parameters([(&slot, &import), ("description", &mark.notes(&vm.notes))]);

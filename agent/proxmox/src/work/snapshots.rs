@@ -2,7 +2,10 @@
 
 use crate::Proxmox;
 use crate::node::{Loose, Method, Node, Parameters, Result, escape, parameters, says};
+use crate::settings::disks::{EFI, TPM};
 use crate::vm::Vm;
+use crate::vm::drive::Drive;
+use crate::vm::mark::SEED;
 use steading_driver::{DriverError, SnapshotAction};
 use steading_model::inventory::Snapshot;
 use steading_model::target::Object;
@@ -40,9 +43,20 @@ pub async fn snapshot(proxmox: &Proxmox, machine: &Object, action: SnapshotActio
         }
         SnapshotAction::RollBackTo(name) => {
             let path = named(name, "/rollback");
-            check_rewinds_only_ours(node, &vm, name).await?;
+            let then = drives_in(node, &vm, name).await?;
+            check_rewinds_only_ours(&vm, &then)?;
             // A disk that is newer than the snapshot is left unused, and is then known by its name alone.
-            node.write_mark(&mut vm.clone(), &vm.with_volumes_noted(), Parameters::new()).await?;
+            let mut mark = vm.with_volumes_noted();
+            let is_newer = |drive: &Drive| then.iter().all(|old| old.volume() != drive.volume());
+            [SEED, EFI, TPM]
+                .into_iter()
+                .filter_map(|key| vm.disk(key))
+                .filter(is_newer)
+                .for_each(|drive| mark.retire(&drive));
+            if vm.disk(SEED).as_ref().is_some_and(is_newer) {
+                mark.seeded.clear();
+            }
+            node.write_mark(&mut vm.clone(), &mark, Parameters::new()).await?;
             let start = parameters([("start", &u8::from(node.is_running(&vm).await?))]);
             node.run(Method::POST, &path, &start, None, "").await?;
         }
@@ -51,14 +65,19 @@ pub async fn snapshot(proxmox: &Proxmox, machine: &Object, action: SnapshotActio
     list_snapshots(node, &vm).await
 }
 
+async fn drives_in(node: &Node, vm: &Vm, snapshot: &str) -> Result<Vec<Drive>> {
+    let config = node.call(Method::GET, &vm.path("/config"), &parameters([("snapshot", &snapshot)])).await?;
+    Ok(config.as_object().into_iter().flatten().filter_map(|(slot, text)| Drive::parse(slot, &text.text())).collect())
+}
+
 /// Proxmox takes all of a VM's disks into a snapshot, and rolls all back.
-async fn check_rewinds_only_ours(node: &Node, vm: &Vm, name: &str) -> Result<()> {
-    let then = node.call(Method::GET, &vm.path("/config"), &parameters([("snapshot", &name)])).await?;
-    let entries = then.as_object().into_iter().flatten();
-    let drives = entries.filter_map(|(slot, text)| crate::vm::drive::Drive::parse(slot, &text.text()));
+fn check_rewinds_only_ours(vm: &Vm, drives: &[Drive]) -> Result<()> {
     let foreign = vm.foreign_volumes();
     let is_foreign = |volume: &str| foreign.iter().any(|drive| drive.volume() == volume);
-    match drives.filter(|drive| drive.is_disk()).find(|drive| is_foreign(drive.volume()) || !drive.belongs_to(vm.vmid))
+    match drives
+        .iter()
+        .filter(|drive| drive.is_disk())
+        .find(|drive| is_foreign(drive.volume()) || !drive.belongs_to(vm.vmid))
     {
         Some(drive) => {
             Err(DriverError::Failed(format!("that would also rewind {}, which Steading did not make", drive.volume())))

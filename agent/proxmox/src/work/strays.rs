@@ -71,9 +71,8 @@ impl Births {
         let filter = parameters([("source", &"all"), ("typefilter", &kind), ("since", &since), ("limit", &500)]);
         let (tasks, token) = (node.tasks(&vm.node, filter).await?, node.token_id().await?);
         // A clone's task does not say which VM it makes, so any other that came to no good end could have made this.
-        let any = |ours: bool, status: &str| {
-            tasks.iter().any(|task: &Value| (task["user"] == token) == ours && task["status"].text() == status)
-        };
+        let is_ours = |task: &Value| task["upid"].text().split(':').nth(7) == Some(&token);
+        let any = |ours: bool, status: &str| tasks.iter().any(|task| is_ours(task) == ours && task["status"] == status);
         Ok(Some(if any(true, "RUNNING") || (any(false, "RUNNING") && !vm.is(id)) {
             Origin::BeingMade
         } else if vm.is(id) || (any(true, KILLED) && !any(false, KILLED)) {
