@@ -68,3 +68,11 @@ pub fn halting_spec(rest: &str) -> String {
          defaults: {{image: halt, storage: p, memory: 32MiB, disk: 8MiB, ready: started}}\n{rest}\n"
     )
 }
+
+/// A spec of stack `s` whose machines boot the tiny guest.
+pub fn tiny_spec(machines: &str) -> String {
+    format!(
+        "version: 1\nname: s\nimages: {{tiny: {}}}\ndefaults: {{image: tiny, memory: 128MiB, disk: 1GiB, user: root, ready: ssh}}\n{machines}\n",
+        guest_image("tiny")
+    )
+}

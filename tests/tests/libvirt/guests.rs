@@ -1,15 +1,8 @@
 //! Guests that really boot.
 
-use steading_tests::{guest_image, wait_until};
+use steading_tests::{guest_image, tiny_spec, wait_until};
 
 const SECRET: &str = "correct-horse-battery";
-
-fn tiny_spec(machines: &str) -> String {
-    format!(
-        "version: 1\nname: s\nimages: {{tiny: {}}}\ndefaults: {{image: tiny, memory: 128MiB, disk: 1GiB, user: root, ready: ssh}}\n{machines}\n",
-        guest_image("tiny")
-    )
-}
 
 lab_tests! {
     fn a_cloud_init_guest_gets_all_that_the_spec_gives_it(host) {

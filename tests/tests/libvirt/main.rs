@@ -16,6 +16,7 @@ macro_rules! lab_tests {
     };
 }
 
+mod access;
 mod crashes;
 mod guests;
 mod hosts;
