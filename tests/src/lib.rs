@@ -10,6 +10,7 @@ mod outcome;
 mod process;
 pub mod proxmox;
 mod web;
+mod writer;
 
 pub use cluster::{Cluster, Reach};
 pub use daemon::Daemon;
@@ -18,6 +19,7 @@ pub use host::{Host, Lab};
 pub use outcome::Outcome;
 pub use process::Process;
 pub use web::WebServer;
+pub use writer::Writer;
 
 use std::time::{Duration, Instant};
 

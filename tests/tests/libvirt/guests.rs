@@ -62,6 +62,12 @@ machines:
         wait_until("the agent's journal has dropped the first-boot data", || leaks().is_empty());
         assert!(!applied.stdout.contains(SECRET) && !applied.stderr.contains(SECRET));
         assert_eq!(host.run("stat -c %a /var/lib/libvirt/images/*/*.seed.iso").ok(), "600\n600");
+
+        let key = guest("10.83.134.10", "cat /etc/ssh/ssh_host_ed25519_key.pub");
+        let moved = spec.replace("      node-1:\n", "      node-0: {ip: 10.83.134.77, extra_nics: {lan: {network: lan, ip: 10.9.0.77}}}\n      node-1:\n");
+        host.apply(&moved, "").exits(0);
+        assert!(guest("10.9.0.77", "hostname -I").starts_with("10.83.134.77 10.9.0.77 "));
+        assert_eq!(guest("10.83.134.77", "cat /etc/ssh/ssh_host_ed25519_key.pub"), key, "first boot has not run again");
     }
 
     fn ssh_and_console_go_through_the_agent_and_the_host_key_is_checked(host) {
