@@ -75,10 +75,10 @@ pub(crate) async fn wait(driver: &dyn Driver, step: &Step<'_>) -> Result<(), Dri
 
 async fn first_boot_result(driver: &dyn Driver, object: &Object) -> FirstBootResult {
     loop {
-        sleep(DISCOVERY_INTERVAL).await;
         if let Some(result) = driver.first_boot_result(object).await {
             return result;
         }
+        sleep(DISCOVERY_INTERVAL).await;
     }
 }
 

@@ -88,7 +88,7 @@ fn plain(object: &Object, machine: &Machine, vm: &Vm) -> Vec<Wish> {
         wishes.push(Wish::new("guest_agent", "agent", main_property(u8::from(machine.guest_agent), "0"), Pending));
     }
     if !machine.cpu_type.is_empty() {
-        wishes.push(Wish::new("cpu_type", "cpu", main_property(&machine.cpu_type, "kvm64"), Pending));
+        wishes.push(Wish::new("cpu_type", "cpu", main_property(&machine.cpu_type, ""), Pending));
     }
     if !machine.machine_type.is_empty() {
         // Proxmox pins a Windows guest to a version of the type that it is given.

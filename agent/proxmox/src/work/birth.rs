@@ -117,7 +117,7 @@ impl Work<'_> {
                 if emulation(&self.node.status(&self.here).await?).is_some() {
                     request.insert("kvm".into(), "0".into());
                 }
-                (format!("/nodes/{}/qemu", self.here), "", "creating")
+                (format!("/nodes/{}/qemu", self.here), "", "preparing")
             }
         };
         let turn = self.proxmox.queues.for_storage(storage).await;

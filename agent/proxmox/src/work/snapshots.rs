@@ -59,6 +59,8 @@ pub async fn snapshot(proxmox: &Proxmox, machine: &Object, action: SnapshotActio
             node.write_mark(&mut vm.clone(), &mark, Parameters::new()).await?;
             let start = parameters([("start", &u8::from(node.is_running(&vm).await?))]);
             node.run(Method::POST, &path, &start, None, "").await?;
+            // The start is a task of its own.
+            node.await_tasks(&vm.node, vm.vmid, None).await?;
         }
         SnapshotAction::List => {}
     }

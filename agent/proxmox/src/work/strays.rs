@@ -127,7 +127,8 @@ impl Work<'_> {
         let storage = vm.first_bootable().map(|disk| disk.storage().to_owned()).unwrap_or_default();
         let _turn = self.proxmox.queues.for_storage(&storage).await;
         let options = parameters([("purge", &1), ("destroy-unreferenced-disks", &u8::from(unlisted))]);
-        self.run(Method::DELETE, &vm.path(""), &options, "deleting").await?;
+        let is_the_object = self.step.object().tombstone && vm.is(&self.step.object().id);
+        self.run(Method::DELETE, &vm.path(""), &options, if is_the_object { "deleting" } else { "tidying up" }).await?;
         self.proxmox.births.end(vm.vmid);
         Ok(())
     }
