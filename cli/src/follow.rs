@@ -5,6 +5,9 @@ use crate::exit::Exit;
 use crate::view::progress::Board;
 use crate::view::{self, machines};
 use serde_json::json;
+use signal_hook::{consts::SIGINT, flag::register_conditional_shutdown};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use steading_model::state::{Run, RunState};
 use steading_model::target::Outcome;
@@ -21,9 +24,23 @@ const FAILOVER_PATIENCE: Duration = Duration::from_secs(20);
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-/// From here on Ctrl-C no longer ends the process, so that it can say what becomes of the run.
-pub fn catch_interrupts() -> anyhow::Result<Signal> {
-    Ok(signal(SignalKind::interrupt())?)
+/// Whether Ctrl-C ends the process. A handler cannot be taken away again, so this stands in for the default.
+static INTERRUPTS_END: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// While it lives, Ctrl-C does not end the process, so that it can say what becomes of the run.
+pub struct Interrupts(Signal);
+
+pub fn catch_interrupts() -> anyhow::Result<Interrupts> {
+    let caught = signal(SignalKind::interrupt())?;
+    INTERRUPTS_END.store(false, Ordering::SeqCst);
+    register_conditional_shutdown(SIGINT, Exit::Interrupted.code(), INTERRUPTS_END.clone())?;
+    Ok(Interrupts(caught))
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        INTERRUPTS_END.store(true, Ordering::SeqCst);
+    }
 }
 
 /// How a command's part in a run has ended.
@@ -69,7 +86,7 @@ pub async fn follow(
     client: &mut Client,
     id: u64,
     timeout: Option<Duration>,
-    mut interrupts: Signal,
+    mut interrupts: Interrupts,
 ) -> anyhow::Result<Ending> {
     let mut follower = Follower {
         id,
@@ -81,7 +98,7 @@ pub async fn follow(
     };
     let followed = tokio::select! {
         followed = follower.until_end(client) => Some(followed),
-        _ = interrupts.recv() => None,
+        _ = interrupts.0.recv() => None,
     };
     let Follower { picture, board, .. } = follower;
     let watched = board.finish();

@@ -49,13 +49,18 @@ fn impact_style(impact: Impact) -> Style {
     }
 }
 
+/// Such as `machine web-0`. What a move leaves behind, whose ID is `ID@HOST`, must not read as the machine itself.
+pub fn subject(change: &Change) -> String {
+    format!("{}{} {}", if change.id.contains('@') { "spare copy of " } else { "" }, change.kind, change.name)
+}
+
 fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
     let (sign, colour) = match change.action() {
         Action::Create => ('+', Style::new().green()),
         Action::Update => ('~', Style::new().yellow()),
         Action::Delete => ('-', Style::new().red()),
     };
-    let title = colour.apply_to(format!("{sign} {} {}", change.kind, change.name));
+    let title = colour.apply_to(format!("{sign} {}", subject(change)));
     let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
     writeln!(text, "{title}{place} {}", impact_style(change.impact()).apply_to(format!("[{}]", change.impact())))?;
     // An old value may be what somebody typed into the hypervisor.
@@ -121,6 +126,12 @@ mod tests {
             update("stack", "s", Impact::Live, ["drift", "report", "repair"]),
             update("machine", "db", Impact::Live, ["description", "two\nlines\x1b[2J", ""]),
             update("machine", "web", Impact::Restart, ["cpus", "1", "2"]),
+            Change {
+                action: Action::Delete.into(),
+                id: "1@one".into(),
+                details: Vec::new(),
+                ..update("machine", "moved", Impact::Live, [""; 3])
+            },
         ];
         let plan = Plan { stack: "s".into(), changes, ..Default::default() };
         insta::assert_snapshot!(console::strip_ansi_codes(&text(&plan)));

@@ -1,5 +1,6 @@
 //! A run as it happens: a live line for each object on a terminal, and a line for each event in a pipe.
 
+use super::plan::subject;
 use super::printable;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -48,9 +49,9 @@ impl Board {
 
     pub fn show(&mut self, picture: &RunUpdate) {
         let steps = picture.run.as_ref().map(in_order).unwrap_or_default();
-        let width = steps.iter().map(|(change, _)| change.kind.len() + 1 + change.name.len()).max().unwrap_or(0);
+        let width = steps.iter().map(|(change, _)| subject(change).len()).max().unwrap_or(0);
         for (change, step) in &steps {
-            let title = format!("{:width$}", format!("{} {}", change.kind, change.name));
+            let title = format!("{:width$}", subject(change));
             if step.outcome() != Outcome::Pending {
                 self.lines.remove(&change.id).inspect(|line| line.finish_and_clear());
                 self.print_once(&change.id, format!("{title}  {}", ending(change, step)));
@@ -141,7 +142,7 @@ pub fn failures(picture: &RunUpdate) {
     for (change, step) in
         picture.run.as_ref().map(in_order).unwrap_or_default().into_iter().filter(|(_, step)| is_cause(step))
     {
-        super::error(&format!("{} {} on {}: {}", change.kind, change.name, change.host, step.message));
+        super::error(&format!("{} on {}: {}", subject(change), change.host, step.message));
         if let Some(console) = picture.consoles.get(&change.id) {
             eprintln!("  The end of its console log:");
             printable(console).lines().for_each(|line| eprintln!("  | {line}"));

@@ -1,6 +1,6 @@
 //! Runs, once they are on record.
 
-use super::plan::change_json;
+use super::plan::{change_json, subject};
 use super::table;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub fn run_text(run: &Run) -> String {
     let steps = super::progress::in_order(run).into_iter().map(|(change, step)| {
         [
             change.action().to_string(),
-            format!("{} {}", change.kind, change.name),
+            subject(change),
             change.host.clone(),
             step.outcome().to_string(),
             step.message.clone(),
