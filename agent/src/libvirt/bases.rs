@@ -30,7 +30,12 @@ pub struct Bases {
 
 /// What the names of a stack's bases begin with.
 pub fn prefix(task: &Task) -> String {
-    format!("{}{INFIX}{}.", task.object().stack, task.stack_id.get(..8).unwrap_or_default())
+    family(task) + "."
+}
+
+/// The same, but also for those that a machine has brought from another host.
+pub fn family(task: &Task) -> String {
+    format!("{}{INFIX}{}", task.object().stack, task.stack_id.get(..8).unwrap_or_default())
 }
 
 /// Enough of a digest for a file's name.
@@ -118,7 +123,7 @@ pub fn while_kept<T>(context: &Context, job: &Job, work: impl FnOnce() -> T) -> 
 }
 
 pub fn list(pool: &StoragePool, task: &Task) -> Result<Vec<String>, Fault> {
-    Ok(pool.list_volumes()?.into_iter().filter(|name| name.starts_with(&prefix(task))).collect())
+    Ok(pool.list_volumes()?.into_iter().filter(|name| name.starts_with(&family(task))).collect())
 }
 
 /// Deletes the stack's bases that nothing uses. Returns a remark if that cannot be told.

@@ -2,7 +2,6 @@
 
 use super::connections::found;
 use super::definition::file_name;
-use super::volumes::Volume;
 use super::xml::element;
 use super::{Fault, domains, ffi, machines, volumes};
 use std::fs;
@@ -58,7 +57,7 @@ pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String,
         let (mut bytes, mut lines) = (Vec::new(), Vec::new());
         for path in log_paths(machine) {
             let Some(log) = volumes::find_afresh(&pool, file_name(&path))? else { break };
-            bytes.splice(..0, download(libvirt, &log)?);
+            bytes.splice(..0, volumes::download(libvirt, &log, log.size.saturating_sub(LONGEST_LOG), LONGEST_LOG)?);
             let text = String::from_utf8_lossy(&bytes);
             lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).map(String::from).collect();
             // The first line may have begun in an older file.
@@ -74,16 +73,6 @@ pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String,
     }
     let lines = lines?;
     Ok(if lines.is_empty() { "(it has written nothing)".into() } else { lines.join("\n") })
-}
-
-fn download(libvirt: &Connect, log: &Volume) -> Result<Vec<u8>, Fault> {
-    let (stream, mut bytes, mut buffer) = (Stream::new(libvirt, 0)?, Vec::new(), vec![0; volumes::PACKET]);
-    log.handle.download(&stream, log.size.saturating_sub(LONGEST_LOG), LONGEST_LOG, 0)?;
-    while let count @ 1.. = stream.recv(&mut buffer)? {
-        bytes.extend_from_slice(&buffer[..count.unsigned_abs()]);
-    }
-    stream.finish()?;
-    Ok(bytes)
 }
 
 fn check_has_console(machine: &Object) -> Result<(), Fault> {

@@ -69,6 +69,11 @@ pub fn add_iothread(domain: &Domain, id: u32) -> Result<(), Fault> {
     checked(unsafe { sys::virDomainAddIOThread(domain.as_ptr(), id, sys::VIR_DOMAIN_AFFECT_LIVE) }).map(drop)
 }
 
+pub fn abort_job(domain: &Domain) -> Result<(), Fault> {
+    // SAFETY: the domain is alive for the call, and no memory is passed.
+    checked(unsafe { sys::virDomainAbortJob(domain.as_ptr()) }).map(drop)
+}
+
 pub fn freeze_file_systems(domain: &Domain) -> Result<(), Fault> {
     // SAFETY: the domain is alive for the call, and an empty list of mount points means all of them.
     checked(unsafe { sys::virDomainFSFreeze(domain.as_ptr(), null_mut(), 0, 0) }).map(drop)

@@ -17,6 +17,7 @@ pub struct Job {
     pub cdrom: Option<Cached>,
     pub shutdown_patience: Duration,
     pub would_not_shut_down: DriverError,
+    pub superseded: tokio_util::sync::CancellationToken,
     reports: UnboundedSender<Report>,
 }
 
@@ -37,6 +38,7 @@ impl Job {
             cdrom: None,
             shutdown_patience: step.shutdown_patience(),
             would_not_shut_down: step.would_not_shut_down(),
+            superseded: step.superseded.clone(),
             reports,
         };
         (job, Reports(received))

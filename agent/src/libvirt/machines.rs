@@ -88,6 +88,7 @@ pub fn needs(libvirt: &Connect, job: &Job) -> Result<Needs, Fault> {
 
 pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, machine: &Machine) -> Result<Ensured, Fault> {
     context.domains.exclusive(&job.object().id, |()| {
+        super::carrier::admit(libvirt, job.object())?;
         let unfinished = match look(libvirt, job)? {
             Found::Built(domain) => return edits::ensure(context, libvirt, job, machine, &domain),
             Found::Unfinished(domain) => Some(domain),

@@ -5,6 +5,7 @@
 
 mod aspects;
 mod bases;
+mod carrier;
 mod comparison;
 mod connections;
 mod console;
@@ -69,6 +70,7 @@ struct Context {
     bases: bases::Bases,
     /// By ID. Held while a domain is changed, which its disks' steps and its snapshots do too.
     domains: locks::Locks,
+    migrations: carrier::Migrations,
     /// Holds a note for each pool whose folder we made.
     made_folders: PathBuf,
     acceleration: host::Acceleration,
@@ -86,6 +88,7 @@ impl Libvirt {
             images,
             bases: bases::Bases::default(),
             domains: locks::Locks::default(),
+            migrations: carrier::Migrations::default(),
             made_folders,
             acceleration: host::Acceleration::default(),
         })))
@@ -205,7 +208,7 @@ impl Driver for Libvirt {
     }
 
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
-        self.call(steps.iter().map(|step| step.task().clone()).collect(), removal::remove).await
+        self.call(steps.iter().map(|step| step.task().clone()).collect(), carrier::remove).await
     }
 
     async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
@@ -240,6 +243,10 @@ impl Driver for Libvirt {
         self.call((), |context, libvirt, ()| doctor::examine(context, libvirt))
             .await
             .unwrap_or_else(|error| vec![doctor::unreachable(&error)])
+    }
+
+    fn carrier(&self) -> Option<&dyn steading_driver::carrier::Carrier> {
+        Some(self)
     }
 }
 

@@ -41,7 +41,9 @@ pub fn stop(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
     let mut ways = [sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN, sys::VIR_DOMAIN_SHUTDOWN_DEFAULT].into_iter().cycle();
     let (began, mut ask) = (Instant::now(), Instant::now());
     while domain.is_active()? {
-        if began.elapsed() > job.shutdown_patience {
+        if job.superseded.is_cancelled() {
+            return Err(steading_driver::Step::overtaken().into());
+        } else if began.elapsed() > job.shutdown_patience {
             return Err(job.would_not_shut_down.clone().into());
         }
         if Instant::now() >= ask {

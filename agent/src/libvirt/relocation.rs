@@ -18,7 +18,7 @@ use steading_model::Size;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
 
-const DEFINITIONS_FOLDER: &str = "/etc/libvirt/qemu";
+pub const DEFINITIONS_FOLDER: &str = "/etc/libvirt/qemu";
 
 pub fn void_marker(volume: &str) -> String {
     format!("{volume}.void")
@@ -135,7 +135,7 @@ impl Relocation<'_> {
     fn that_counts(&self, copies: &[Located]) -> Result<Option<Located>, Fault> {
         let (mut void, mut valid) = (Vec::new(), Vec::new());
         for copy in copies.iter().filter(|copy| copy.volume.size > 0) {
-            let is_void = volumes::find(&copy.pool, &void_marker(&self.disk.name))?.is_some();
+            let is_void = volumes::find_afresh(&copy.pool, &void_marker(&self.disk.name))?.is_some();
             if is_void { &mut void } else { &mut valid }.push(copy);
         }
         match (valid.as_slice(), void.as_slice()) {

@@ -1,12 +1,13 @@
 //! Deleting. Only what an object itself names is deleted, and of that only what nothing else uses.
 
 use super::connections::found;
+use super::definition::file_name;
 use super::domains::{self, Description, Life};
 use super::machines::{boot_disk_name, looks_ours, seed_name};
 use super::relocation::void_marker;
 use super::users::Users;
 use super::volumes;
-use super::{Context, Fault, bases, console, firmware, networks, pools, power, snapshots};
+use super::{Context, Fault, bases, console, disks, firmware, networks, pools, power, snapshots};
 use std::collections::BTreeMap;
 use steading_driver::DriverError;
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
@@ -122,6 +123,16 @@ fn remove_machine(
             remarks.push(format!("its snapshots still take space in its extra disks: {}", fault.0));
         }
         domains::note(domain, description, Life::Dismantled)?;
+    }
+    // The boot disk may have been moved by hand.
+    let mut pools = pools.to_vec();
+    for source in domain.iter().flat_map(|(_, description)| &description.sources) {
+        if [boot_disk_name(object), seed_name(object)].iter().any(|name| name == file_name(&source.location))
+            && let Ok(Some(found)) = disks::locate(libvirt, &source.location)
+            && !pools.iter().any(|pool| pool.uuid().ok() == found.pool.uuid().ok())
+        {
+            pools.push(found.pool);
+        }
     }
     let names = [boot_disk_name(object), seed_name(object), void_marker(&boot_disk_name(object))];
     for (pool, name) in pools.iter().flat_map(|pool| names.clone().map(|name| (pool, name))) {

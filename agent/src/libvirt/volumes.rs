@@ -135,19 +135,36 @@ pub fn replace(
         old.handle.delete(0)?;
     }
     let volume = create(pool, new_volume(name, 0).child(private_target("raw")))?;
-    let stream = Stream::new(libvirt, 0)?;
-    let uploaded = volume
-        .upload(&stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM)
-        .map_err(Fault::from)
-        .and_then(|()| match write(&stream) {
-            Ok(()) => Ok(stream.finish()?),
-            Err(fault) => {
-                let _ = stream.abort();
-                Err(fault)
-            }
-        });
     // Half a file helps nobody, least of all in a pool that is full.
-    uploaded.inspect_err(|_| drop(volume.delete(0)))
+    upload(libvirt, &volume, 0, write).inspect_err(|_| drop(volume.delete(0)))
+}
+
+/// The stream may have holes, each of which ends the file.
+pub fn upload(
+    libvirt: &Connect,
+    volume: &StorageVol,
+    offset: u64,
+    write: impl FnOnce(&Stream) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let stream = Stream::new(libvirt, 0)?;
+    volume.upload(&stream, offset, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM)?;
+    match write(&stream) {
+        Ok(()) => Ok(stream.finish()?),
+        Err(fault) => {
+            let _ = stream.abort();
+            Err(fault)
+        }
+    }
+}
+
+pub fn download(libvirt: &Connect, volume: &Volume, offset: u64, length: u64) -> Result<Vec<u8>, Fault> {
+    let (stream, mut bytes, mut buffer) = (Stream::new(libvirt, 0)?, Vec::new(), vec![0; PACKET]);
+    volume.handle.download(&stream, offset, length, 0)?;
+    while let count @ 1.. = stream.recv(&mut buffer)? {
+        bytes.extend_from_slice(&buffer[..count.unsigned_abs()]);
+    }
+    stream.finish()?;
+    Ok(bytes)
 }
 
 pub fn send(stream: &Stream, mut bytes: &[u8]) -> Result<(), Fault> {
