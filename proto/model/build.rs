@@ -6,7 +6,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     prost_build::Config::new()
         // Ordered maps give stable bytes and a deterministic planner.
         .btree_map(["."])
-        .skip_debug([".steading.target.v1.FirstBoot", ".steading.spec.v1.Value"])
+        .skip_debug([".steading.target.v1.FirstBoot", ".steading.target.v1.ClusterData", ".steading.spec.v1.Value"])
         .include_file("messages.rs")
         .compile_fds(protox::compile(files, [".."])?)?;
     Ok(())

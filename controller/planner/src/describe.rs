@@ -238,7 +238,7 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
                 settings.add(format!("reserve {}", held.address), holder.trim(), Edit::Live, true);
             }
         }
-        None => {}
+        Some(Body::Cluster(_)) | None => {}
     }
     settings.0
 }

@@ -37,7 +37,7 @@ use draft::Draft;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Detail, Proposal};
-use steading_model::target::{FirstBoot, Object};
+use steading_model::target::{ClusterData, FirstBoot, Object};
 use steading_spec::first_boot::Secrets;
 
 /// What the planner cannot make for itself.
@@ -49,6 +49,18 @@ pub struct Inputs<'a> {
     pub secrets: Secrets<'a>,
     /// Keys the fingerprints of first-boot data, so that they give no secret away.
     pub fingerprint_key: &'a [u8],
+    pub opened: &'a Opened,
+}
+
+/// What planning a cluster needs to read, and only a controller can unseal or make.
+#[derive(Default)]
+pub struct Opened {
+    /// By name: a new secrets bundle for each cluster that has none stored and is given none by the spec.
+    pub fresh_secrets: BTreeMap<String, String>,
+    /// By ID: what is stored of the stack's clusters.
+    pub clusters: BTreeMap<String, ClusterData>,
+    /// By machine ID: what is stored for their members.
+    pub first_boot: BTreeMap<String, FirstBoot>,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +71,8 @@ pub struct Plan {
     pub first_boot: BTreeMap<String, FirstBoot>,
     /// By a replacement's ID: the machine whose first-boot data is to be sealed for it.
     pub inherited_first_boot: BTreeMap<String, String>,
+    /// Cluster data that is new or has changed, by cluster ID. It too is still to be sealed.
+    pub clusters: BTreeMap<String, ClusterData>,
     pub uploads: Vec<Upload>,
     /// See [`migration_uris`].
     pub migration_uris: Vec<String>,
@@ -152,6 +166,7 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
         proposal,
         first_boot: draft.changed_first_boot,
         inherited_first_boot: BTreeMap::new(),
+        clusters: BTreeMap::new(),
         uploads,
         migration_uris: draft.migration_uris.into_iter().collect(),
         notices: draft.notices,

@@ -23,6 +23,8 @@ impl Api {
 impl Control for Api {
     type WatchRunStream = BoxStream<'static, Result<RunUpdate, Status>>;
     type TunnelStream = BoxStream<'static, Result<Chunk, Status>>;
+    type BackUpClusterStream = BoxStream<'static, Result<Chunk, Status>>;
+    type RestoreClusterStream = BoxStream<'static, Result<Text, Status>>;
 
     async fn plan(&self, request: Request<PlanRequest>) -> Reply<Plan> {
         admin(&request)?;
@@ -163,5 +165,25 @@ impl Control for Api {
     async fn snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Snapshots> {
         admin(&request)?;
         machines::snapshot(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn kubeconfig(&self, _: Request<Text>) -> Reply<Text> {
+        Err(Status::not_found("there is no such cluster"))
+    }
+
+    async fn talosconfig(&self, _: Request<Text>) -> Reply<Text> {
+        Err(Status::not_found("there is no such cluster"))
+    }
+
+    async fn cluster_health(&self, _: Request<Text>) -> Reply<Health> {
+        Err(Status::not_found("there is no such cluster"))
+    }
+
+    async fn back_up_cluster(&self, _: Request<Text>) -> Reply<Self::BackUpClusterStream> {
+        Err(Status::not_found("there is no such cluster"))
+    }
+
+    async fn restore_cluster(&self, _: Request<Streaming<Chunk>>) -> Reply<Self::RestoreClusterStream> {
+        Err(Status::not_found("there is no such cluster"))
     }
 }

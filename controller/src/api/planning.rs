@@ -55,12 +55,11 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
             Aim::Operate(operation) => plan_operation(&controller.sealer, stack, *operation, request.force, world),
         })?;
         // Hosts are made to dial each other only for a plan that has moves.
-        match &planned {
-            Ok(plan) if query.migration_uris.is_empty() && !plan.migration_uris.is_empty() => {
-                query.migration_uris.clone_from(&plan.migration_uris);
-            }
-            _ => break planned,
+        let uris = steading_planner::migration_uris(&planned, world);
+        if uris.is_empty() || !query.migration_uris.is_empty() {
+            break planned;
         }
+        query.migration_uris = uris;
     };
 
     let stack = stack.to_owned();
@@ -98,6 +97,7 @@ fn plan_spec(sealer: &Sealer, spec: &Spec, world: World<'_>) -> Result<Planned, 
         ssh_public_key: &ssh_public_key,
         secrets: Secrets::Stored(&secrets),
         fingerprint_key: sealer.fingerprint_key(),
+        opened: &Default::default(),
     };
     Ok(steading_planner::plan(spec, world, inputs).map(|mut plan| {
         let target = plan.proposal.target.get_or_insert_default();

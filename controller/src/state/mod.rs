@@ -79,6 +79,7 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::Drain(drain) => members::drain(state, drain),
         Kind::EndMove(end) => moves::end(state, &end, time),
         Kind::CallOffMove(end) => moves::fail(state, &end),
+        Kind::NoteCluster(_) => return Err(UnknownCommand),
     };
     state.revision += u64::from(done.is_ok());
     Ok(done.map(|()| run))

@@ -1,6 +1,7 @@
 //! The messages that Steading's parts exchange and store, with no runtime or transport.
 #![forbid(unsafe_code)]
 
+mod clusters;
 mod digest;
 mod names;
 mod objects;

@@ -2,8 +2,8 @@
 
 use crate::state::{Action, Facts, Impact, RunState, Stack, Target};
 use crate::target::{
-    AttachedDisk, Disk, DiskOptions, FirstBoot, HostDisk, Image, Machine, Network, Nic, Object, Placement, Pool,
-    Reference, Task, image, nic, object::Body,
+    AttachedDisk, Cluster, Disk, DiskOptions, FirstBoot, HostDisk, Image, Machine, Network, Nic, Object, Placement,
+    Pool, Reference, Task, image, nic, object::Body,
 };
 use crate::{inventory, spec};
 use std::fmt;
@@ -25,7 +25,7 @@ macro_rules! bodies {
         }
     };
 }
-bodies!(pool: Pool, network: Network, disk: Disk, machine: Machine);
+bodies!(pool: Pool, network: Network, disk: Disk, machine: Machine, cluster: Cluster);
 
 /// Protobuf makes every nested message optional. These are always set, and read as empty if not.
 macro_rules! always_set {
@@ -167,4 +167,4 @@ macro_rules! debug_redacted {
         })*
     };
 }
-debug_redacted!(FirstBoot, spec::Value);
+debug_redacted!(FirstBoot, crate::target::ClusterData, spec::Value);

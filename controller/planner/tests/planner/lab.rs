@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use steading_model::GIB;
-use steading_model::inventory::{self, Interface, Inventory, Power, Storage, Volume};
+use steading_model::inventory::{self, Cluster, Difference, Interface, Inventory, Power, Storage, Volume};
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Facts, Host, State};
-use steading_model::target::{Object, object::Body};
-use steading_planner::{Inputs, Inventories, Plan, World};
+use steading_model::target::{Machine, Object, object::Body};
+use steading_planner::{Inputs, Inventories, Operation, Plan, World};
 use steading_spec::first_boot::Secrets;
 
 pub type Planned = Result<Plan, Vec<Problem>>;
@@ -58,6 +58,48 @@ impl Lab {
         self
     }
 
+    /// A Proxmox node at home with 16 GiB, the storages `local-lvm` and the shared `nfs`, and two bridges.
+    pub fn with_node(mut self, name: &str, cluster: &str) -> Self {
+        let of_kind = |name, kind: &str| Storage { kind: kind.into(), ..storage("", name, "") };
+        let bridge = |name: &str| Interface { name: name.into(), bridge: true, addresses: Vec::new() };
+        let cluster =
+            Cluster { id: cluster.into(), node: name.into(), quorate: true, lowest_vmid: 100, ..Default::default() };
+        let inventory = Inventory {
+            memory: 16 * GIB,
+            storages: vec![
+                Storage { usual: true, ..of_kind("local-lvm", "lvmthin") },
+                Storage { shared: true, ..of_kind("nfs", "nfs") },
+            ],
+            interfaces: vec![bridge("vmbr0"), bridge("vmbr1")],
+            cluster: Some(cluster),
+            ..Default::default()
+        };
+        self.state.hosts.insert(name.into(), Host { site: "home".into(), proxmox: true, ..Default::default() });
+        self.inventories.insert(name.into(), Ok(inventory));
+        self
+    }
+
+    /// The host's inventory, and those of the other nodes of its cluster.
+    pub fn views(&mut self, name: &str) -> impl Iterator<Item = &mut Inventory> {
+        let id = |seen: &Inventory| seen.cluster.as_ref().map(|cluster| cluster.id.clone());
+        let (cluster, name) = (id(self.host(name)), name.to_owned());
+        let answers = self.inventories.iter_mut().filter_map(|(host, seen)| Some((host, seen.as_mut().ok()?)));
+        answers
+            .filter(move |(host, seen)| **host == name || (cluster.is_some() && id(seen) == cluster))
+            .map(|(_, it)| it)
+    }
+
+    /// Changes what every host says about a machine.
+    pub fn meddle(&mut self, name: &str, change: impl Fn(&mut inventory::Machine)) {
+        let id = self.object(name).id;
+        let found = self.inventories.values_mut().flatten().flat_map(|seen| &mut seen.machines);
+        found.filter(|found| found.id == id).for_each(change);
+    }
+
+    pub fn drain(&mut self, name: &str, drained: bool) {
+        self.state.hosts.get_mut(name).unwrap().drained = drained;
+    }
+
     pub fn host(&mut self, name: &str) -> &mut Inventory {
         self.inventories.get_mut(name).unwrap().as_mut().unwrap()
     }
@@ -76,13 +118,22 @@ impl Lab {
 
     pub fn plan_spec(&self, spec: &Spec) -> Planned {
         let (seed, secrets) = ([self.state.last_run as u8; 32], BTreeMap::new());
-        let inputs =
-            Inputs { seed, ssh_public_key: "key", secrets: Secrets::Stored(&secrets), fingerprint_key: b"key" };
+        let inputs = Inputs {
+            seed,
+            ssh_public_key: "key",
+            secrets: Secrets::Stored(&secrets),
+            fingerprint_key: b"key",
+            opened: &Default::default(),
+        };
         steading_planner::plan(spec, self.world(), inputs)
     }
 
     pub fn destroy(&self, include_kept: bool) -> Planned {
         steading_planner::destroy("lab", include_kept, self.world())
+    }
+
+    pub fn operate(&self, operation: Operation<'_>) -> Planned {
+        steading_planner::operate("lab", operation, false, self.world(), [self.state.last_run as u8; 32])
     }
 
     pub fn apply(&mut self, body: &str) {
@@ -93,14 +144,14 @@ impl Lab {
     pub fn accept(&mut self, plan: Planned) -> Vec<Object> {
         let proposal = plan.unwrap().proposal;
         let target = proposal.target.unwrap();
-        let changed = proposal.changes.iter().map(|change| target.objects[&change.id].clone()).collect();
+        let changed = proposal.changes.iter().filter_map(|change| target.objects.get(&change.id).cloned()).collect();
         self.state.last_run += 1;
         let stack = self.state.stacks.entry(target.name.clone()).or_default();
         (stack.target, stack.run) = (Some(target), self.state.last_run);
         changed
     }
 
-    /// Every change fails, leaving nothing on the host.
+    /// Every change fails, and the host is left as it was.
     pub fn fail(&mut self, plan: Planned) {
         for object in self.accept(plan) {
             let facts = self.state.stacks.get_mut(&object.stack).unwrap().facts.entry(object.id).or_default();
@@ -110,13 +161,15 @@ impl Lab {
 
     pub fn carry_out(&mut self, plan: Planned) {
         for object in self.accept(plan) {
+            self.remove(&object);
             let stack = self.state.stacks.get_mut(&object.stack).unwrap();
             let facts = Facts { created: true, complete: true, settled: object.generation, ..Default::default() };
-            if stack.facts.insert(object.id.clone(), facts).is_some() {
-                self.remove(&object);
-            }
+            stack.facts.insert(object.id.clone(), facts);
+            let target = stack.target.as_mut().unwrap();
+            target.moves.clear();
             if object.tombstone {
-                self.state.stacks.get_mut(&object.stack).unwrap().target.as_mut().unwrap().objects.remove(&object.id);
+                target.objects.remove(&object.id);
+                stack.facts.remove(&object.id);
             } else {
                 self.make(&object);
             }
@@ -124,11 +177,14 @@ impl Lab {
     }
 
     pub fn make(&mut self, object: &Object) {
-        let (seen, id, name) = (self.host(&object.host), object.id.clone(), object.platform_name.clone());
+        let (seen, id, name) = (self.host(&object.host), object.identity().to_owned(), object.platform_name.clone());
         match object.body.clone().unwrap() {
+            Body::Cluster(_) => {}
             Body::Pool(pool) => seen.storages.push(storage(&id, &name, &pool.path)),
             Body::Disk(disk) => {
-                seen.volumes.push(Volume { pool: disk.storage().platform_name.clone(), name, ..Default::default() })
+                let volume =
+                    Volume { pool: disk.storage().platform_name.clone(), name, size: disk.size, ..Default::default() };
+                self.views(&object.host).for_each(|seen| seen.volumes.push(volume.clone()));
             }
             Body::Network(network) => seen.networks.push(inventory::Network {
                 id,
@@ -139,22 +195,58 @@ impl Lab {
                 ..Default::default()
             }),
             Body::Machine(machine) => {
-                seen.machines.push(inventory::Machine { id, marked: true, memory: machine.memory, ..stranger(&name) })
+                let nics = machine.nics.iter().map(|nic| inventory::Nic {
+                    mac: nic.mac.clone(),
+                    device: nic.device().into(),
+                    addresses: nic.addresses.iter().map(|address| address.ip.clone()).collect(),
+                    vlan: nic.vlan,
+                });
+                let found = inventory::Machine {
+                    id,
+                    marked: true,
+                    power: if machine.is_to_run() { Power::Running } else { Power::Stopped }.into(),
+                    memory: machine.memory,
+                    nics: nics.collect(),
+                    vmid: machine.proxmox.as_ref().map_or(0, |proxmox| proxmox.vmid),
+                    node: seen.cluster.as_ref().map(|cluster| cluster.node.clone()).unwrap_or_default(),
+                    compared_with: object.generation,
+                    ..stranger(&name)
+                };
+                self.views(&object.host).for_each(|seen| seen.machines.push(found.clone()));
             }
         }
     }
 
     pub fn remove(&mut self, object: &Object) {
-        let seen = self.host(&object.host);
-        seen.machines.retain(|found| found.id != object.id);
-        seen.networks.retain(|found| found.id != object.id);
-        seen.storages.retain(|found| found.id != object.id);
-        seen.volumes.retain(|found| found.name != object.platform_name);
+        for seen in self.views(&object.host) {
+            seen.machines.retain(|found| found.id != object.identity());
+            seen.networks.retain(|found| found.id != object.id);
+            seen.storages.retain(|found| found.id != object.id);
+            seen.volumes.retain(|found| found.name != object.platform_name);
+        }
     }
 
+    /// Preferring one that is not to be deleted.
     pub fn object(&self, name: &str) -> Object {
+        let objects = self.state.stacks["lab"].target().objects.values();
+        objects.filter(|object| object.name == name).min_by_key(|object| object.tombstone).unwrap().clone()
+    }
+
+    pub fn machine(&self, name: &str) -> Machine {
+        self.object(name).machine().unwrap().clone()
+    }
+
+    /// What the object waits for, such as `machine web on a`.
+    pub fn awaited(&self, object: &Object) -> Vec<String> {
+        let objects = object.after.iter().map(|id| &self.state.stacks["lab"].target().objects[id]);
+        let mut awaited: Vec<_> = objects.map(|it| format!("{} {} on {}", it.kind(), it.name, it.host)).collect();
+        awaited.sort();
+        awaited
+    }
+
+    pub fn tombstone(&self, name: &str) -> Object {
         let mut objects = self.state.stacks["lab"].target().objects.values();
-        objects.find(|object| object.name == name).unwrap().clone()
+        objects.find(|object| object.name == name && object.tombstone).unwrap().clone()
     }
 
     pub fn addresses(&self, machine: &str) -> Vec<String> {
@@ -169,7 +261,8 @@ pub fn storage(id: &str, name: &str, path: &str) -> Storage {
         active: true,
         path: path.into(),
         free: 500 * GIB,
-        usual: false,
+        holds_disks: true,
+        ..Default::default()
     }
 }
 
@@ -177,6 +270,15 @@ pub fn storage(id: &str, name: &str, path: &str) -> Storage {
 pub fn stranger(name: &str) -> inventory::Machine {
     let power = Power::Running.into();
     inventory::Machine { id: format!("id of {name}"), platform_name: name.into(), power, ..Default::default() }
+}
+
+pub fn difference(key: &str, found: &str, wanted: &str, needs_restart: bool) -> Difference {
+    Difference { key: key.into(), found: found.into(), wanted: wanted.into(), needs_restart, is_saved: false }
+}
+
+/// One that is saved, and waits for a restart.
+pub fn pending(key: &str) -> Difference {
+    Difference { is_saved: true, ..difference(key, "old", "new", true) }
 }
 
 /// Such as `delete machine web (destroy)`. The impact `live` goes unsaid.

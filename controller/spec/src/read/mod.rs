@@ -97,6 +97,7 @@ pub fn spec(
         machines: machines.list,
         documents: reader.documents.into_published(),
         repair_drift: repair_drift.unwrap_or(false),
+        clusters: Default::default(),
     };
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }

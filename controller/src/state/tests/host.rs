@@ -80,7 +80,7 @@ impl Host {
                         nics: Vec::new(),
                     });
                 }
-                Body::Disk(_) => {}
+                Body::Disk(_) | Body::Cluster(_) => {}
             }
         }
         for pool in seen.storages.iter().filter(|pool| pool.active) {

@@ -58,7 +58,13 @@ impl Lab {
     pub fn plan(&mut self, spec: &Spec) -> Planned {
         self.plans += 1;
         let seed = std::array::from_fn(|index| self.plans.to_le_bytes()[index % 8]);
-        let inputs = Inputs { seed, ssh_public_key: "key", secrets: Secrets::StandIns, fingerprint_key: b"key" };
+        let inputs = Inputs {
+            seed,
+            ssh_public_key: "key",
+            secrets: Secrets::StandIns,
+            fingerprint_key: b"key",
+            opened: &Default::default(),
+        };
         let world = World { state: &self.state, inventories: &self.inventories() };
         steading_planner::plan(spec, world, inputs).map(|plan| plan.proposal)
     }
