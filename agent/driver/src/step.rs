@@ -8,6 +8,7 @@ use steading_images::{Cache, Cached};
 use steading_model::target::{Image, Machine, Object, Outcome, Progress, Task};
 use steading_model::{NOT_ATTEMPTED, Size};
 use steading_proto::daemon::chain;
+use tokio_util::sync::CancellationToken;
 
 /// systemd gives each service 90 s to stop.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(180);
@@ -22,6 +23,8 @@ pub struct Step<'a> {
     remarks: Mutex<Vec<String>>,
     images: Mutex<Vec<(Image, Cached)>>,
     sink: Sink<'a>,
+    /// Fires when a newer target waits for this pass to end. A long wait should then give up with [`Self::overtaken`].
+    pub superseded: CancellationToken,
 }
 
 impl<'a> Step<'a> {
@@ -39,6 +42,7 @@ impl<'a> Step<'a> {
                 remarks: Mutex::default(),
                 images: Mutex::default(),
                 sink,
+                superseded: CancellationToken::new(),
             }
         };
         tasks.iter().map(step).collect()
@@ -70,6 +74,11 @@ impl<'a> Step<'a> {
         ))
     }
 
+    /// It leaves the task to the next pass.
+    pub fn overtaken() -> DriverError {
+        DriverError::Unavailable("a newer plan has taken over".into())
+    }
+
     pub fn doing(&self, what: impl Into<String>) {
         self.transferring(what, 0, 0);
     }
@@ -86,6 +95,7 @@ impl<'a> Step<'a> {
         let (remark, mut remarks) = (remark.into(), lock(&self.remarks));
         if !remark.is_empty() && !remarks.contains(&remark) {
             remarks.push(remark);
+            self.update(|progress| progress.remark = remarks.join("; "));
         }
     }
 

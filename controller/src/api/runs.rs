@@ -83,7 +83,7 @@ pub fn find(state: &State, id: u64) -> Result<&Run, Status> {
 fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
     let run = find(state, id)?;
     let mut update = RunUpdate { run: Some(run.clone()), ..Default::default() };
-    let Some(stack) = state.stacks.get(&run.stack).filter(|stack| stack.run == id) else { return Ok(update) };
+    let Some(stack) = state.stacks.get(&run.stack).filter(|_| run.state() == RunState::Running) else { return Ok(update) };
     let target = stack.target();
     let is_offline = |object: &Object| !controller.links.is_online(&object.host);
     let unsettled = || target.objects.values().filter(|object| is_unsettled(stack, object));

@@ -20,7 +20,7 @@ pub async fn watch(controller: &Controller, host: &str, id: String, generation: 
     loop {
         if sees(controller, host, &latest()?).await {
             let (outcome, waited_seconds) = (Outcome::Reached.into(), began.elapsed().as_secs() as u32);
-            return Some(Progress { outcome, waited_seconds, message: String::new(), ..latest()? });
+            return latest().map(|live| Progress { outcome, waited_seconds, message: live.remark.clone(), ..live });
         }
         sleep(PROBE_PAUSE).await;
     }
