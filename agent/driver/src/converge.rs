@@ -19,7 +19,8 @@ const CALLS_IN_FLIGHT: usize = 16;
 
 /// Gives every task an outcome, unless `superseded` fires: then it returns as soon as the calls in flight have ended.
 pub async fn converge(driver: &dyn Driver, tasks: &[Task], sink: Sink<'_>, superseded: &CancellationToken) {
-    let steps = Step::for_each(tasks, sink);
+    let mut steps = Step::for_each(tasks, sink);
+    steps.iter_mut().for_each(|step| step.superseded = superseded.clone());
     Pass { driver, steps, superseded, calls: Semaphore::new(CALLS_IN_FLIGHT) }.run().await;
 }
 

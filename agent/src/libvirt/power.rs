@@ -37,8 +37,8 @@ pub fn stop(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
     if job.object().machine().is_some_and(|machine| machine.force_stop) {
         return pull_plug(&domain);
     }
-    // Some guests heed only the one, and some only the other.
-    let mut ways = [sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN, sys::VIR_DOMAIN_SHUTDOWN_DEFAULT].into_iter().cycle();
+    // libvirt prefers the guest agent, which may accept the request and then do nothing.
+    let mut ways = [sys::VIR_DOMAIN_SHUTDOWN_DEFAULT, sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN].into_iter().cycle();
     let (began, mut ask) = (Instant::now(), Instant::now());
     while domain.is_active()? {
         if job.superseded.is_cancelled() {

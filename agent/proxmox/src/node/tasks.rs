@@ -70,6 +70,7 @@ impl Node {
             vague if vague.contains("QEMU exited with code") => {
                 log.iter().rev().find(|line| !line.contains(vague)).cloned()
             }
+            vague if vague.contains("copy failed") => after("qemu-img: ").next().map(String::from),
             _ => None,
         };
         Ok(Err(self.judge(&reason.map_or(exit.clone(), |reason| format!("{exit}: {reason}")))))

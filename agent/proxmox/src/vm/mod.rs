@@ -9,7 +9,7 @@ use drive::{BUSES, Drive};
 use mark::{Held, Mark};
 use properties::{Properties, family};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use steading_driver::DriverError;
 use steading_model::target::Disk;
 
@@ -163,7 +163,15 @@ impl Node {
 
     /// Every VM and container of the cluster. One that is new is listed at once, but with little more than its ID.
     pub async fn guests(&self) -> Result<Vec<Value>> {
-        Ok(self.call(Method::GET, "/cluster/resources", &parameters([("type", &"vm")])).await?.items().to_vec())
+        let before = self.vmlist()?;
+        let listed = self.call(Method::GET, "/cluster/resources", &parameters([("type", &"vm")])).await?;
+        // The API leaves out what the token may not see, and that would seem to be gone.
+        let (after, shown) = (self.vmlist()?, BTreeSet::from_iter(listed.items().iter().map(|it| it["vmid"].text())));
+        let mut lasting = before.as_object().into_iter().flatten().filter(|(vmid, entry)| after[vmid] == **entry);
+        match lasting.find(|(vmid, _)| !shown.contains(*vmid)) {
+            Some((vmid, _)) => Err(DriverError::Failed(format!("the API token lacks VM.Audit on /vms/{vmid}"))),
+            None => Ok(listed.items().to_vec()),
+        }
     }
 
     /// On whichever node.
@@ -194,9 +202,14 @@ impl Node {
 
     /// The node and the type. Unlike the API's lists, this one hides nothing from a token and costs no call.
     pub fn place_of(&self, vmid: u32) -> Result<Option<(String, String)>> {
-        let list: Value = serde_json::from_slice(&self.cluster_file(".vmlist")?)
+        Ok(self.vmlist()?.get(vmid.to_string()).map(|entry| (entry["node"].text(), entry["type"].text())))
+    }
+
+    /// By VMID.
+    fn vmlist(&self) -> Result<Value> {
+        let mut list: Value = serde_json::from_slice(&self.cluster_file(".vmlist")?)
             .map_err(|error| DriverError::Unavailable(format!("/etc/pve/.vmlist cannot be understood: {error}")))?;
-        Ok(list["ids"].get(vmid.to_string()).map(|entry| (entry["node"].text(), entry["type"].text())))
+        Ok(list["ids"].take())
     }
 
     /// Fails unless it is still there, with the mark that it had.

@@ -5,7 +5,7 @@ use super::{Job, Work};
 use crate::node::{Loose, Method, Parameters, Result, says};
 use crate::vm::Vm;
 use crate::vm::mark::Mark;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use steading_model::inventory::{Cluster, Template};
 use steading_model::route::{BASE_VMIDS, Route};
@@ -76,21 +76,23 @@ impl Job<'_> {
 }
 
 impl Work<'_> {
-    /// Deletes this node's bases and CD-ROMs that none of its VMs uses.
-    pub(super) async fn collect_unused(&self) -> Result<()> {
-        let guests = self.node.guests().await?;
-        let local = guests.iter().filter(|guest| guest["node"] == self.here && guest["type"] == "qemu");
-        let (bases, others): (Vec<_>, Vec<_>) =
-            local.map(|guest| guest["vmid"].number() as u32).partition(|vmid| BASE_VMIDS.contains(vmid));
+    /// Deletes this node's bases and CD-ROMs that none of its VMs uses. `forsaken` are the bases of VMs that were just
+    /// deleted. One on another node goes too if it is unused, as nothing would prompt that node's agent to look.
+    pub(super) async fn collect_unused(&self, forsaken: &BTreeSet<u32>) -> Result<()> {
+        let (guests, members) = (self.node.guests().await?, self.node.members()?);
+        let vms = guests.iter().filter(|guest| guest["type"] == "qemu" && members.is_online(&guest["node"].text()));
+        let (mut bases, mut others): (Vec<_>, Vec<_>) = vms
+            .map(|guest| (guest["node"].text(), guest["vmid"].number() as u32))
+            .partition(|(_, vmid)| BASE_VMIDS.contains(vmid));
+        bases.retain(|(node, vmid)| *node == self.here || forsaken.contains(vmid));
+        others.retain(|(node, _)| *node == self.here || bases.iter().any(|(place, _)| place == node));
         let isos = self.own_isos().await?;
         if bases.is_empty() && isos.is_empty() {
             return Ok(());
         }
-        let users =
-            crate::inventory::read_all(self.node, others.iter().map(|vmid| (self.here.clone(), *vmid)).collect())
-                .await?;
+        let users = crate::inventory::read_all(self.node, others).await?;
         self.collect_isos(isos, &users);
-        for vmid in bases.into_iter().filter(|vmid| users.iter().all(|user| user.mark.base != *vmid)) {
+        for (_, vmid) in bases.into_iter().filter(|(_, vmid)| users.iter().all(|user| user.mark.base != *vmid)) {
             let _turn = self.proxmox.queues.for_vm(vmid).await;
             let awaited = self.proxmox.bases.awaited().values().any(|base| *base == vmid);
             let Some(base) = self.node.find(vmid).await?.filter(|base| !awaited && base.mark.vmid == vmid) else {

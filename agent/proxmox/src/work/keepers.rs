@@ -3,7 +3,7 @@
 
 use super::{Job, Work};
 use crate::inventory::read_all;
-use crate::node::{Loose, Method, Node, Result, parameters};
+use crate::node::{Loose, Method, Node, Result, escape, parameters};
 use crate::settings::disks::Wanted;
 use crate::vm::drive::Drive;
 use crate::vm::mark::Mark;
@@ -57,6 +57,9 @@ impl Work<'_> {
         let mark = Mark { built: true, ..keeper.mark.clone() };
         self.node.write_mark(&mut keeper, &mark, parameters([("protection", &1)])).await?;
         self.migrate(&mut keeper, &vm.node, parameters([])).await?;
+        if self.finish_killed_reassignment(&drive, &mut keeper, SLOT, "").await? {
+            return Ok(());
+        }
         self.reassign(vm, &drive, &mut keeper, SLOT).await
     }
 
@@ -69,6 +72,21 @@ impl Work<'_> {
         ]);
         self.change(from, drive.storage(), (Method::POST, "/move_disk"), request, "handing over a kept disk").await?;
         self.node.reload(to).await
+    }
+
+    /// Proxmox renames the volume before it writes either config. Returns whether it had got that far.
+    async fn finish_killed_reassignment(&self, drive: &Drive, to: &mut Vm, slot: &str, options: &str) -> Result<bool> {
+        let content = self.node.get(&format!("/nodes/{}/storage/{}/content", to.node, escape(drive.storage()))).await?;
+        if content.items().iter().any(|volume| volume["volid"] == drive.volume()) {
+            return Ok(false);
+        }
+        let borne = content.items().iter().filter(|volume| volume["vmid"].number() == u64::from(to.vmid));
+        let mut unlisted: Vec<_> = borne.map(|volume| volume["volid"].text()).collect();
+        unlisted.retain(|volume| to.drives().all(|listed| listed.volume() != volume));
+        if let [renamed] = unlisted.as_slice() {
+            self.node.write(to, parameters([(slot, &format!("{renamed}{options}"))]), As::Token).await?;
+        }
+        Ok(to.drive(slot).is_some())
     }
 
     /// Deletes it, with its disk if it still has that.
@@ -97,6 +115,12 @@ impl Job<'_> {
             return self.check_held_by_no_other(vm, disk).await.map(|()| false);
         };
         self.migrate(&mut keeper, &vm.node, parameters([])).await?;
+        if let Some(drive) = keeper.drive(SLOT)
+            && self.finish_killed_reassignment(&drive, vm, slot, options).await?
+        {
+            // Its config still names the volume, so it would never seem empty.
+            return self.dismiss(keeper).await.map(|()| true);
+        }
         // The options go with it, so the VM knows it by its serial number whenever we are cut short.
         let volume = keeper.drive(SLOT).map(|drive| drive.volume().to_owned()).unwrap_or_default();
         self.node.write(&mut keeper, parameters([(SLOT, &format!("{volume}{options}"))]), As::Token).await?;

@@ -4,7 +4,7 @@ use super::{Job, Work};
 use crate::node::{Loose, Method, Node, Parameters, Result, parameters, says, unless};
 use crate::vm::Vm;
 use std::time::Duration;
-use steading_driver::DriverError;
+use steading_driver::{DriverError, Step};
 use tokio::time::{Instant, sleep};
 
 /// A guest that is still booting misses a request to shut down, so it is asked again after this long.
@@ -45,7 +45,9 @@ impl Job<'_> {
         let deadline = Instant::now() + self.step.shutdown_patience();
         while self.node.is_running(&vm).await? {
             let round = SHUTDOWN_ROUND.min(deadline.saturating_duration_since(Instant::now())).as_secs();
-            if round == 0 {
+            if self.step.superseded.is_cancelled() {
+                return Err(Step::overtaken());
+            } else if round == 0 {
                 return Err(self.step.would_not_shut_down());
             }
             match self

@@ -7,25 +7,28 @@ use crate::node::{Method, Parameters, Result, escape, parameters};
 use crate::vm::properties::family;
 use crate::vm::{As, Vm};
 use futures::StreamExt;
+use std::collections::BTreeSet;
 use steading_driver::{DriverError, Step};
 use steading_model::target::{Disk, object::Body};
+use tokio::sync::Mutex;
 
 const AT_ONCE: usize = 16;
 
 pub async fn remove(proxmox: &Proxmox, steps: &[&Step<'_>]) -> Result<Vec<Result<String>>> {
-    let removals: Vec<_> = steps.iter().map(|step| remove_one(proxmox, step)).collect();
+    let forsaken = Mutex::default();
+    let removals: Vec<_> = steps.iter().map(|step| remove_one(proxmox, step, &forsaken)).collect();
     let results: Vec<_> = futures::stream::iter(removals).buffered(AT_ONCE).collect().await;
     if let Some(step) = steps.first().filter(|step| step.object().machine().is_some())
-        && let Err(error) = Work::new(proxmox, step)?.collect_unused().await
+        && let Err(error) = Work::new(proxmox, step)?.collect_unused(&*forsaken.lock().await).await
     {
         step.remark(format!("an unused base stays: {error}"));
     }
     Ok(results)
 }
 
-async fn remove_one(proxmox: &Proxmox, step: &Step<'_>) -> Result<String> {
+async fn remove_one(proxmox: &Proxmox, step: &Step<'_>, forsaken: &Mutex<BTreeSet<u32>>) -> Result<String> {
     match &step.object().body {
-        Some(Body::Machine(_)) => Job::new(proxmox, step)?.remove().await,
+        Some(Body::Machine(_)) => Job::new(proxmox, step)?.remove(forsaken).await,
         Some(Body::Disk(disk)) => Work::new(proxmox, step)?.remove_disk(disk).await.map(|()| String::new()),
         // No pool or network can have been made here.
         _ => Ok(String::new()),
@@ -33,7 +36,8 @@ async fn remove_one(proxmox: &Proxmox, step: &Step<'_>) -> Result<String> {
 }
 
 impl Job<'_> {
-    async fn remove(&self) -> Result<String> {
+    /// Adds the VMID of its base to `forsaken`.
+    async fn remove(&self, forsaken: &Mutex<BTreeSet<u32>>) -> Result<String> {
         let _turn = self.proxmox.queues.for_vm(self.plan.vmid).await;
         self.proxmox.bases.release(&self.object.id);
         let mut vm = match self.settled(self.plan.vmid, &self.object.id).await {
@@ -58,6 +62,7 @@ impl Job<'_> {
         let fence = vm.mark.fence;
         self.node.fence(&mut vm, fence, false).await?;
         self.pull_plug(&vm).await?;
+        forsaken.lock().await.insert(vm.mark.base);
         // A remnant's attached disks have gone along with the machine.
         let has_left = |id: &String| {
             !self.object.remnant_of.is_empty() && self.machine.extra_disks.iter().any(|disk| disk.id == *id)
