@@ -157,7 +157,8 @@ impl Drop for Pve<'_> {
         let changes: Vec<_> =
             requests.iter().filter(|it| it.method != "GET" || (it.status != 200 && !it.poll)).collect();
         for Request { method, path, params, error, .. } in &changes[changes.len().saturating_sub(25)..] {
-            eprintln!("{method} {path} {params:?} {}", error.as_deref().unwrap_or_default());
+            let brief: Vec<_> = params.iter().map(|(key, value)| format!("{key}={value:.80}")).collect();
+            eprintln!("{method} {path} {brief:?} {}", error.as_deref().unwrap_or_default());
         }
         for task in self.sim.tasks().iter().filter(|task| task.exit_status.as_deref() != Some("OK")) {
             eprintln!("{task:?}");

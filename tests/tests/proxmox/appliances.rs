@@ -59,7 +59,9 @@ node_tests! {
         assert_eq!((&*of_nas("memory"), pve.starts("house-nas")), ("8192", 2));
         pve.assert_no_stray_volume();
 
-        pve.apply(&secure.replace("host: pve1", "host: pve2")).exits(1).says("nas").says("media");
+        for (machine, tie) in [("  nas:\n", "host disk `tank` ties it"), ("  media:\n", "device `gpu` ties it")] {
+            pve.apply(&secure.replace(machine, &format!("{machine}    host: pve2\n"))).exits(1).says(tie);
+        }
         pve.steading("destroy house --yes").exits(1).says("protect");
         pve.converge(&secure.replace("protect: true", "protect: false"));
         pve.destroy_without_trace("house");

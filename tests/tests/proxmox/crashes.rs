@@ -160,7 +160,7 @@ node_tests! {
         let pve = Pve::start(host, options(version, &NODES));
         pve.add_template("pve1", "nas");
         let cloning = [("POST", "/clone"), ("POST", "/move_disk"), ("PUT", "/config"), ("PUT", "/resize"), ("POST", "/start")];
-        let importing = [("POST", "/qemu"), ("POST", "/config"), ("PUT", "/config"), ("PUT", "/config"), ("POST", "/start")];
+        let importing = [("POST", "/qemu"), ("POST", "/config"), ("POST", "/template"), ("POST", "/clone"), ("POST", "/start")];
         for (machines, calls) in [(FAR_CLONE, cloning), (IMPORT, importing)] {
             let lose = |(method, path)| pve.sim.on_request(Matching::next(method, path), RequestFault::DropAnswer);
             let lost = calls.map(lose);

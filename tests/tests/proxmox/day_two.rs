@@ -184,6 +184,6 @@ node_tests! {
         assert!(pve.vm("s-nas").running);
         pve.steading("machine stop nas --force").exits(0);
         assert!(!pve.vm("s-nas").running);
-        stop.finish();
+        assert!(!stop.finish().stderr.contains("did not shut down"), "the forced stop waited for the other to fail");
     }
 }

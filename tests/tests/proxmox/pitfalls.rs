@@ -96,7 +96,7 @@ node_tests! {
         pve.add_template("pve1", "nas");
         pve.sim.add_template("pve2", TEMPLATE + 1, "debian", "nas", &host.path("disk.img")).unwrap();
         let on = |node| spec(&format!("machines: {{box: {{image: template, storage: nas, host: {node}}}}}"));
-        pve.apply(&on("pve3")).exits(1).says("9000 on pve1").says("9001 on pve2");
+        pve.apply(&on("pve3")).exits(1).says("9000 on node pve1").says("9001 on node pve2");
         pve.converge(&on("pve2"));
         assert!(pve.option("s-box", "scsi0").contains("base-9001-"), "{:?}", pve.vm("s-box"));
     }

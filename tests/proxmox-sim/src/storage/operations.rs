@@ -130,7 +130,8 @@ impl Call {
     }
 
     /// Copies a disk's data into a new volume, which takes time and space, and is counted.
-    pub fn copy(&self, source: &Image, target: &Volume, format_seen: &str) -> Result<()> {
+    /// That of a running VM is `mirrored` by its QEMU, and fails in other words.
+    pub fn copy(&self, source: &Image, target: &Volume, format_seen: &str, mirrored: bool) -> Result<()> {
         let (data, size) = (source.data(), source.size().unwrap_or(0) as f64 / f64::from(1 << 20));
         let limit = self.number::<f64>("bwlimit").filter(|&kib| kib > 0.0);
         let seconds = 0.5 + data as f64 / limit.map_or(COPY_BYTES_PER_SECOND, |kib| kib * 1024.0);
@@ -146,12 +147,16 @@ impl Call {
             }
             let storage = &target.storage;
             if storage.kind != StorageKind::Lvm && self.used_space(storage) + data > storage.capacity {
+                ensure!(!mirrored, "mirror: No space left on device (io-status: ok)");
                 self.log("qemu-img: error while writing at byte 0: No space left on device");
                 fail!("exit code 1");
             }
             source.copy_into(&target.image())
         };
         transfer().map_err(|error| {
+            if mirrored {
+                return error.prefixed("block job (mirror) error: ");
+            }
             let root = self.cluster.root(&self.node);
             let from =
                 source.file.strip_prefix(root).map_or(source.file.clone(), |path| std::path::Path::new("/").join(path));

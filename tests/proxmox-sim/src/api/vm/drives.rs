@@ -81,7 +81,7 @@ fn import(
         let Some(size) = image.size().filter(|&size| size > 0) else { fail!("could not get file size of {source}") };
         let volume = call.allocate(to, vmid, None, format_on(call, to, format, "raw"), size)?;
         made.push(volume.clone());
-        return call.copy(&image, &volume, image.format).map(|()| (volume, size));
+        return call.copy(&image, &volume, image.format, false).map(|()| (volume, size));
     }
     let from = call.volume(source)?;
     ensure!(from.content != "import" || from.file.exists(), "failed to stat '{}'", from.path);
@@ -128,7 +128,8 @@ pub fn duplicate(
     made.push(volume.clone());
     call.log(format!("allocated target volume '{}'", volume.id));
     if !blank {
-        call.copy(&from.image(), &volume, from.format)?;
+        let mirrored = from.owner.is_some_and(|vmid| call.cluster.state().process(vmid).is_some());
+        call.copy(&from.image(), &volume, from.format, mirrored)?;
     }
     Ok(volume)
 }

@@ -270,7 +270,7 @@ fn stream(there: &Call, volume: &Volume, storage: &str, reference: &Reference, m
     let copy = there.allocate(&to, owner, keeps_name.then_some(&name), volume.format, volume.size()?)?;
     made.push(copy.clone());
     if !reference.drive.is_cloud_init() {
-        there.copy(&volume.image(), &copy, volume.format)?;
+        there.copy(&volume.image(), &copy, volume.format, false)?;
     }
     volume
         .snapshots()
