@@ -18,7 +18,8 @@ pub(crate) fn free_memory<'a>(draft: &Draft<'a>) -> BTreeMap<&'a str, u64> {
 
 /// What has not been promised to a machine. Guests take their memory gradually, so what is free today says little.
 fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
-    let running = seen.machines.iter().filter(|found| runs_on(draft, host, found) && !leaving(&found.id));
+    let is_leaving = |found| draft.seen.id_of(host, found).is_some_and(|id| leaving(id));
+    let running = seen.machines.iter().filter(|found| runs_on(draft, host, found) && !is_leaving(found));
     // Other stacks' machines that are accepted but not yet running have a claim too.
     let others = draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
     let coming = others.flat_map(|(_, stack)| {
@@ -96,7 +97,8 @@ fn room_for(draft: &Draft<'_>, seen: &Inventory, object: &Object) -> Option<(&'s
     let prior = draft.stored_object(&object.id).or_else(|| draft.prior(object.kind(), &object.name, &object.host));
     let Some(prior) = prior.filter(exists) else { return Some((key, size)) };
     let name = storage_of(object)?;
-    let is_shared = seen.storages.iter().any(|found| found.platform_name == name && found.shared);
+    let is_shared = draft.seen.clusters.are_together(&prior.host, &object.host)
+        && seen.storages.iter().any(|found| found.platform_name == name && found.shared);
     let is_there = prior.host == object.host || is_shared || draft.whereabouts(prior) == object.host;
     if !is_there || storage_of(prior) != Some(name) {
         return Some((if prior.host == object.host { "storage" } else { key }, size));

@@ -5,10 +5,8 @@ use crate::addresses::Nics;
 use crate::draft::Draft;
 use crate::machines::Drafted;
 use prost::Message;
-use ring::digest::SHA256_OUTPUT_LEN;
 use ring::hmac;
 use steading_model::spec::Problem;
-use steading_model::target::FirstBoot;
 use steading_model::{MIB, Size};
 use steading_spec::first_boot::Renderer;
 
@@ -36,27 +34,11 @@ pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics,
                     .help("have the guests fetch large files"),
             );
         }
-        let fingerprint = fingerprint(&key, &first_boot);
-        if stored_fingerprint(draft, id).is_none_or(|stored| !fingerprint.starts_with(stored)) {
+        let fingerprint = hmac::sign(&key, &first_boot.encode_to_vec()).as_ref().to_vec();
+        let stored = draft.stored.and_then(|stack| stack.target().first_boot.get(id));
+        if stored.is_none_or(|stored| stored.fingerprint != fingerprint) {
             draft.changed_first_boot.insert(id.clone(), first_boot);
         }
         draft.fingerprints.insert(id.clone(), fingerprint);
     }
-}
-
-/// A keyed hash of the whole, and then one of all but the network's configuration.
-fn fingerprint(key: &hmac::Key, first_boot: &FirstBoot) -> Vec<u8> {
-    let whole = first_boot.encode_to_vec();
-    let rest = [first_boot.user_data.as_bytes(), first_boot.meta_data.as_bytes()].join(&0);
-    [whole, rest].iter().flat_map(|bytes| hmac::sign(key, bytes).as_ref().to_vec()).collect()
-}
-
-fn stored_fingerprint<'a>(draft: &Draft<'a>, id: &str) -> Option<&'a [u8]> {
-    Some(draft.stored?.target().first_boot.get(id)?.fingerprint.as_slice()).filter(|stored| !stored.is_empty())
-}
-
-/// The guest reads its network's configuration at every boot, and the rest only at its first.
-pub(crate) fn differs_only_in_network(draft: &Draft<'_>, id: &str) -> bool {
-    let rest = stored_fingerprint(draft, id).and_then(|stored| stored.get(SHA256_OUTPUT_LEN..));
-    rest == draft.fingerprints.get(id).and_then(|fingerprint| fingerprint.get(SHA256_OUTPUT_LEN..))
 }

@@ -1,6 +1,7 @@
 //! The inventories, indexed for looking up many objects. On Proxmox, the whole cluster is searched.
 
 use crate::clusters::Clusters;
+use crate::proxmox;
 use crate::world::World;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::{self, Difference, Inventory, Power};
@@ -27,6 +28,10 @@ pub struct Sightings<'a> {
     volumes: ByHostAnd<'a, Vec<&'a inventory::Volume>>,
     /// By host: the VMs whose nodes did not answer it.
     unreachable: BTreeSet<(&'a str, u32)>,
+    /// By cluster and VMID: the ID of each of Steading's VMs. Only the host that is assigned one reads its mark.
+    ids: BTreeMap<(&'a str, u32), &'a String>,
+    /// By ID: the VMs of silent hosts, which their siblings know only by VMID and name.
+    presumed: BTreeMap<&'a str, &'a inventory::Machine>,
 }
 
 impl<'a> Sightings<'a> {
@@ -43,12 +48,41 @@ impl<'a> Sightings<'a> {
                 Vec::push(volumes.entry((host, &found.name)).or_default(), found);
             }
         }
-        Self { world, clusters: Clusters::new(world), machines, names, volumes, unreachable }
+        let (clusters, ids, presumed) = (Clusters::new(world), BTreeMap::new(), BTreeMap::new());
+        let mut sightings = Self { world, clusters, machines, names, volumes, unreachable, ids, presumed };
+        sightings.identify();
+        sightings
+    }
+
+    fn identify(&mut self) {
+        for stack in self.world.state.stacks.values() {
+            for object in stack.target().objects.values().filter(|it| self.world.inventory(&it.host).is_none()) {
+                let Some((proxmox, cluster)) = proxmox::of(object).zip(self.clusters.id(&object.host)) else {
+                    continue;
+                };
+                let found =
+                    self.with_name_of(object).into_iter().find(|found| found.vmid == proxmox.vmid && !found.marked);
+                if let Some(found) = found.filter(|_| stack.facts_of(object).created) {
+                    self.presumed.insert(&object.id, found);
+                    self.ids.insert((cluster, found.vmid), &object.id);
+                }
+            }
+        }
+        for (seen, cluster) in self.world.answers().filter_map(|(_, seen)| Some((seen, seen.cluster.as_ref()?))) {
+            let marked = seen.machines.iter().filter(|found| found.marked);
+            self.ids.extend(marked.map(|found| ((cluster.id.as_str(), found.vmid), &found.id)));
+        }
+    }
+
+    /// The ID of the object that a VM in `host`'s inventory is, if it is Steading's.
+    pub(crate) fn id_of(&self, host: &str, found: &'a inventory::Machine) -> Option<&'a String> {
+        let by_vmid = || self.ids.get(&(self.clusters.id(host)?, found.vmid)).copied();
+        found.marked.then_some(&found.id).or_else(by_vmid)
     }
 
     /// The hypervisor's machine that is this object. Its name proves nothing; its ID and mark do.
     pub fn machine(&self, object: &Object) -> Option<&'a inventory::Machine> {
-        self.with_id_of(object).filter(|found| found.marked)
+        self.with_id_of(object).filter(|found| found.marked).or_else(|| self.presumed.get(object.id.as_str()).copied())
     }
 
     /// How the machine differs from this generation of its object, in the keys that are not ignored.

@@ -72,9 +72,8 @@ impl Ledger {
             our_reservations.extend(held.map(|held| (id, &held.address, &held.mac)));
         }
         for (host, seen) in world.answers() {
-            for machine in
-                seen.machines.iter().filter(|machine| !(machine.marked && our_machines.contains(machine.id.as_str())))
-            {
+            let is_ours = |id: &String| our_machines.contains(id.as_str());
+            for machine in seen.machines.iter().filter(|found| !draft.seen.id_of(host, found).is_some_and(is_ours)) {
                 let place = if machine.node.is_empty() { host } else { &machine.node };
                 for nic in &machine.nics {
                     let holder = format!("the VM {} on {place}", machine.platform_name);

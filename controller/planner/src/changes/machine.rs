@@ -4,7 +4,6 @@ use super::moves;
 use super::revision::{Revision, Standing};
 use crate::describe::{Edit, POWER, detail, power};
 use crate::draft::Draft;
-use crate::first_boot::differs_only_in_network;
 use crate::operations::Operation;
 use crate::sightings::Presence;
 use steading_model::inventory::{Difference, Power};
@@ -88,9 +87,12 @@ fn sort_edits(draft: &Draft<'_>, object: &Object, revision: &mut Revision) {
     }
     // A machine that was to be deleted has no first-boot data to compare with.
     let is_changed = draft.changed_first_boot.contains_key(&object.id) && !revision.standing.called_off;
-    let restarts = revision.edits.iter().any(|(_, edit)| *edit == Edit::Restart);
-    if is_changed && !revision.has_edit("first_boot") && !(restarts && differs_only_in_network(draft, &object.id)) {
-        revision.edits.push((detail("first-boot data", "", "changed"), Edit::NextBuild));
+    if is_changed && !revision.has_edit("first_boot") {
+        let is_rewired =
+            draft.stored_object(&object.id).and_then(Object::machine).is_some_and(|old| old.nics != new.nics);
+        // The guest reads its network's configuration at every boot.
+        let key = if is_rewired { "first-boot data other than the network's" } else { "first-boot data" };
+        revision.edits.push((detail(key, "", "changed"), Edit::NextBuild));
     }
 }
 

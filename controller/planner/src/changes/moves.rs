@@ -106,13 +106,15 @@ fn between_hosts(
     }
 
     let go_live = "give the hosts access to each other (`steading-agent run --migration-uri`)";
-    if old.tpm {
+    // Proxmox keeps a TPM's state in a volume, which is copied with the others.
+    if old.tpm && old.proxmox.is_none() {
         let why = format!("a copy would lose what its TPM holds, so it {CANNOT_BE_COPIED}");
         return Err((why, format!("{go_live}, and move it while it runs")));
     }
     if is_running && new.is_to_run() && new.manual_restart {
+        let or = if old.proxmox.is_some() { String::new() } else { format!(", or {go_live}") };
         let why = format!("a copy would restart it, so with `restart: manual` it {CANNOT_BE_COPIED}");
-        return Err((why, format!("first run `steading machine stop {}`, or {go_live}", prior.name)));
+        return Err((why, format!("first run `steading machine stop {}`{or}", prior.name)));
     }
     draft.moves.insert(object.id.clone(), Move::default());
     Ok((
@@ -134,9 +136,8 @@ fn check_unattached(prior: &Object, object: &Object) -> Result<(), Obstacle> {
 fn check_fit_to_leave(draft: &Draft<'_>, prior: &Object, object: &Object, standing: &Standing) -> Result<(), Obstacle> {
     let refuse = |why: String, help: &str| Err((why, help.to_owned()));
     let (world, mend) = (draft.world, "first apply the spec with the machine where it is");
-    if world.is_proxmox(&prior.host) || world.is_proxmox(&object.host) {
-        let why =
-            "Steading does not move machines into or out of a Proxmox cluster, and these are not known to be in one";
+    if world.is_proxmox(&prior.host) != world.is_proxmox(&object.host) {
+        let why = "Steading does not move machines between libvirt and Proxmox";
         return refuse(why.into(), "put `host` back, or make a new machine there and copy the data yourself");
     }
     check_unattached(prior, object)?;
@@ -165,7 +166,15 @@ fn check_fit_to_leave(draft: &Draft<'_>, prior: &Object, object: &Object, standi
         let why = format!("it has snapshots, which would be lost: {}", found.snapshots.join(", "));
         return refuse(why, "delete them first with `steading machine snapshot`");
     }
-    let has_remnant_there = draft.remnants(prior).iter().any(|remnant| remnant.host == object.host);
+    if let Some(node) = draft.seen.node_other_than(&prior.host, prior) {
+        return refuse(format!("it is on node {node}"), mend);
+    }
+    // Deleting that copy would find the new one, since a cluster is searched as a whole.
+    let there = || draft.remnants(prior).iter().filter(|it| draft.seen.clusters.are_together(&it.host, &object.host));
+    if let Some(remnant) = there().find(|remnant| remnant.host != object.host) {
+        return refuse(format!("an earlier move left a copy on {}, in the same cluster", remnant.host), mend);
+    }
+    let has_remnant_there = there().next().is_some();
     if draft.seen.with_id_of(object).is_some() && !has_remnant_there {
         return refuse(format!("host {} already has a VM with its ID", object.host), "Steading leaves that VM alone");
     }

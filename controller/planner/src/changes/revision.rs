@@ -182,9 +182,7 @@ fn revise_disk(
 }
 
 fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Vec<Reference>, standing: &Standing) {
-    // The remnant that a move leaves is known by having the generation of what moves, so no older one may reach it.
-    let remnants = draft.remnants(prior).iter().map(|remnant| remnant.generation + 1);
-    object.generation = remnants.fold(prior.generation, u64::max) + 1;
+    object.generation = prior.generation + 1;
     object.after.clear();
 
     let mut earlier: Vec<Reference> = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::{Check, LEFT_ALONE};
 use crate::Upload;
-use crate::describe::device_name;
+use crate::describe::{device_name, is_same_image};
 use crate::draft::listed;
 use crate::proxmox::routes::template_name;
 use steading_model::Size;
@@ -24,8 +24,9 @@ impl<'a> Check<'_, 'a> {
         let is_built = self.prior.is_some_and(|prior| self.draft.facts(prior).complete);
         let image = machine.image.as_ref().filter(|_| !is_built).and_then(|image| self.image(machine, image));
         let has_cdrom = |prior: &Object| {
-            let is_same =
-                prior.machine().is_some_and(|old| old.cdrom == machine.cdrom && old.storage == machine.storage);
+            let is_same = prior
+                .machine()
+                .is_some_and(|old| is_same_image(&old.cdrom, &machine.cdrom) && old.storage == machine.storage);
             is_same && !self.draft.is_unfinished(prior)
         };
         let cdrom = machine.cdrom.as_ref().filter(|_| !self.at_home().is_some_and(has_cdrom));
@@ -40,8 +41,10 @@ impl<'a> Check<'_, 'a> {
     pub(super) fn name(&mut self) {
         let namesakes = self.draft.seen.with_name_of(self.object);
         // Proxmox lets a VM have the name that ours has already.
-        if !namesakes.iter().any(|found| found.marked && found.id == self.object.id) {
-            self.name_is_free("VM", namesakes.iter().map(|found| (&found.id, &found.platform_name)));
+        if self.draft.seen.machine(self.object).is_none_or(|ours| ours.platform_name != self.object.platform_name) {
+            let id = |found| self.draft.seen.id_of(&self.object.host, found).unwrap_or(&found.id);
+            let namesakes: Vec<_> = namesakes.into_iter().map(|found| (id(found), &found.platform_name)).collect();
+            self.name_is_free("VM", namesakes.into_iter());
         }
         if let Some(found) = self.draft.seen.with_id_of(self.object).filter(|found| !found.marked) {
             let message =
@@ -95,7 +98,8 @@ impl<'a> Check<'_, 'a> {
         let host = &self.object.host;
         let leaving = |name: &str| {
             let mut holders = self.seen.machines.iter().filter(|found| found.platform_name == name).peekable();
-            holders.peek().is_some() && holders.all(|found| found.marked && !self.is_rival(&found.id))
+            holders.peek().is_some()
+                && holders.all(|found| self.draft.seen.id_of(host, found).is_some_and(|id| !self.is_rival(id)))
         };
         let mut faults = Vec::new();
         for (key, name) in

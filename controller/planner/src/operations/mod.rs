@@ -10,6 +10,7 @@ use crate::draft::{self, Draft};
 use crate::sightings::Presence;
 use crate::world::World;
 use crate::{Plan, finish};
+use steading_model::inventory::Power;
 use steading_model::spec::{Problem, Spec};
 use steading_model::target::Object;
 
@@ -144,7 +145,7 @@ fn remove_disk(draft: &mut Draft<'_>, id: &str) -> Result<(), Problem> {
     if let Some(user) = draft.seen.volumes_of(disk).map(|found| &found.writer).find(|writer| !writer.is_empty()) {
         // On Proxmox a kept disk belongs to a VM that never runs.
         let machines = draft.seen.clusters.view(&disk.host).into_iter().flat_map(|seen| &seen.machines);
-        let mut running = machines.filter(|found| found.power() != steading_model::inventory::Power::Stopped);
+        let mut running = machines.filter(|found| found.power() != Power::Stopped);
         if running.any(|found| found.platform_name == *user) {
             let message = format!("the disk {} is in use by the running VM {user}", disk.name);
             return Err(refusal(message, "if its detachment waits for a reboot, do that first"));

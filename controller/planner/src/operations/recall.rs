@@ -62,6 +62,8 @@ fn recall_machine(
         startup: machine.startup,
         stopped: machine.stopped,
         ignore: machine.ignore.clone(),
+        // The spec may have given it, so it has to be free wherever the machine goes.
+        proxmox: machine.proxmox.as_ref().map(|it| spec::Proxmox { vmid: Some(it.vmid), ..Default::default() }),
         ..Default::default()
     }
 }

@@ -6,8 +6,9 @@ use crate::networks::{own_networks, released};
 use crate::renames::owner;
 use crate::storage::{follow, pool_of};
 use crate::world::is_drained;
-use crate::{Plan, finish, placement};
+use crate::{Plan, finish, placement, proxmox};
 use std::collections::{BTreeMap, BTreeSet};
+use steading_model::natural_order;
 use steading_model::spec::Problem;
 use steading_model::state::State;
 use steading_model::target::{Object, Reference, nic::Attachment, object::Body};
@@ -83,7 +84,13 @@ fn draft_moves(draft: &mut Draft<'_>, reasons: &BTreeMap<String, String>) -> BTr
             movers.insert(name.clone());
         }
     }
-    for object in draft.stored_objects().filter(|object| !object.tombstone && !movers.contains(&object.name)) {
+    let moving = draft.spec.machines.iter().filter(|machine| movers.contains(&machine.name));
+    let moving =
+        moving.filter_map(|machine| Some((machine, draft.pinned("machine", &machine.name)?.id.clone()))).collect();
+    proxmox::vmids::assign(draft, &moving);
+    let mut others: Vec<_> = draft.stored_objects().filter(|it| !it.tombstone && !movers.contains(&it.name)).collect();
+    others.sort_by_cached_key(|object| natural_order(&object.name));
+    for object in others {
         let (name, host) = (&object.name, &object.host);
         let is_left = draft.world.is_drained(host) && !draft.wanted.contains_key(&object.id);
         let why = match reasons.get(name).filter(|_| object.machine().is_some()) {
@@ -117,6 +124,9 @@ fn relocate(draft: &mut Draft<'_>, prior: &Object, host: &str) {
             Some(Body::Disk(disk)) => disk.storage = Some(follow(draft, disk.storage(), host)),
             Some(Body::Machine(machine)) => {
                 machine.storage = Some(follow(draft, machine.storage(), host));
+                if let Some(proxmox) = &mut machine.proxmox {
+                    proxmox.cluster = draft.seen.clusters.id(host).unwrap_or_default().into();
+                }
                 for disk in &mut machine.extra_disks {
                     disk.storage = Some(follow(draft, disk.storage(), host));
                 }

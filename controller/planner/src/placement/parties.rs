@@ -31,7 +31,7 @@ pub(super) struct Candidate<'a> {
     /// What it lacks, if anything.
     pub lack: Option<String>,
     /// An earlier plan put a member or its network there, and asking again should give the same answer.
-    /// For a party that moves, it is in the same site.
+    /// For a party that moves, it is in the same Proxmox cluster, or the same site.
     pub is_familiar: bool,
 }
 
@@ -100,14 +100,7 @@ impl<'a> Party<'a> {
     /// Whether the host is of a kind and in a state that could take it.
     pub fn is_open(&self, draft: &Draft<'_>, host: &str) -> bool {
         let world = draft.world;
-        let is_within_reach = |(_, home): (_, &str)| {
-            let is_alike = if world.is_proxmox(home) {
-                draft.seen.clusters.are_together(home, host)
-            } else {
-                !world.is_proxmox(host)
-            };
-            is_alike && home != host
-        };
+        let is_within_reach = |(_, home): (_, &str)| home != host && world.is_proxmox(home) == world.is_proxmox(host);
         self.allows(world.site(host))
             && !world.is_drained(host)
             && self.leaving.is_none_or(is_within_reach)
@@ -183,6 +176,7 @@ impl<'a> Party<'a> {
                 host,
                 lack: self.members.iter().find_map(|it| needs::lack(draft.spec, it.machine, it.home.is_some(), seen)),
                 is_familiar: match self.leaving {
+                    Some((_, home)) if world.is_proxmox(home) => draft.seen.clusters.are_together(home, host),
                     Some((_, home)) => world.site(home) == world.site(host),
                     None => self.members.iter().any(has_been),
                 },

@@ -61,7 +61,7 @@ fn nowhere_to_go<'a>(draft: &Draft<'a>, seating: &Seating<'_, 'a>, party: &Party
             (None, _) => format!("{host} is unavailable ({})", draft.world.why_unknown(host)),
         }
     };
-    let kind = if draft.world.is_proxmox(home) { "node of its Proxmox cluster" } else { "libvirt host" };
+    let kind = if draft.world.is_proxmox(home) { "Proxmox node" } else { "libvirt host" };
     let within = party.site().map(|site| format!(" in site {site}")).unwrap_or_default();
     let message = match hosts {
         [] => format!("no other {kind}{within} is open to {}", machine.name),

@@ -76,7 +76,11 @@ impl<'a> Ties<'a> {
             let kept = draft.pinned("disk", &format!("{}/{}", machine.name, disk.name))?;
             let reason = format!("its disk `{}` is there", disk.name);
             let is_loose = attached.iter().all(|attached| attached.id != kept.id);
-            is_loose.then(|| Demand { host: &kept.host, machine: &machine.name, reason })
+            // A cluster hands a disk from node to node.
+            let can_follow = named
+                .or(home)
+                .is_some_and(|host| host != kept.host && draft.seen.clusters.are_together(host, &kept.host));
+            (is_loose && !can_follow).then(|| Demand { host: &kept.host, machine: &machine.name, reason })
         });
         Self { machine, prior, home, named, site, disks: disks.collect(), nats: Vec::new(), needs_proxmox: false }
     }

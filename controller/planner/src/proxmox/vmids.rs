@@ -18,7 +18,8 @@ struct Space {
     holders: BTreeMap<u32, String>,
     /// Those that only a volume bears.
     strays: BTreeSet<u32>,
-    /// Those of machines that this plan deletes. They may be asked for by number, but are not handed out.
+    /// Those of machines that this plan deletes, or that may be in another cluster. They may be asked for by number,
+    /// but are not handed out.
     leaving: BTreeSet<u32>,
     /// The lowest that may be free. Unset if no node answered.
     next: Option<u32>,
@@ -36,21 +37,22 @@ enum Claim {
 pub(crate) fn assign(draft: &mut Draft<'_>, machines: &Drafted<'_>) {
     let mut claims = Vec::new();
     for (machine, id) in machines {
-        let Some(earlier) = proxmox::of(&draft.wanted[id]).map(|proxmox| proxmox.vmid) else { continue };
+        let Some(earlier) = draft.wanted.get(id).and_then(proxmox::of).map(|proxmox| proxmox.vmid) else { continue };
         let given = machine.proxmox.as_ref().and_then(|proxmox| proxmox.vmid);
+        let prior = draft.stored_object(id).filter(|prior| stays_in_cluster(draft, prior));
         let exists = |prior: &Object| draft.is_under_way(prior) || draft.presence(prior) != Presence::Absent;
         let claim = match given {
-            _ if earlier != 0 && draft.stored_object(id).is_some_and(exists) => Claim::Owned,
+            _ if earlier != 0 && prior.is_some_and(exists) => Claim::Owned,
             Some(_) => Claim::Given,
             None if earlier != 0 => Claim::Chosen,
             None => Claim::None,
         };
-        claims.push((claim, id, earlier, given));
+        claims.push((claim, id, earlier, given, prior.is_some()));
     }
     claims.sort_by_key(|(claim, ..)| *claim);
 
     let mut spaces = BTreeMap::new();
-    for (claim, id, earlier, given) in claims {
+    for (claim, id, earlier, given, was_here) in claims {
         let object = draft.wanted[id].clone();
         let cluster = draft.seen.clusters.id(&object.host).ok_or_else(|| object.host.clone());
         let space = spaces.entry(cluster).or_insert_with(|| Space::of(draft, &object.host));
@@ -60,8 +62,8 @@ pub(crate) fn assign(draft: &mut Draft<'_>, machines: &Drafted<'_>) {
                 Err((message, "put it back, or take the machine out of the spec and then add it anew"))
             }
             (Claim::Owned, _) => Ok(earlier),
-            (_, Some(given)) => space.take(given, earlier),
-            (Claim::Chosen, _) if !space.holders.contains_key(&earlier) => Ok(earlier),
+            (_, Some(given)) => space.take(given, was_here && given == earlier),
+            (Claim::Chosen, _) if space.take(earlier, was_here).is_ok() => Ok(earlier),
             _ => space.allocate().ok_or_else(|| {
                 let message = format!("no node of host {}'s cluster answers, so no free VMID is known", object.host);
                 (message, "give it one, as in `proxmox: {vmid: 310}`, or wait for the host")
@@ -75,6 +77,11 @@ pub(crate) fn assign(draft: &mut Draft<'_>, machines: &Drafted<'_>) {
             Err((message, help)) => draft.refuse(problem(&object, KEY, message).help(help)),
         }
     }
+}
+
+fn stays_in_cluster(draft: &Draft<'_>, prior: &Object) -> bool {
+    let wanted = draft.wanted.get(prior.identity());
+    wanted.is_some_and(|wanted| draft.seen.clusters.are_together(&prior.host, &wanted.host))
 }
 
 fn set(draft: &mut Draft<'_>, machine: &Object, vmid: u32) {
@@ -93,8 +100,8 @@ impl Space {
     fn of(draft: &Draft<'_>, host: &str) -> Self {
         let (mut space, world, clusters) = (Self::default(), draft.world, &draft.seen.clusters);
         for (_, seen) in clusters.witnesses(host) {
-            let is_ours = |id: &str| draft.stored_object(id).is_some();
-            for found in seen.machines.iter().filter(|found| !(found.marked && is_ours(&found.id))) {
+            let is_ours = |id: &String| draft.stored_object(id).is_some();
+            for found in seen.machines.iter().filter(|found| !draft.seen.id_of(host, found).is_some_and(is_ours)) {
                 let name = if found.platform_name.is_empty() { "with no name" } else { &found.platform_name };
                 space.holders.insert(found.vmid, format!("the guest {name} on node {}", found.node));
             }
@@ -107,11 +114,12 @@ impl Space {
             let is_unknown = clusters.id(other).is_none() || clusters.id(host).is_none();
             clusters.are_together(host, other) || (is_unknown && world.site(other) == world.site(host))
         };
-        for object in all_objects(world.state).filter(|object| !draft.wanted.contains_key(&object.id)) {
+        for object in all_objects(world.state).filter(|object| !stays_in_cluster(draft, object)) {
             let Some(proxmox) = proxmox::of(object).filter(|_| may_share(&object.host)) else { continue };
-            if object.stack == draft.spec.name {
-                space.leaving.insert(proxmox.vmid);
-            } else if clusters.are_together(host, &object.host) {
+            // What a move leaves behind is deleted only at its end.
+            let moves_away = draft.wanted.contains_key(&object.id) || !object.remnant_of.is_empty();
+            let stays = object.stack != draft.spec.name || moves_away || draft.untouched.contains(object.id.as_str());
+            if stays && clusters.are_together(host, &object.host) {
                 space.holders.insert(proxmox.vmid, format!("machine {} of stack {}", object.name, object.stack));
             } else {
                 space.leaving.insert(proxmox.vmid);
@@ -120,9 +128,9 @@ impl Space {
         space
     }
 
-    /// A volume that bears the VMID of an `earlier` attempt may be that attempt's, which its host can tell.
-    fn take(&self, vmid: u32, earlier: u32) -> Result<u32, (String, &'static str)> {
-        let is_stray = self.strays.contains(&vmid) && vmid != earlier && !self.leaving.contains(&vmid);
+    /// A volume that bears a VMID which `was_ours` may be that machine's, as its host can tell.
+    fn take(&self, vmid: u32, was_ours: bool) -> Result<u32, (String, &'static str)> {
+        let is_stray = self.strays.contains(&vmid) && !was_ours && !self.leaving.contains(&vmid);
         match self.holders.get(&vmid) {
             Some(holder) => Err((format!("VMID {vmid} is taken by {holder}"), "choose another, or leave it out")),
             None if is_stray => Err((

@@ -19,7 +19,7 @@ fn by_hand(address: &str) -> Reservation {
 
 fn squatter(device: &str, address: &str) -> Machine {
     Machine {
-        nics: vec![Nic { mac: MAC.into(), device: device.into(), addresses: vec![address.into()] }],
+        nics: vec![Nic { mac: MAC.into(), device: device.into(), addresses: vec![address.into()], vlan: 0 }],
         ..stranger("nas")
     }
 }

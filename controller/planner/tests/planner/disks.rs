@@ -1,6 +1,7 @@
 //! Consent, protection and kept disks.
 
 use crate::lab::*;
+use steading_model::GIB;
 
 const DB: &str = "pools: {fast: {path: /srv/fast}}\nmachines: {db: {storage: fast, extra_disks: {data: 5GiB}}}";
 const NO_DB: &str = "machines: {web: {}}";
@@ -46,7 +47,7 @@ fn a_kept_disk_stays_whatever_hides_it() {
 fn a_pool_whose_definition_was_removed_cannot_be_pointed_elsewhere() {
     let mut lab = with_db();
     lab.remove(&lab.object("fast"));
-    assert_refused(lab.plan(&DB.replace("/srv/fast", "/srv/new")), "pools.fast.path", "not supported yet");
+    assert_refused(lab.plan(&DB.replace("/srv/fast", "/srv/new")), "pools.fast.path", "cannot change");
     assert_eq!(changes(lab.plan(DB)), ["create pool fast"]);
 }
 
@@ -144,4 +145,73 @@ fn a_pool_that_would_not_start_can_be_given_another_path() {
     assert_eq!(lab.host("a").storages[1].path, "/srv/new");
     assert_eq!(lab.object("db/data").disk().unwrap().storage().id, lab.object("fast").id);
     assert_empty(lab.plan(&mended));
+}
+
+#[test]
+fn protection_covers_the_disks_that_are_not_kept() {
+    let mut lab = Lab::new();
+    lab.apply("machines: {db: {protect: true, extra_disks: {tmp: {size: 1GiB, keep: false}}}}");
+    assert_refused(lab.plan("machines: {db: {protect: true}}"), "", "its disk db/tmp would be deleted");
+    assert_refused(lab.plan("machines: {db: {}}"), "", "db is protected");
+}
+
+#[test]
+fn growth_is_live_raises_the_machine_too_and_needs_only_the_added_room() {
+    let mut lab = with_db();
+    lab.host("a").storages[1].free = 6 * GIB;
+    assert_refused(
+        lab.plan(&DB.replace("5GiB", "12GiB")),
+        "machines.db.extra_disks.data.size",
+        "7GiB of disk does not",
+    );
+    assert_eq!(changes(lab.plan(&DB.replace("5GiB", "10GiB"))), ["update disk db/data", "update machine db"]);
+    lab.apply(&DB.replace("5GiB", "10GiB"));
+    assert_eq!((lab.object("db").generation, lab.machine("db").extra_disks[0].size), (2, 10 * GIB));
+}
+
+#[test]
+fn a_disk_remembers_every_storage_that_it_may_be_on_until_it_has_arrived() {
+    let mut lab = with_db();
+    lab.host("a").storages.push(storage("ssd", "ssd", "/ssd"));
+    let on = |storage: &str| format!("machines: {{db: {{storage: {storage}, extra_disks: {{data: 5GiB}}}}}}");
+    let earlier = |lab: &Lab| {
+        let both = [lab.machine("db").earlier_storages, lab.object("db/data").disk().unwrap().earlier_storages.clone()];
+        both.map(|storages| storages.into_iter().map(|it| it.platform_name).collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(changes(lab.plan(&on("ssd"))), ["delete pool fast", "update disk db/data", "update machine db"]);
+    lab.fail(lab.plan(&on("ssd")));
+    assert_eq!(lab.awaited(&lab.object("fast")), ["disk db/data on a", "machine db on a"]);
+    lab.fail(lab.plan(&on("default")));
+    assert_eq!(earlier(&lab), ["lab-fast ssd"; 2]);
+    assert_eq!(lab.awaited(&lab.object("fast")).len(), 2);
+    assert!(!changes(lab.destroy(false)).contains(&"delete pool fast".into()), "the kept disk is still in it");
+
+    lab.apply(&on("default"));
+    assert_empty(lab.plan(&on("default")));
+    lab.apply(&on("default").replace("5GiB", "6GiB"));
+    assert_eq!(earlier(&lab), [""; 2]);
+}
+
+#[test]
+fn a_storage_move_needs_room_another_folder_and_no_snapshots() {
+    let mut lab = with_db();
+    let moved = DB.replace("storage: fast", "storage: default");
+    assert_refused(
+        lab.plan(&DB.replace("{fast:", "{quick:").replace(": fast", ": quick")),
+        "pools.quick.path",
+        "already",
+    );
+    lab.host("a").storages[0].free = 8 * GIB;
+    assert_refused(lab.plan(&moved), "machines.db.storage", "does not fit");
+    lab.meddle("db", |found| found.snapshots = vec!["monday".into()]);
+    assert_refused(lab.plan(&moved), "machines.db.extra_disks.data.storage", "snapshots: monday");
+}
+
+#[test]
+fn a_kept_disk_that_is_gone_is_not_made_again_for_nobody() {
+    let mut lab = with_db();
+    lab.apply(NO_DB);
+    lab.host("a").volumes.clear();
+    assert_empty(lab.plan(NO_DB));
+    assert_says(lab.plan(NO_DB), "`steading disk remove db/data` forgets it");
 }

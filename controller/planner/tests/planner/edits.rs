@@ -14,33 +14,20 @@ fn with_web(settings: &str) -> Lab {
 }
 
 #[test]
-fn an_edit_that_would_need_a_rebuild_is_refused_at_its_key() {
-    let lab = with_web("");
-    for (edit, key) in [
-        ("cpus: 2", "cpus"),
-        ("memory: 2GiB", "memory"),
-        ("disk: 5GiB", "disk"),
-        ("disk: 50GiB", "disk"),
-        ("firmware: uefi", "firmware"),
-        ("autostart: false", "autostart"),
-        ("guest_agent: false", "guest_agent"),
-        ("ip: 10.1.0.99", "ip"),
-        ("mac: '52:54:00:aa:bb:cc'", "mac"),
-        ("extra_disks: {data: 1GiB}", "extra_disks.data"),
-        ("extra_nics: {second: lan}", "extra_nics.second.network"),
-    ] {
-        assert_refused(lab.plan(&web(edit)), &format!("machines.web.{key}"), "not supported yet");
-    }
-    assert_refused(lab.plan(&format!("prefix: x-\n{}", web(""))), "machines.web", "from lab-web to x-web");
+fn what_cannot_be_changed_in_place_is_refused_at_its_key() {
+    let lab = with_web("extra_disks: {data: 2GiB}");
+    assert_refused(lab.plan(&web("disk: 5GiB")), "machines.web.disk", "cannot shrink");
+    assert_refused(lab.plan(&web("extra_disks: {data: 1GiB}")), "machines.web.extra_disks.data.size", "cannot shrink");
     assert_refused(lab.plan(&web("").replace("/24", "/24, gateway: 10.1.0.254")), "networks.lan.gateway", "`gateway`");
 }
 
 #[test]
 fn a_bridge_is_not_taken_for_a_network_of_the_same_name() {
     let mut lab = Lab::new();
+    lab.host("a").networks[0].platform_name = "br0".into();
     lab.apply("networks: {lan: {mode: bridge, bridge: br0}}\nmachines: {web: {}}");
     let edited = "networks: {lan: {mode: existing, name: br0}}\nmachines: {web: {}}";
-    assert_refused(lab.plan(edited), "machines.web.network", "from the bridge br0 to the network br0");
+    assert_says(lab.plan(edited), "network: the bridge br0 -> the network br0");
 }
 
 #[test]
@@ -106,11 +93,12 @@ fn a_stopped_machine_is_started_and_a_vanished_one_made_again() {
 }
 
 #[test]
-fn work_under_way_is_joined_and_cannot_be_edited_behind_its_hosts_back() {
+fn work_under_way_is_joined_and_an_edit_to_it_may_restart_it() {
     let mut lab = Lab::new();
     lab.accept(lab.plan(&web("")));
     assert_eq!(lab.plan(&web("")).unwrap().proposal.target, lab.state.stacks["lab"].target);
-    assert_refused(lab.plan(&web("cpus: 2")), "machines.web.cpus", "host a may have made by now");
+    assert_eq!(changes(lab.plan(&web("cpus: 2")))[1], "create machine web (restart)");
+    assert_refused(lab.plan(&web("").replace("10.1.", "10.2.")), "networks.lan.ipv4", "host a may have made by now");
 }
 
 #[test]
@@ -128,4 +116,67 @@ fn the_same_content_from_another_place_is_no_edit() {
     let mut lab = Lab::new();
     lab.apply(&from("https://example.net/os"));
     assert_empty(lab.plan(&from("https://mirror.example.net/os")));
+}
+
+#[test]
+fn a_rename_keeps_the_machine_and_its_disks_and_may_stay_in_the_spec() {
+    let mut lab = with_web("extra_disks: {data: 1GiB, old: 1GiB}");
+    lab.apply(&web("extra_disks: {data: 1GiB}"));
+    let (machine, addresses) = (lab.object("web"), lab.addresses("web"));
+    let disks = ["web/data", "web/old"].map(|name| lab.object(name).platform_name);
+    let renamed = web("renamed_from: web, extra_disks: {data: 1GiB}").replace("{web:", "{www:");
+    let expected =
+        ["update network lan", "update disk www/data", "update disk www/old", "update machine www (restart)"];
+    assert_eq!(changes(lab.plan(&renamed)), expected);
+    lab.apply(&renamed);
+    assert_eq!((lab.object("www").id, lab.addresses("www")), (machine.id.clone(), addresses));
+    assert_eq!(lab.machine("www").volume_stem, machine.machine().unwrap().volume_stem);
+    assert_eq!(["www/data", "www/old"].map(|name| lab.object(name).platform_name), disks);
+    assert_empty(lab.plan(&renamed));
+    assert_eq!(changes(Lab::new().plan(&renamed))[2], "create machine www");
+}
+
+#[test]
+fn a_rename_does_not_bury_a_kept_disk_of_the_new_name() {
+    let mut lab = Lab::new();
+    lab.apply("machines: {old: {extra_disks: {data: 1GiB}}, new: {extra_disks: {data: 1GiB}}}");
+    lab.apply("machines: {old: {extra_disks: {data: 1GiB}}}");
+    let renamed = lab.plan("machines: {new: {renamed_from: old, extra_disks: {data: 1GiB}}}");
+    assert_refused(renamed, "machines.new.renamed_from", "kept disk new/data");
+}
+
+#[test]
+fn a_new_prefix_renames_the_machines_and_nothing_else() {
+    let spec = format!("pools: {{fast: {{path: /srv/fast}}}}\n{}", web("storage: fast, extra_disks: {data: 1GiB}"));
+    let (mut lab, edited) = (Lab::new(), format!("prefix: x-\n{spec}"));
+    lab.apply(&spec);
+    assert_eq!(text(lab.plan(&edited)), "update machine web on a (restart)\n  name on the host: lab-web -> x-web");
+    lab.apply(&edited);
+    assert_empty(lab.plan(&edited));
+}
+
+#[test]
+fn an_edit_to_drift_or_placement_alone_is_committed_and_gives_no_host_work() {
+    for edited in [format!("drift: repair\n{}", web("")), web("host: a"), web("site: home")] {
+        let mut lab = with_web("");
+        assert_eq!(changes(lab.plan(&edited)).len(), 1);
+        lab.apply(&edited);
+        assert_eq!(lab.object("web").generation, 1);
+        assert_empty(lab.plan(&edited));
+    }
+}
+
+#[test]
+fn a_machine_that_was_stored_by_an_earlier_version_has_an_empty_plan() {
+    let mut lab = with_web("extra_disks: {data: 1GiB}");
+    let stem = lab.machine("web").volume_stem;
+    let target = lab.state.stacks.get_mut("lab").unwrap().target.as_mut().unwrap();
+    for machine in target.objects.values_mut().filter_map(|object| object.machine_mut()) {
+        (machine.volume_stem, machine.instance_id) = Default::default();
+        (machine.placement, machine.extra_disks[0].size) = (None, 0);
+    }
+
+    assert_empty(lab.plan(&web("extra_disks: {data: 1GiB}")));
+    lab.apply(&web("extra_disks: {data: 1GiB}, cpus: 2"));
+    assert_eq!(lab.machine("web").volume_stem, stem);
 }

@@ -92,7 +92,7 @@ fn placement_counts_memory_that_is_promised_or_about_to_be_freed() {
 #[test]
 fn too_little_memory_or_disk_is_refused_and_thin_overcommitment_is_noted() {
     let mut lab = Lab::new();
-    assert_refused(lab.plan("machines: {web: {}, db: {memory: 16GiB}}"), "machines.db.memory", "need 17");
+    assert_refused(lab.plan("machines: {web: {}, db: {memory: 16GiB}}"), "machines.db.memory", "need 17GiB more");
     assert_refused(lab.plan("machines: {db: {disk: 1TiB}}"), "machines.db.disk", "does not fit");
     assert_refused(
         lab.plan("machines: {db: {extra_disks: {big: 1TiB}}}"),
@@ -164,6 +164,7 @@ fn a_volume_serves_as_an_image_only_if_it_is_there_fits_and_has_no_writer() {
         name: "os".into(),
         size: 3 * GIB,
         writer: "nas".into(),
+        ..Default::default()
     });
     assert_refused(lab.plan(spec), "machines.web.image", "a disk of the VM nas");
     lab.host("a").volumes[0].writer.clear();

@@ -91,9 +91,9 @@ impl Lab {
 
     /// Changes what every host says about a machine.
     pub fn meddle(&mut self, name: &str, change: impl Fn(&mut inventory::Machine)) {
-        let id = self.object(name).id;
+        let object = self.object(name);
         let found = self.inventories.values_mut().flatten().flat_map(|seen| &mut seen.machines);
-        found.filter(|found| found.id == id).for_each(change);
+        found.filter(|found| is_vm_of(&object, found)).for_each(change);
     }
 
     pub fn drain(&mut self, name: &str, drained: bool) {
@@ -212,14 +212,22 @@ impl Lab {
                     compared_with: object.generation,
                     ..stranger(&name)
                 };
-                self.views(&object.host).for_each(|seen| seen.machines.push(found.clone()));
+                // Only the host that is assigned a VM reads its mark.
+                let unread = inventory::Machine {
+                    id: format!("vmid:{}", found.vmid),
+                    marked: false,
+                    compared_with: 0,
+                    ..found.clone()
+                };
+                self.views(&object.host).for_each(|seen| seen.machines.push(unread.clone()));
+                *self.host(&object.host).machines.last_mut().unwrap() = found;
             }
         }
     }
 
     pub fn remove(&mut self, object: &Object) {
         for seen in self.views(&object.host) {
-            seen.machines.retain(|found| found.id != object.identity());
+            seen.machines.retain(|found| !is_vm_of(object, found));
             seen.networks.retain(|found| found.id != object.id);
             seen.storages.retain(|found| found.id != object.id);
             seen.volumes.retain(|found| found.name != object.platform_name);
@@ -252,6 +260,11 @@ impl Lab {
     pub fn addresses(&self, machine: &str) -> Vec<String> {
         self.object(machine).machine().unwrap().addresses().map(Into::into).collect()
     }
+}
+
+fn is_vm_of(object: &Object, found: &inventory::Machine) -> bool {
+    let proxmox = object.machine().and_then(|machine| machine.proxmox.as_ref());
+    found.id == object.identity() || proxmox.is_some_and(|proxmox| found.id == format!("vmid:{}", proxmox.vmid))
 }
 
 pub fn storage(id: &str, name: &str, path: &str) -> Storage {

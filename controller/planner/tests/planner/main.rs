@@ -1,10 +1,18 @@
 //! Scenarios from YAML text to plan, against inventories made by hand.
 
 mod addresses;
+mod commands;
+mod devices;
 mod disks;
+mod drain;
+mod drift;
 mod edits;
 mod hosts;
 mod lab;
+mod moves;
 mod offline;
+mod proxmox;
+mod restarts;
+mod routes;
 mod spread;
 mod whole;

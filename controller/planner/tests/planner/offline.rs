@@ -30,7 +30,7 @@ fn the_rest_is_planned_and_what_waits_is_said() {
     assert_eq!(changes(lab.plan(&spec("new: {}"))), ["delete machine old (destroy)", "create machine new"]);
     assert_says(lab.plan(&spec("new: {}")), "create machine new on b");
     assert_says(lab.plan(&spec("new: {}")), "1 of these changes will wait for it");
-    assert_refused(lab.plan(&spec("old: {host: b}")), "machines.old.host", "both a and b");
+    assert_refused(lab.plan(&spec("old: {host: b}")), "machines.old.host", "host a is unavailable");
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn too_few_hosts_or_sites_are_refused_once() {
 fn a_group_grows_and_shrinks_around_what_exists() {
     let mut lab = lab();
     lab.apply(&web("count: 2, spread: host, each: {web-0: {host: c}}"));
-    assert_empty(lab.plan(&web("count: 2, spread: host")));
+    assert_eq!(hosts(lab.plan(&web("count: 2, spread: host"))), "ca");
     lab.apply(&web("count: 3, spread: host"));
     assert_eq!(hosts(lab.plan(&web("count: 2, spread: host"))), "ca");
     assert_eq!(hosts(lab.plan(&web("count: 4, spread: host, each: {web-0: absent}"))), "abc");
@@ -81,7 +81,7 @@ fn a_group_grows_and_shrinks_around_what_exists() {
 fn machines_that_are_together_are_named_and_not_moved() {
     let mut lab = lab();
     lab.apply(&web("count: 2, site: home"));
-    assert_empty(lab.plan(&web("count: 2, spread: host")));
+    assert_says(lab.plan(&web("count: 2, spread: host")), "group web, site home -> group web, spread by host");
     let place = "machines.web-1.spread";
     assert_refused(lab.plan(&web("count: 2, spread: site")), place, "web-0 and web-1 share the site home");
 }

@@ -7,7 +7,7 @@ use super::subnets::{self, Plan};
 use super::{Reader, scalars};
 use crate::report::{Mistake, Span};
 use crate::yaml::Node;
-use crate::{defaults, keys, limits, suggest};
+use crate::{keys, limits, suggest};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use steading_model::spec::{self, Machine, Mode, Range};
@@ -38,14 +38,13 @@ pub struct Networks {
     is_implicit: bool,
 }
 
+pub const HOW_TO_SPAN_HOSTS: &str = "use a network for each host, or a bridge";
+
 impl Networks {
     /// Help for machines that share a NAT network and cannot share a host.
-    pub fn how_to_span_hosts(&self) -> String {
-        if self.is_implicit {
-            format!("a spec with no `networks` gets that one; {}", defaults::SPANNING_NETWORKS)
-        } else {
-            "use a network for each host, or a bridge".into()
-        }
+    /// Such a network lives on one host. The implicit one is a bridge on Proxmox, so only a plan can tell.
+    pub fn is_declared_nat(&self, name: &str) -> bool {
+        !self.is_implicit && self.by_name.get(name).is_some_and(|network| network.mode == Mode::Nat)
     }
 
     pub fn into_spec(self, machines: &[Machine]) -> BTreeMap<String, spec::Network> {

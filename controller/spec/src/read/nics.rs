@@ -3,7 +3,7 @@
 use super::Reader;
 use super::addresses::{Family, Given, check_host, to_number};
 use super::machines::Merged;
-use super::networks::{Network, Networks};
+use super::networks::{HOW_TO_SPAN_HOSTS, Network, Networks};
 use super::settings::{self, Ip, Setting, too_many_nics};
 use super::subnets::is_link_local_v6;
 use crate::keys::FirstBoot;
@@ -99,8 +99,7 @@ impl<'n> Wiring<'n> {
             if home != wanted {
                 let message =
                     format!("NAT network `{network}` lives on one host, and another machine has `{key}: {home}`");
-                let help = self.networks.how_to_span_hosts();
-                return report.add(machine.origin.locate(key), Mistake::new(message).help(help));
+                return report.add(machine.origin.locate(key), Mistake::new(message).help(HOW_TO_SPAN_HOSTS));
             }
         }
     }
@@ -158,7 +157,7 @@ impl Reader<'_> {
             if let Err(mistake) = outcome {
                 self.report.add(place("ip"), mistake);
             }
-            if is_real && network.mode == Mode::Nat {
+            if is_real && wiring.networks.is_declared_nat(name) {
                 wiring.check_one_home(machine, name, self.report);
             }
         }

@@ -1,10 +1,10 @@
 //! Finds the groups that no hosts could spread.
 
 use super::machines::Merged;
-use super::networks::Networks;
+use super::networks::{HOW_TO_SPAN_HOSTS, Networks};
 use crate::report::{Mistake, Report};
 use std::collections::{HashMap, HashSet};
-use steading_model::spec::{Machine, Mode};
+use steading_model::spec::Machine;
 use steading_model::target::Spread;
 
 /// What the machines of each group so far have taken.
@@ -50,11 +50,11 @@ impl Spreading {
                 return Err(mistake.help(format!("leave `{key}` out, or give each machine its own, under `each`")));
             }
         }
-        let is_nat = |name: &&String| networks.by_name.get(*name).is_some_and(|network| network.mode == Mode::Nat);
+        let is_nat = |name: &&String| networks.is_declared_nat(name);
         for network in machine.nics.iter().map(|nic| &nic.network).filter(is_nat) {
             if let Some(refusal) = rival("network", network) {
                 let message = format!("{refusal}: their NAT network `{network}` lives on one host");
-                return Err(Mistake::new(message).help(networks.how_to_span_hosts()));
+                return Err(Mistake::new(message).help(HOW_TO_SPAN_HOSTS));
             }
         }
         Ok(())
