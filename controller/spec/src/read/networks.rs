@@ -38,10 +38,10 @@ pub struct Networks {
     is_implicit: bool,
 }
 
+/// Help for machines that share a NAT network and cannot share a host.
 pub const HOW_TO_SPAN_HOSTS: &str = "use a network for each host, or a bridge";
 
 impl Networks {
-    /// Help for machines that share a NAT network and cannot share a host.
     /// Such a network lives on one host. The implicit one is a bridge on Proxmox, so only a plan can tell.
     pub fn is_declared_nat(&self, name: &str) -> bool {
         !self.is_implicit && self.by_name.get(name).is_some_and(|network| network.mode == Mode::Nat)

@@ -4,6 +4,7 @@ use crate::folder::{Folder, HEAD, KEY, errors};
 use insta::assert_snapshot;
 use miette::{Diagnostic, NarratableReportHandler};
 use steading_model::spec::Problem;
+use steading_spec::defaults::SPANNING_NETWORKS;
 
 #[test]
 fn one_pass_reports_each_slip_once_and_suggests_the_fix() {
@@ -111,15 +112,15 @@ machines:
 }
 
 #[test]
-fn a_spec_that_outgrows_the_implicit_network_is_told_what_to_write() {
+fn the_implicit_network_may_span_hosts_until_a_plan_and_so_may_those_advised_in_its_place() {
+    let advised: Vec<_> = SPANNING_NETWORKS.split('`').filter(|quoted| quoted.starts_with("networks: ")).collect();
+    assert_eq!(advised.len(), 2);
     for machines in ["{web: {count: 2, spread: host}}", "{a: {host: one}, b: {host: two}}"] {
-        let body = format!("defaults: {{image: base}}\nmachines: {machines}");
-        let errors = errors(&body);
-        let fixes: Vec<_> = errors.split('`').filter(|quoted| quoted.starts_with("networks: ")).collect();
-        assert_eq!(fixes.len(), 2, "{errors}");
-        for fix in fixes {
-            Folder::new().load(&format!("{fix}\n{body}"));
+        let with = |networks| format!("{networks}\ndefaults: {{image: base}}\nmachines: {machines}");
+        for networks in advised.iter().copied().chain([""]) {
+            Folder::new().load(&with(networks));
         }
+        assert!(errors(&with("networks: {default: }")).contains("lives on one host"));
     }
 }
 
