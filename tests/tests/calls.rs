@@ -59,8 +59,10 @@ fn terraform(pve: &Pve<'_>, machines: u32) {
 #[test]
 #[ignore = "needs root and the recordings in ../shared/proxmox: run `tests/run bench`"]
 fn calls_and_copies_for_each_machine() {
-    println!("\n| For each machine of | API calls | Polls | `pvesh` calls | Copies of the image | MiB copied |");
-    println!("| --- | ---: | ---: | ---: | ---: | ---: |");
+    println!(
+        "\n| For each machine of | API writes | API reads | Polls | `pvesh` calls | Copies of the image | MiB copied |"
+    );
+    println!("| --- | ---: | ---: | ---: | ---: | ---: | ---: |");
     for (tool, make) in [("Steading", steading as fn(&Pve<'_>, u32)), ("Terraform", terraform)] {
         for machines in [1, 20] {
             let lab = Lab::default();
@@ -75,12 +77,14 @@ fn calls_and_copies_for_each_machine() {
                 vm.node == "pve2" && vm.config["scsi0"].starts_with("local-lvm:")
             };
             assert_eq!(made.iter().filter(is_in_place).count(), machines as usize);
-            let [api_calls, polls, commands, copies, bytes] =
-                [api_calls, polls, commands, pve.image_copies(), bytes_copied]
-                    .map(|total| total as f64 / f64::from(machines));
+            let writes =
+                pve.sim.requests().iter().filter(|it| !it.command && !it.poll && it.method != "GET").count() as u64;
+            let totals = [writes, api_calls - writes, polls, commands, pve.image_copies(), bytes_copied];
+            let [writes, reads, polls, commands, copies, bytes] =
+                totals.map(|total| total as f64 / f64::from(machines));
             let polls = if tool == "Steading" { format!("{polls:.1}") } else { "not played".into() };
             println!(
-                "| {tool}, {machines} | {api_calls:.1} | {polls} | {commands:.1} | {copies:.2} | {:.1} |",
+                "| {tool}, {machines} | {writes:.1} | {reads:.1} | {polls} | {commands:.1} | {copies:.2} | {:.1} |",
                 bytes / f64::from(1 << 20)
             );
         }

@@ -46,12 +46,26 @@ impl<'a> Pve<'a> {
     /// The controller runs on `desk`. The calling thread moves to the nodes' network.
     #[track_caller]
     pub fn without_agents(host: &'a Host<'a>, desk: &'a Host<'a>, options: Options) -> Self {
-        assert!(options.schema.is_some(), "the official schemas are not in {}", reference_folder().display());
         host.enter_network();
-        let nodes = options.nodes.clone();
-        let sim = Simulator::start(Options { dir: Some(host.path("sim")), ..options }).unwrap();
         by_hand::write_image(&desk.path("disk.img"));
-        Self { host, cluster: Cluster::found(desk, ""), sim, nodes, agents: Vec::new() }
+        Self::under(host, Cluster::found(desk, ""), options)
+    }
+
+    /// Another Proxmox cluster, whose agents serve the same controller.
+    #[track_caller]
+    pub fn neighbour(&self, options: Options) -> Self {
+        let borrowed = Cluster { desk: self.desk(), controllers: Vec::new(), agents: Vec::new() };
+        let mut other = Self::under(self.host, borrowed, options);
+        other.add_agents();
+        other
+    }
+
+    #[track_caller]
+    fn under(host: &'a Host<'a>, cluster: Cluster<'a>, options: Options) -> Self {
+        assert!(options.schema.is_some(), "the official schemas are not in {}", reference_folder().display());
+        let nodes = options.nodes.clone();
+        let sim = Simulator::start(Options { dir: Some(host.path(&format!("{}.sim", nodes[0]))), ..options }).unwrap();
+        Self { host, cluster, sim, nodes, agents: Vec::new() }
     }
 
     /// Waits until each has its token, and then forgets their requests.
@@ -93,7 +107,8 @@ impl<'a> Pve<'a> {
     pub fn wait_until_sound(&self) {
         self.desk().wait_for("all hosts are sound", "status", |status| {
             let is_sound = |host: &&Value| host["online"] == true && host["problem"].as_str().is_none_or(str::is_empty);
-            status["hosts"].as_array().into_iter().flatten().filter(is_sound).count() == self.agents.len()
+            let sound: Vec<_> = status["hosts"].as_array().into_iter().flatten().filter(is_sound).collect();
+            self.agents.iter().all(|(node, _)| sound.iter().any(|host| host["name"] == *node))
         });
     }
 

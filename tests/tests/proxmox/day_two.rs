@@ -4,12 +4,12 @@ use super::crashes::{any_change, crash_after};
 use steading_tests::proxmox::{Guest, NODES, Pve, Stage, Storage, TaskFault, Version, options, spec};
 use steading_tests::{Host, wait_until};
 
-fn nas(settings: &str) -> String {
+pub fn nas(settings: &str) -> String {
     spec(&format!("machines: {{nas: {{extra_disks: {{data: 8MiB}}, {settings}}}}}"))
 }
 
 /// With `s-nas` on pve1's `local-lvm`, and a word on each of its disks.
-fn with_data<'a>(host: &'a Host<'a>, version: Version) -> Pve<'a> {
+pub fn with_data<'a>(host: &'a Host<'a>, version: Version) -> Pve<'a> {
     let pve = Pve::start(host, options(version, &NODES).with_storage(Storage::dir("files", "/srv/files")));
     pve.converge(&nas("host: pve1"));
     pve.write("s-nas", "boot", "system");
@@ -18,7 +18,7 @@ fn with_data<'a>(host: &'a Host<'a>, version: Version) -> Pve<'a> {
 }
 
 #[track_caller]
-fn assert_unharmed(pve: &Pve<'_>, node: &str, storage: &str) {
+pub fn assert_unharmed(pve: &Pve<'_>, node: &str, storage: &str) {
     pve.assert_whole("s-nas", node, storage);
     assert_eq!(["boot", "data"].map(|disk| pve.read("s-nas", disk)), ["system", "photos"]);
     assert_eq!((pve.vm_names(), &*pve.storage_of("s-nas", "data")), (vec!["s-nas".into()], storage));
@@ -27,7 +27,7 @@ fn assert_unharmed(pve: &Pve<'_>, node: &str, storage: &str) {
 
 /// Applies a saved plan, so that only the run's own calls count.
 #[track_caller]
-fn apply_with_a_crash(pve: &Pve<'_>, spec: &str, node: &'static str, nth: usize) -> bool {
+pub fn apply_with_a_crash(pve: &Pve<'_>, spec: &str, node: &'static str, nth: usize) -> bool {
     pve.host.write("s.yaml", spec);
     pve.steading("plan s.yaml --out saved").exits(0);
     let struck = crash_after(pve, node, nth, any_change, "apply saved --yes");
@@ -138,29 +138,19 @@ node_tests! {
         assert_unharmed(&pve, "pve1", "local-lvm");
     }
 
-    fn a_linked_clone_on_local_files_migrates_running_or_stopped(host, version) {
-        let pve = Pve::start(host, options(version, &NODES).with_storage(Storage::dir("files", "/srv/files")));
-        let spec = |node| spec(&format!("machines: {{box: {{host: {node}, storage: files, each: {{up: , down: {{power: stopped}}}}}}}}"));
-        pve.converge(&spec("pve1"));
-        for name in ["s-up", "s-down"] {
-            assert!(pve.option(name, "scsi0").contains("base-"), "{:?}", pve.vm(name));
-            pve.write(name, "boot", name);
+    fn killing_the_agent_after_each_change_of_a_destroy_keeps_the_kept_disk(host) {
+        let pve = with_data(host, Version::V8);
+        for nth in 1.. {
+            let struck = crash_after(&pve, "pve1", nth, any_change, "destroy s --yes");
+            assert_eq!(pve.vm_names(), ["kept-nas-data"]);
+            pve.assert_no_stray_volume();
+            pve.apply(&nas("host: pve1")).exits(0);
+            pve.write("s-nas", "boot", "system");
+            assert_unharmed(&pve, "pve1", "local-lvm");
+            if !struck {
+                break;
+            }
         }
-        pve.converge(&spec("pve2"));
-        pve.assert_whole("s-up", "pve2", "files");
-        assert_eq!((pve.starts("s-up"), pve.starts("s-down"), &*pve.vm("s-down").node), (1, 0, "pve2"));
-        assert_eq!(["s-up", "s-down"].map(|name| pve.read(name, "boot")), ["s-up", "s-down"]);
-        pve.destroy_without_trace("s");
-    }
-
-    fn a_node_is_drained_and_resumed_without_a_restart(host) {
-        let pve = with_data(host, Version::V9);
-        pve.steading("host drain pve1 --yes").exits(0);
-        assert_unharmed(&pve, "pve2", "local-lvm");
-        pve.steading("host resume pve1 --yes").exits(0);
-        assert_unharmed(&pve, "pve1", "local-lvm");
-        assert_eq!(pve.starts("s-nas"), 1);
-        pve.destroy_without_trace("s");
     }
 
     fn a_new_address_reaches_the_seed_with_a_restart_and_the_guest_stays_the_same_instance(host) {

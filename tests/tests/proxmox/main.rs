@@ -34,5 +34,7 @@ mod crashes;
 mod day_two;
 mod guests;
 mod load_balancers;
+mod moves;
 mod pitfalls;
 mod routes;
+mod settings;

@@ -27,13 +27,14 @@ impl Volume {
     pub async fn of(proxmox: &Proxmox, vm: &Vm, drive: &Drive) -> Result<Self> {
         let path = format!("/nodes/{}/storage/{}/content/{}", vm.node, escape(drive.storage()), escape(drive.volume()));
         let found = proxmox.node.get(&path).await?;
+        let path = found["path"].text();
         let volume = Self {
             id: drive.volume().into(),
-            path: found["path"].text(),
+            path: proxmox.node.options.path(&path).to_string_lossy().into(),
             format: found["format"].text(),
             size: found["size"].number(),
         };
-        if !volume.path.starts_with('/') {
+        if !path.starts_with('/') {
             return Err(volume
                 .failure("it is neither a file nor a device of the node; use another `storage` for the move".into()));
         }
