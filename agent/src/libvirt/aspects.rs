@@ -33,7 +33,7 @@ pub static DOMAIN: [Aspect; 12] = [
         domain.remove("currentMemory");
     }),
     optional("cpu_type", cpu_type, graft_cpu_type),
-    owned("machine_type", |domain| domain.attribute("os/type", "machine"), graft_board),
+    optional("machine_type", |domain| domain.attribute("os/type", "machine"), graft_board),
     owned("firmware", |domain| if firmware::is_uefi(domain) { "uefi" } else { "bios" }.into(), graft_firmware),
     owned("secure_boot", |domain| (domain.attribute("os/loader", "secure") == "yes").to_string(), graft_firmware),
     optional("tpm", |domain| has(domain, is_tpm), |domain, wanted| graft_devices(domain, wanted, is_tpm)),

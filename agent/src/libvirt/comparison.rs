@@ -32,6 +32,7 @@ pub enum Fix {
 pub fn keys_set_by(machine: &Machine) -> BTreeSet<String> {
     let mut keys = vec![
         ("cpu_type".to_owned(), !machine.cpu_type.is_empty()),
+        ("machine_type".into(), !machine.machine_type.is_empty() || machine.secure_boot),
         ("tpm".into(), machine.tpm),
         ("boot_order".into(), !machine.boot_order.is_empty() || machine.cdrom.is_some()),
         ("description".into(), !machine.description.is_empty()),

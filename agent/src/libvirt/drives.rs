@@ -1,6 +1,7 @@
 //! A volume in one of a domain's drives, and the block jobs on it.
 
-use super::definition::{self, devices, devices_mut, holds, set_source};
+use super::definition::{self, devices, devices_mut, file_name, holds, set_source};
+use super::notes::Notes;
 use super::tree::{Element, element};
 use super::{Fault, ffi};
 use std::thread::sleep;
@@ -32,7 +33,7 @@ impl<'a> Drive<'a> {
     }
 
     fn volume(&self) -> &str {
-        definition::file_name(&self.path)
+        file_name(&self.path)
     }
 
     pub fn is_live(&self) -> bool {
@@ -101,11 +102,28 @@ impl<'a> Drive<'a> {
         while let Some((done, total)) = ffi::block_job_progress(self.domain, &self.target())? {
             progress(done, total);
             if self.again()?.attribute("mirror", "ready") == "yes" {
+                self.edit_notes(|notes| notes.switching.insert(self.path.clone()))?;
                 return ffi::end_block_job(self.domain, &self.target(), sys::VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT);
             }
             sleep(POLL);
         }
         Ok(())
+    }
+
+    /// Whether the guest may have written to a copy that the drive does not name: the switch was ordered, and nobody
+    /// saw how it ended. libvirt saves the new path only afterwards, and not at all if it is down when QEMU exits.
+    pub fn is_in_doubt(&self) -> Result<bool, Fault> {
+        Ok(self.mirror().is_none() && Notes::of(&definition::saved(self.domain)?).switching.contains(&self.path))
+    }
+
+    pub fn end_doubt(&self) -> Result<(), Fault> {
+        self.edit_notes(|notes| notes.switching.extract_if(.., |path| file_name(path) == self.volume()).count() > 0)
+    }
+
+    /// `edit` says whether it has changed them.
+    fn edit_notes(&self, edit: impl FnOnce(&mut Notes) -> bool) -> Result<(), Fault> {
+        let mut notes = Notes::of(&definition::saved(self.domain)?);
+        if edit(&mut notes) { notes.write(self.domain) } else { Ok(()) }
     }
 
     pub fn cancel_mirror(&self) -> Result<(), Fault> {

@@ -23,11 +23,14 @@ pub fn ensure(
 ) -> Result<Ensured, Fault> {
     power::wake(domain)?;
     let saved = definition::saved(domain)?;
+    if !domain.is_persistent()? {
+        definition::save(domain, &saved)?;
+    }
     machines::check(libvirt, machine, Some(&saved))?;
     let paths = settle_disks(libvirt, job, machine, domain, &saved)?;
 
     // Claimed before they are set, so that a crash cannot leave one set and forgotten.
-    let before = Notes::of(&saved);
+    let before = Notes::of(&definition::saved(domain)?);
     let claiming = Notes { claimed: &before.claimed | &keys_set_by(machine), ..before.clone() };
     if claiming != before {
         claiming.write(domain)?;
@@ -88,9 +91,11 @@ fn edit<'a>(
     mut paths: Paths,
 ) -> Result<Comparison<'a>, Fault> {
     let (object, saved) = (job.object(), definition::saved(domain)?);
-    if !machine.ignores("cdrom") {
-        paths.cdrom = media::ensure_cdrom(context, libvirt, job, machine, Some(&saved))?;
-    }
+    paths.cdrom = if machine.ignores("cdrom") {
+        None
+    } else {
+        media::ensure_cdrom(context, libvirt, job, machine, Some(&saved))?
+    };
     let os = firmware::os(libvirt, object, machine, Some(&saved))?;
     let wanted = domain_xml::wanted(object, machine, &paths, os, saved.attribute("", "type") == "kvm");
     let comparison = Comparison::new(machine, wanted, &Notes::of(&saved).claimed);
@@ -101,7 +106,13 @@ fn edit<'a>(
         mark.set("", "name", &object.name);
     }
     if !machine.ignores("storage") {
-        media::follow_boot_disk(libvirt, job, &pools::open(libvirt, machine.storage())?, &paths, &mut edited)?;
+        media::follow_boot_disk(
+            libvirt,
+            job,
+            &pools::open(libvirt, machine.storage())?,
+            paths.cdrom.as_deref(),
+            &mut edited,
+        )?;
     }
     if edited != saved {
         definition::save(domain, &edited)?;

@@ -1,7 +1,6 @@
 //! What is in a machine's CD-ROM drives: its seed and its installer. Both live in the machine's pool.
 
 use super::definition::{self, Part, devices, devices_mut, file_name, holds, set_source};
-use super::domain_xml::Paths;
 use super::job::Job;
 use super::notes::Notes;
 use super::tree::Element;
@@ -91,9 +90,11 @@ pub fn refresh_seed(libvirt: &Connect, job: &Job, domain: &Domain, notes: &mut N
         notes.seed_is_stale = false;
         return Ok(());
     };
-    notes.seed_is_stale = notes.seed_network != hash(&first_boot.network_config);
+    let differs = notes.seed_network != hash(&first_boot.network_config);
+    // Not knowing what the seed holds is no reason for a restart.
+    notes.seed_is_stale = differs && !notes.seed_network.is_empty();
     let seed = disks::locate(libvirt, &definition::source(drive)).ok().flatten();
-    if (notes.seed_is_stale || seed.as_ref().is_none_or(|seed| seed.volume.size == 0)) && !domain.is_active()? {
+    if (differs || seed.as_ref().is_none_or(|seed| seed.volume.size == 0)) && !domain.is_active()? {
         let pool = seed.map_or_else(|| pools::open(libvirt, machine.storage()), |seed| Ok(seed.pool))?;
         write_seed(libvirt, job, &pool, first_boot, notes)?;
         volumes::flush(&definition::source(drive));
@@ -106,7 +107,7 @@ pub fn follow_boot_disk(
     libvirt: &Connect,
     job: &Job,
     pool: &StoragePool,
-    paths: &Paths,
+    cdrom: Option<&str>,
     saved: &mut Element,
 ) -> Result<(), Fault> {
     let name = machines::seed_name(job.object());
@@ -119,9 +120,7 @@ pub fn follow_boot_disk(
         }
         set_source(drive, &seed);
     }
-    if let (Some(drive), Some(path)) = (Part::Cdrom.find_mut(saved), &paths.cdrom)
-        && path.starts_with('/')
-    {
+    if let (Some(drive), Some(path)) = (Part::Cdrom.find_mut(saved), cdrom) {
         set_source(drive, path);
     }
     Ok(())

@@ -44,6 +44,8 @@ pub struct Notes {
     pub seed_is_stale: bool,
     /// The optional keys that we have set. Only those are set back when the spec drops them.
     pub claimed: BTreeSet<String>,
+    /// The disks, by path, that QEMU is being told to leave for their copies.
+    pub switching: BTreeSet<String>,
     /// Oldest first.
     pub snapshots: Vec<Snapshot>,
 }

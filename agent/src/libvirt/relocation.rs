@@ -48,6 +48,9 @@ pub fn bring_home(
         && !disk.earlier.is_empty()
     {
         copying.cancel_mirror()?;
+        if copying.again()?.is_live() {
+            copying.end_doubt()?;
+        }
         drive = Some(copying.again()?);
     }
     let pools = relocation.pools(drive.is_some())?;
@@ -65,7 +68,7 @@ pub fn bring_home(
     if let Some(twin) = copies.iter().find(|copy| is_same_file(&copy.volume.path, &current.volume.path)) {
         return Err(Fault::failed(format!("{} and {} are one file", twin.volume.path, current.volume.path)));
     }
-    if !was_expected && !copies.is_empty() {
+    if !copies.is_empty() && (!was_expected || drive.as_ref().map_or(Ok(false), Drive::is_in_doubt)?) {
         return Err(ambiguous(&current, &copies[0]));
     }
     let mirror = drive.as_ref().and_then(Drive::mirror);
@@ -73,6 +76,7 @@ pub fn bring_home(
         copies.into_iter().partition(|copy| Some(&copy.volume.path) == mirror.as_ref());
     stale.iter().try_for_each(|copy| relocation.discard(copy))?;
     if !disk.earlier.is_empty() {
+        drive.iter().filter(|_| mirrored.is_empty()).try_for_each(Drive::end_doubt)?;
         pools.iter().try_for_each(|pool| relocation.unmark(pool))?;
     }
     if current.volume.path == relocation.destination {
@@ -168,6 +172,8 @@ impl Relocation<'_> {
 
     /// Refuses a copy that any domain refers to, which is the last guard of the one that counts.
     fn discard(&self, copy: &Located) -> Result<(), Fault> {
+        // libvirt does not flush the folder, so a power cut could bring back a definition that names this copy.
+        volumes::flush(DEFINITIONS_FOLDER);
         let mut users = Users::of_volumes(self.libvirt, |_| false)?;
         loop {
             match users.delete_if_unused(&copy.pool, &copy.volume) {
@@ -219,8 +225,6 @@ impl Relocation<'_> {
         }
         let moved =
             self.copy_at_home()?.ok_or(DriverError::Missing { kind: "volume", name: self.destination.clone() })?;
-        // libvirt does not flush the folder, so a power cut could bring back a definition that names the source.
-        volumes::flush(DEFINITIONS_FOLDER);
         self.discard(source)?;
         self.unmark(&source.pool)?;
         self.job.transferring("preparing", 0, 0);
@@ -263,13 +267,14 @@ impl Relocation<'_> {
             drive.cancel_mirror()?;
         }
         if drive.again()?.path == self.destination {
-            return drive.save_path(&self.destination);
+            return drive.save_path(&self.destination).and_then(|()| drive.end_doubt());
         }
-        let free = host::free_space(&self.destination).map(|free| format!(" with {} free there", Size(free)));
-        self.copy_at_home()?.iter().try_for_each(|partial| self.discard(partial))?;
         if run()? != first_run {
             return Err(DriverError::Unavailable("the machine was stopped meanwhile".into()).into());
         }
+        drive.end_doubt()?;
+        let free = host::free_space(&self.destination).map(|free| format!(" with {} free there", Size(free)));
+        self.copy_at_home()?.iter().try_for_each(|partial| self.discard(partial))?;
         ended?;
         Err(Fault::failed(format!("the copy broke off{}; the machine runs on as it was", free.unwrap_or_default())))
     }

@@ -54,10 +54,11 @@ pub fn find_afresh(pool: &StoragePool, name: &str) -> Result<Option<Volume>, Fau
     find(pool, name)
 }
 
-/// In whichever running pool lists that path.
+/// In whichever running pool has that folder.
 pub fn at(libvirt: &Connect, path: &str) -> Result<Option<Volume>, Fault> {
-    let Some(handle) = found(libvirt.lookup_storage_vol_by_path(path))? else { return Ok(None) };
-    find(&handle.lookup_storage_pool()?, &handle.name()?)
+    let Some((folder, name)) = path.rsplit_once('/') else { return Ok(None) };
+    let pool = found(libvirt.lookup_storage_pool_by_target_path(folder))?;
+    Ok(pool.map(|pool| find_afresh(&pool, name)).transpose()?.flatten())
 }
 
 /// A file or folder. libvirt flushes neither an upload nor a copy.

@@ -91,9 +91,7 @@ lab_tests! {
         assert!(host.list("virsh list --autostart --name").is_empty() && !host.virsh("dumpxml s-box").contains("guest_agent"));
         let before = host.contents();
         let edited = |edit| halting_spec(&format!("machines: {{box: {{autostart: false, guest_agent: false, {edit}}}}}"));
-        for edit in ["memory: 64MiB", "cpus: 2", "disk: 4MiB"] {
-            host.apply(&edited(edit), "--allow-destroy").exits(1).says("is not supported yet").says("s.yaml:6:");
-        }
+        host.apply(&edited("disk: 4MiB"), "--allow-destroy").exits(1).says("shrink").says("s.yaml:6:");
         host.apply(&edited("cloud_init: {runcmd: [date]}"), "").exits(0).says("applies at next replace");
         assert!(host.plan(&edited("cloud_init: {runcmd: [date]}")).is_empty());
         assert_eq!(host.contents(), before);
@@ -146,10 +144,10 @@ lab_tests! {
         let loader = host.run("virsh dumpxml s-efi-0 | grep '<loader'").ok();
         assert!(!loader.contains(".ms.") && !loader.contains("secboot"), "{loader}");
         let nvram = "ls /var/lib/libvirt/qemu/nvram";
-        assert_eq!(host.list(nvram), ["s-efi-0_VARS.fd", "s-efi-1_VARS.fd"]);
+        assert_eq!(host.list(nvram).len(), 2);
         host.run(
-            "virsh dumpxml s-efi-1 | sed s/s-efi-1_VARS/shared/ >edited.xml
-             virsh 'destroy s-efi-1; define edited.xml' && mv /var/lib/libvirt/qemu/nvram/{s-efi-1_VARS,shared}.fd",
+            "virsh dumpxml s-efi-1 | sed 's/s-efi-1[.0-9a-f]*_VARS/shared/' >edited.xml
+             virsh 'destroy s-efi-1; define edited.xml' && mv /var/lib/libvirt/qemu/nvram/{s-efi-1.*_VARS,shared}.fd",
         )
         .ok();
         host.run("steading destroy s --yes").exits(0);

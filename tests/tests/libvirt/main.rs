@@ -17,7 +17,11 @@ macro_rules! lab_tests {
 }
 
 mod access;
+mod appliances;
 mod crashes;
+mod disks;
+mod drift;
+mod edits;
 mod guests;
 mod hosts;
 mod images;
@@ -25,4 +29,6 @@ mod lifecycle;
 mod networks;
 mod ownership;
 mod refusals;
+mod restarts;
 mod runs;
+mod snapshots;
