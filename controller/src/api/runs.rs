@@ -1,14 +1,14 @@
 //! Following a run.
 
 use crate::Controller;
-use crate::state::{awaited, is_held, is_unsettled, moves};
+use crate::state::{awaited, clusters, is_due, is_held, is_unsettled, moves};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use steading_model::NOT_ATTEMPTED;
-use steading_model::state::{Action, Run, RunState, Stack, State, Step};
+use steading_model::state::{Action, Change, Run, RunState, Stack, State, Step};
 use steading_model::target::{Object, Outcome, Progress};
 use steading_proto::rpc::{LogRequest, RunUpdate};
 use tokio::sync::mpsc;
@@ -83,17 +83,24 @@ pub fn find(state: &State, id: u64) -> Result<&Run, Status> {
 fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
     let run = find(state, id)?;
     let mut update = RunUpdate { run: Some(run.clone()), ..Default::default() };
-    let Some(stack) = state.stacks.get(&run.stack).filter(|_| run.state() == RunState::Running) else { return Ok(update) };
+    let Some(stack) = state.stacks.get(&run.stack).filter(|_| run.state() == RunState::Running) else {
+        return Ok(update);
+    };
     let target = stack.target();
-    let is_offline = |object: &Object| !controller.links.is_online(&object.host);
+    let is_offline = |object: &Object| object.cluster().is_none() && !controller.links.is_online(&object.host);
     let unsettled = || target.objects.values().filter(|object| is_unsettled(stack, object));
     let offline_hosts: BTreeSet<_> = unsettled().filter(|it| is_offline(it)).map(|it| it.host.clone()).collect();
     let can_go_on = |object: &Object| match target.moves.get(&object.id) {
         Some(entry) => {
-            let has_turn = entry.cancelled || awaited(stack, object).next().is_none();
+            let has_turn = entry.cancelled || is_due(stack, object);
             has_turn && !is_offline(object) && !moves::origin(target, object).is_some_and(is_offline)
         }
-        None => !is_held(stack, object) && !is_offline(object),
+        None => {
+            // A cluster goes on without a member that is to be deleted, but not without any other.
+            let waits = |member: &Object| is_unsettled(stack, member) && is_due(stack, member) && is_offline(member);
+            let mut members = clusters::members(target, &object.id).filter(|member| !member.tombstone);
+            !is_held(stack, object) && !is_offline(object) && !members.any(waits)
+        }
     };
     update.only_waiting = !offline_hosts.is_empty() && !unsettled().any(can_go_on);
     update.offline_hosts = offline_hosts.into_iter().collect();
@@ -107,19 +114,27 @@ fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate,
 pub fn progress(controller: &Controller, stack: &Stack, object: &Object) -> Option<Progress> {
     let mover = moves::machine_of(stack.target(), object).filter(|machine| machine.id != object.id);
     let awaited: Vec<_> = mover.map_or_else(|| awaited(stack, object).collect(), |machine| vec![machine]);
+    let waiting = |message| Progress {
+        id: object.id.clone(),
+        stack: object.stack.clone(),
+        generation: object.generation,
+        message,
+        ..Default::default()
+    };
     let Some(first) = awaited.first() else {
+        if let Some(cluster) = clusters::queue_of(stack, object) {
+            // As with a machine that boots, the wait has a deadline of its own.
+            return Some(Progress {
+                created: true,
+                ..waiting(format!("waiting for its turn in cluster {}", cluster.name))
+            });
+        }
         let is_current = |live: &&Progress| live.generation == object.generation && live.outcome() == Outcome::Pending;
         return controller.progress.borrow().get(&object.id).filter(is_current).cloned();
     };
     let what = if first.tombstone { "the deletion of " } else { "" };
     let others = if awaited.len() > 1 { format!(" and {} more", awaited.len() - 1) } else { String::new() };
-    Some(Progress {
-        id: object.id.clone(),
-        stack: object.stack.clone(),
-        generation: object.generation,
-        message: format!("waiting for {what}{} {}{others}", first.kind(), first.name),
-        ..Default::default()
-    })
+    Some(waiting(format!("waiting for {what}{} {}{others}", first.kind(), first.name)))
 }
 
 fn news(whole: &RunUpdate, sent: &RunUpdate) -> RunUpdate {
@@ -134,13 +149,16 @@ fn news(whole: &RunUpdate, sent: &RunUpdate) -> RunUpdate {
 /// Of the machines that were started and then failed.
 async fn consoles(controller: &Controller, state: &State, update: &RunUpdate) -> BTreeMap<String, String> {
     let Some(run) = &update.run else { return BTreeMap::new() };
-    let started = |id: &String| {
-        state.stacks.get(&run.stack).and_then(|stack| stack.facts.get(id)).is_some_and(|facts| facts.complete)
+    let Some(stack) = state.stacks.get(&run.stack) else { return BTreeMap::new() };
+    // One that could not be moved is not on the change's host, and its guest is not to blame.
+    let started = |change: &Change| {
+        let object = stack.target().objects.get(&change.id).filter(|object| object.host == change.host);
+        object.is_some_and(|object| stack.facts_of(object).complete)
     };
     let was_tried = |step: &&Step| step.outcome() == Outcome::Failed && !step.message.starts_with(NOT_ATTEMPTED);
     let failed = run.steps.values().filter(was_tried).filter_map(|step| step.change.as_ref());
     let machines =
-        failed.filter(|change| change.kind == "machine" && change.action() != Action::Delete && started(&change.id));
+        failed.filter(|change| change.kind == "machine" && change.action() != Action::Delete && started(change));
     let tails = machines.map(|change| async {
         let machine = LogRequest { machine: change.id.clone(), lines: CONSOLE_LINES };
         let tail =

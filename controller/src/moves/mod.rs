@@ -7,7 +7,7 @@ mod journey;
 mod parts;
 
 use crate::Controller;
-use crate::state::{awaited, moves};
+use crate::state::{is_due, moves};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use journey::Journey;
@@ -68,7 +68,7 @@ fn due<'a>(controller: &'a Controller, state: &State) -> Vec<Journey<'a>> {
     let journey = |stack: &Stack, id: &String| {
         let target = stack.target();
         let (machine, entry) = (target.objects.get(id)?, target.moves.get(id)?);
-        let has_turn = entry.cancelled || awaited(stack, machine).next().is_none();
+        let has_turn = entry.cancelled || is_due(stack, machine);
         let origin = moves::origin(target, machine).filter(|origin| is_heard(&origin.host))?;
         (has_turn && !state.paused && is_heard(&machine.host)).then(|| Journey {
             controller,

@@ -1,6 +1,7 @@
 //! What each command in the log means. Every controller must come to the same state, so this reads no clock and
 //! makes no choices, and a command that is rejected changes nothing.
 
+pub mod clusters;
 mod forgetting;
 mod members;
 pub mod moves;
@@ -11,7 +12,7 @@ mod runs;
 mod tests;
 
 pub use members::invited_role;
-pub use order::{awaited, is_held, is_unsettled};
+pub use order::{awaited, is_due, is_held, is_unsettled};
 pub use recovery::prepare_recovery;
 pub use runs::{is_to_boot, subject, unpinned_url};
 
@@ -79,7 +80,7 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::Drain(drain) => members::drain(state, drain),
         Kind::EndMove(end) => moves::end(state, &end, time),
         Kind::CallOffMove(end) => moves::fail(state, &end),
-        Kind::NoteCluster(_) => return Err(UnknownCommand),
+        Kind::NoteCluster(noted) => clusters::note(state, noted.note.clone().ok_or(UnknownCommand)?, &noted),
     };
     state.revision += u64::from(done.is_ok());
     Ok(done.map(|()| run))

@@ -1,6 +1,6 @@
 //! Whose turn it is. Work that comes `after` other work is held until that is done, and fails if that does.
 
-use super::moves;
+use super::{clusters, moves};
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::{Run, Stack};
 use steading_model::target::{Object, Outcome};
@@ -27,14 +27,19 @@ pub fn awaited<'a>(stack: &'a Stack, object: &'a Object) -> impl Iterator<Item =
     predecessors(stack, object).filter(|other| is_unsettled(stack, other) || has_failed(stack, other))
 }
 
+/// It waits neither for other work nor for its cluster's turn.
+pub fn is_due(stack: &Stack, object: &Object) -> bool {
+    awaited(stack, object).next().is_none() && clusters::queue_of(stack, object).is_none()
+}
+
 /// It has work to be done, but not yet, or not by its host.
 pub fn is_held(stack: &Stack, object: &Object) -> bool {
-    is_unsettled(stack, object)
-        && (moves::machine_of(stack.target(), object).is_some() || awaited(stack, object).next().is_some())
+    is_unsettled(stack, object) && (moves::machine_of(stack.target(), object).is_some() || !is_due(stack, object))
 }
 
 /// Fails all that waits, directly or not, for something that has failed.
 pub(super) fn pass_on_failures(stack: &mut Stack, mut run: Option<&mut Run>) {
+    clusters::fail_queues(stack, run.as_deref_mut());
     // A conclusive failure shows only in the run.
     let steps = run.iter().flat_map(|run| &run.steps).filter(|(_, step)| step.outcome() == Outcome::Failed);
     let in_run: Vec<_> = steps.map(|(id, _)| id.clone()).collect();

@@ -2,7 +2,7 @@
 
 use super::forgetting::forget;
 use super::runs::cancel;
-use super::{Rejected, moves};
+use super::{Rejected, clusters, moves};
 use std::collections::BTreeSet;
 use steading_model::state::command::Readopt;
 use steading_model::state::{Order, Stack, State};
@@ -22,6 +22,7 @@ pub fn prepare_recovery(state: &mut State, time: i64) {
         state.former_addresses.extend(Some(former.address).filter(|address| !address.is_empty()));
         state.retired_keys.push(former.public_key);
     }
+    state.stacks.values_mut().for_each(clusters::doubt);
     // What was pending then may have been called off since, so it waits for a new plan and a new consent.
     for id in state.runs.keys().copied().collect::<Vec<_>>() {
         let _ = cancel(state, id, time);

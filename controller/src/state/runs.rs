@@ -1,6 +1,6 @@
 //! Plans being accepted, and their runs coming to an end.
 
-use super::{Answer, Rejected, moves, order};
+use super::{Answer, Rejected, clusters, moves, order};
 use std::collections::BTreeSet;
 use steading_model::state::command::{Accept, Record};
 use steading_model::state::{Action, Proposal, Run, RunState, Stack, State, Step, Target};
@@ -39,7 +39,7 @@ pub(super) fn accept(
         return Err(Rejected::Paused);
     }
     if !is_current(&proposal, &target, stack)
-        || target.objects.values().any(|object| !state.hosts.contains_key(&object.host))
+        || target.objects.values().any(|object| object.cluster().is_none() && !state.hosts.contains_key(&object.host))
     {
         return Err(Rejected::Stale { stack: name });
     }
@@ -95,6 +95,7 @@ pub(super) fn accept(
         target.objects.values().filter(|object| !object.tombstone).filter_map(unpinned_url).collect();
     stack.image_digests.retain(|url, _| urls.contains(url.as_str()));
     (stack.target, stack.run) = (Some(target), run.id);
+    clusters::take_up(stack);
     state.runs.insert(run.id, run);
     conclude(state, &name, time);
     Ok(state.last_run)
@@ -159,9 +160,13 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         }
         facts.booted |= is_to_boot(&object) && (outcome == Outcome::Reached || conclusive);
         (facts.settled, facts.failed) = (object.generation, outcome == Outcome::Failed && !conclusive);
+        if outcome == Outcome::Reached {
+            clusters::reach(stack, &object);
+        }
         if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
             target.objects.remove(&object.id);
             target.first_boot.remove(&object.id);
+            target.clusters.remove(&object.id);
             stack.facts.remove(&object.id);
         }
         if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {

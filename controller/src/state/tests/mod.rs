@@ -1,5 +1,6 @@
 //! The state machine, driven by the real planner.
 
+mod clusters;
 mod commands;
 mod host;
 mod lab;
@@ -7,3 +8,4 @@ mod moves;
 mod operators;
 mod order;
 mod random;
+mod wishes;
