@@ -9,6 +9,7 @@ mod network;
 mod outcome;
 mod process;
 pub mod proxmox;
+mod stacks;
 mod web;
 mod writer;
 

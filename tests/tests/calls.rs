@@ -27,7 +27,7 @@ fn steading(pve: &Pve<'_>, machines: u32) {
     let group = SPEC.split_once("    each:").unwrap().0;
     let each: String =
         (101..101 + machines).map(|id| format!("      lb-{id}: {{host: pve2, ip: 192.0.2.{id}}}\n")).collect();
-    pve.apply(&format!("{group}    each:\n{each}")).exits(0);
+    pve.desk().apply(&format!("{group}    each:\n{each}"), "").exits(0);
 }
 
 /// One machine after the other, so that no call fails on a lock.

@@ -98,6 +98,14 @@ impl Pve<'_> {
         String::from_utf8_lossy(&self.image(vm, disk).read(2 * IMAGE_DATA, 512).unwrap()).trim_end_matches('\0').into()
     }
 
+    /// A file of its first-boot data.
+    #[track_caller]
+    pub fn seed_file(&self, vm: &str, file: &str) -> String {
+        let seed = self.image(vm, "SEED");
+        self.host.write("seed.iso", seed.read(0, seed.size().unwrap() as usize).unwrap());
+        self.host.run(&format!("isoinfo -J -x /{file} -i seed.iso")).ok()
+    }
+
     /// It runs on that node, from a copy of `disk.img` on that storage, with nothing left over or undone.
     #[track_caller]
     pub fn assert_whole(&self, name: &str, node: &str, storage: &str) {

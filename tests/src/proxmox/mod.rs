@@ -5,7 +5,7 @@ mod by_hand;
 pub use by_hand::{IMAGE_BYTE, IMAGE_DATA, IMAGE_SIZE, TEMPLATE, property};
 pub use steading_proxmox_sim::*;
 
-use crate::{Cluster, Daemon, Host, Outcome, Process, wait_until};
+use crate::{Cluster, Daemon, Host, Process, wait_until};
 use serde_json::Value;
 
 pub const NODES: [&str; 2] = ["pve1", "pve2"];
@@ -116,31 +116,9 @@ impl<'a> Pve<'a> {
         self.cluster.desk
     }
 
-    /// Runs `steading` with these arguments.
-    pub fn steading(&self, arguments: &str) -> Outcome {
-        self.desk().run(&format!("steading {arguments}"))
-    }
-
-    pub fn apply(&self, spec: &str) -> Outcome {
-        self.desk().apply(spec, "")
-    }
-
     pub fn begin_apply(&self, spec: &str) -> Process<'a> {
         self.desk().write("s.yaml", spec);
         self.desk().start("steading apply s.yaml --yes")
-    }
-
-    /// Applies it, and checks that the next plan is empty.
-    #[track_caller]
-    pub fn converge(&self, spec: &str) {
-        self.apply(spec).exits(0);
-        self.assert_settled(spec);
-    }
-
-    #[track_caller]
-    pub fn assert_settled(&self, spec: &str) {
-        self.desk().write("s.yaml", spec);
-        self.steading("plan s.yaml").exits(0).says("no changes");
     }
 
     /// Kills the node's agent once the fault has struck, and starts it again with the fault released.
@@ -155,7 +133,7 @@ impl<'a> Pve<'a> {
     /// Destroys the stack, and checks that nothing is left but the templates made by hand.
     #[track_caller]
     pub fn destroy_without_trace(&self, stack: &str) {
-        self.steading(&format!("destroy {stack} --yes --include-kept")).exits(0);
+        self.desk().steading(&format!("destroy {stack} --yes --include-kept")).exits(0);
         let is_by_hand = |vmid: u32| (TEMPLATE..TEMPLATE + 10).contains(&vmid);
         let left: Vec<_> = self.sim.vms().into_iter().filter(|vm| !is_by_hand(vm.vmid)).collect();
         assert_eq!(left, []);

@@ -3,14 +3,17 @@
 
 /// Declares each test for every platform, with one host unless it says otherwise.
 macro_rules! conformance_tests {
-    ($(fn $name:ident($site:ident $(with $hosts:literal hosts)?) $body:block)*) => {
+    ($(fn $name:ident($desk:ident, $site:ident $(with $hosts:literal hosts)?) $body:block)*) => {
         $(mod $name {
             use super::*;
             use steading_tests::proxmox::Version;
 
             const HOSTS: usize = [$($hosts,)? 1][0];
 
-            fn run($site: &dyn crate::platform::Platform) $body
+            fn run($site: &dyn crate::platform::Platform) {
+                let $desk = $site.desk();
+                $body
+            }
 
             #[test]
             #[ignore = "needs root and libvirt: run `tests/run libvirt`"]

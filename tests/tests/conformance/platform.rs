@@ -98,34 +98,13 @@ pub fn write_image(desk: &Host<'_>) {
 }
 
 impl dyn Platform + '_ {
-    pub fn steading(&self, arguments: &str) -> Outcome {
-        self.desk().run(&format!("steading {arguments}"))
-    }
-
-    pub fn apply(&self, spec: &str) -> Outcome {
-        self.desk().apply(spec, "")
-    }
-
-    /// Applies it, and checks that the next plan is empty.
-    #[track_caller]
-    pub fn converge(&self, spec: &str) {
-        self.apply(spec).exits(0);
-        self.assert_settled(spec);
-    }
-
-    #[track_caller]
-    pub fn assert_settled(&self, spec: &str) {
-        self.desk().write("s.yaml", spec);
-        self.steading("plan s.yaml").exits(0).says("no changes");
-    }
-
-    /// As [`Self::converge`], for a plan whose one change to a machine is an update of this impact.
+    /// Converges on a spec whose plan updates one machine, with this impact.
     #[track_caller]
     pub fn update(&self, spec: &str, impact: &str) {
         let plan = self.desk().plan(spec);
         let machines: Vec<_> = plan.iter().filter(|change| change.starts_with("update machine ")).collect();
         assert!(machines.len() == 1 && machines[0].ends_with(impact), "{plan:?}");
-        self.converge(spec);
+        self.desk().converge(spec);
     }
 
     /// The byte on the boot disk, and that on `data`.
@@ -142,7 +121,7 @@ impl dyn Platform + '_ {
 
     #[track_caller]
     pub fn destroy_without_trace(&self) {
-        self.steading("destroy s --yes --include-kept").exits(0);
+        self.desk().steading("destroy s --yes --include-kept").exits(0);
         assert_eq!((self.vm_names(), self.volumes()), (vec![], vec![]));
     }
 }

@@ -15,7 +15,7 @@ fn assert_blind_and_saying(pve: &Pve<'_>, spec: &str, words: &str) {
     });
     assert_eq!(pve.desk().machine("box")["state"], "unknown");
     pve.desk().write("s.yaml", spec);
-    let plan = pve.steading("plan s.yaml").says(words);
+    let plan = pve.desk().steading("plan s.yaml").says(words);
     assert!(!plan.stdout.contains("to create"), "{}", plan.stdout);
 }
 
@@ -24,15 +24,15 @@ node_tests! {
         let mut pve = Pve::without_agents(host, host, options(version, &["pve1"]));
         pve.enrol("pve1", "");
         pve.wait_until_sound();
-        pve.converge(&spec("machines: {box: {tags: a, proxmox: {pool: lab}, extra_disks: {data: 8MiB}}}"));
+        host.converge(&spec("machines: {box: {tags: a, proxmox: {pool: lab}, extra_disks: {data: 8MiB}}}"));
         pve.agent("pve1").stop();
         pve.start_agent("pve1", "");
         pve.wait_until_sound();
-        pve.steading("doctor").exits(0).says("steading@pve!agent-pve1");
+        host.steading("doctor").exits(0).says("steading@pve!agent-pve1");
         assert_eq!(tokens_made(&pve), 1);
 
         pve.api("DELETE", OWN_TOKEN, "");
-        pve.steading("machine snapshot box").exits(0);
+        host.steading("machine snapshot box").exits(0);
         pve.destroy_without_trace("s");
         assert_eq!(tokens_made(&pve), 2);
         assert_eq!(Vec::from_iter(pve.sim.requests().into_iter().filter(|it| it.status == 403)), []);
@@ -49,16 +49,16 @@ node_tests! {
         host.write("given", pve.sim.add_token("given", &privileges).unwrap() + "\n");
         pve.enrol("pve1", "STEADING_PROXMOX_TOKEN_FILE=given");
         pve.wait_until_sound();
-        pve.converge(&spec("machines: {box: {ready: booted}}"));
+        host.converge(&spec("machines: {box: {ready: booted}}"));
         pve.assert_whole("s-box", "pve1", "local-lvm");
-        pve.steading("doctor").exits(0).says("given@pve!test");
+        host.steading("doctor").exits(0).says("given@pve!test");
         assert!(pve.sim.requests().iter().all(|it| it.method == "GET" || !it.path.starts_with("/access")));
     }
 
     fn a_token_without_rights_is_an_error_and_not_an_empty_cluster(host, version) {
         let pve = Pve::start(host, options(version, &["pve1"]));
         let spec = spec("machines: {box: }");
-        pve.converge(&spec);
+        host.converge(&spec);
         let before = pve.sim.vms();
         let separated = pve.api("POST", "/access/users/root@pam/token/blind", "");
         host.write("blind", format!("root@pam!blind={}", separated["value"].as_str().unwrap()));
@@ -76,7 +76,7 @@ node_tests! {
         pve.enrol("pve1", "STEADING_PROXMOX_TOKEN_FILE=given");
         pve.wait_until_sound();
         let spec = spec("machines: {box: }");
-        pve.converge(&spec);
+        host.converge(&spec);
         pve.api("PUT", "/access/acl", "path=/vms tokens=root@pam!given roles=NoAccess");
         assert_ne!(host.machine("box")["state"], "absent");
         assert_blind_and_saying(&pve, &spec, "VM.Audit");
@@ -85,14 +85,14 @@ node_tests! {
     fn a_custom_certificate_is_trusted_as_the_node_has_it(host) {
         let custom_certificate = Some("pve.example.test".into());
         let pve = Pve::start(host, Options { custom_certificate, ..options(Version::V9, &["pve1"]) });
-        pve.converge(&spec("machines: {box: }"));
+        host.converge(&spec("machines: {box: }"));
         pve.assert_whole("s-box", "pve1", "local-lvm");
     }
 
     fn a_server_of_another_ca_is_sent_nothing(host) {
         let pve = Pve::start(host, options(Version::V9, &["pve1"]));
         let spec = spec("machines: {box: }");
-        pve.converge(&spec);
+        host.converge(&spec);
         let other = Simulator::start(options(Version::V9, &["pve1"])).unwrap();
         pve.agent("pve1").stop();
         pve.sim.reset_counters();
@@ -130,7 +130,7 @@ node_tests! {
                steading status --json; steading machine show box; steading run show 1; steading doctor; } &>shown",
         )
         .ok();
-        assert!(super::load_balancers::seed_file(&pve, "s-box", "user-data").contains(SECRET));
+        assert!(pve.seed_file("s-box", "user-data").contains(SECRET));
 
         let token = host.run("grep -aoE '[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}' pve1/proxmox/token").ok();
         let holders = |secret: &str| host.list(&format!("grep -rlaF {secret} shown saved *.log home controller pve1 pve2 || :"));

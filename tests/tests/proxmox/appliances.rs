@@ -22,11 +22,11 @@ node_tests! {
         let pve = Pve::start(host, options(version, &NODES).with_storage(Storage::zfs("fast")));
         host.run("xz -0 <disk.img >appliance.qcow2.xz; echo installer >files; genisoimage -quiet -o router-installer.iso files").ok();
         let spec = SPEC.replace("https://example.net", &WebServer::start(host).url);
-        pve.apply(&spec).exits(1).says(TANK).says("0000:01:00.0").says("10c4:ea60");
+        host.apply(&spec, "").exits(1).says(TANK).says("0000:01:00.0").says("10c4:ea60");
         plug_in_devices(&pve);
         let tank = pve.sim.add_host_disk("pve1", TANK, 8 << 20).unwrap();
         tank.write(0, b"family photos").unwrap();
-        pve.converge(&spec);
+        host.converge(&spec);
 
         let router = pve.vm("house-router").config;
         let (boot, cdrom) = property(&router["boot"], "order").unwrap().split_once(';').unwrap();
@@ -51,19 +51,19 @@ node_tests! {
         assert_eq!(["hostpci0", "usb0"].map(|key| media.config[key].trim_start_matches("host=")), ["0000:01:00.0", "10c4:ea60"]);
 
         pve.act("PUT", "house-nas", "config", "memory=8192");
-        pve.assert_settled(&spec);
+        host.assert_settled(&spec);
         let secure = spec.replace("firmware: uefi ", "firmware: [secure_boot, tpm]");
         assert_eq!(host.plan(&secure), ["update machine nas restart"]);
-        pve.converge(&secure);
+        host.converge(&secure);
         assert_eq!((property(&of_nas("efidisk0"), "pre-enrolled-keys"), property(&of_nas("tpmstate0"), "version")), (Some("1"), Some("v2.0")));
         assert_eq!((&*of_nas("memory"), pve.starts("house-nas")), ("8192", 2));
         pve.assert_no_stray_volume();
 
         for (machine, tie) in [("  nas:\n", "host disk `tank` ties it"), ("  media:\n", "device `gpu` ties it")] {
-            pve.apply(&secure.replace(machine, &format!("{machine}    host: pve2\n"))).exits(1).says(tie);
+            host.apply(&secure.replace(machine, &format!("{machine}    host: pve2\n")), "").exits(1).says(tie);
         }
-        pve.steading("destroy house --yes").exits(1).says("protect");
-        pve.converge(&secure.replace("protect: true", "protect: false"));
+        host.steading("destroy house --yes").exits(1).says("protect");
+        host.converge(&secure.replace("protect: true", "protect: false"));
         pve.destroy_without_trace("house");
         assert_eq!(tank.read(0, 13).unwrap(), b"family photos");
     }

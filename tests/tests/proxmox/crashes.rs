@@ -62,15 +62,15 @@ fn assert_one_correct_vm(pve: &Pve<'_>, machines: &str) {
     let own = pve.volumes().iter().filter(|id| id.contains("vm-200-")).count();
     assert!(own == disks.len() && disks.iter().all(|disk| pve.slot("s-box", disk).is_some()), "{:?}", pve.vm("s-box"));
     assert_eq!(pve.image("s-box", "boot").size(), Some(16 << 20));
-    assert!(super::load_balancers::seed_file(pve, "s-box", "user-data").contains("box"));
+    assert!(pve.seed_file("s-box", "user-data").contains("box"));
     pve.assert_no_stray_volume();
-    pve.assert_settled(&spec(machines));
+    pve.desk().assert_settled(&spec(machines));
 }
 
 fn create_with_a_crash_after_each_call(pve: &Pve<'_>, machines: &str) {
     pve.host.write("s.yaml", spec(machines));
     for nth in 1.. {
-        pve.steading("plan s.yaml --out saved").exits(0);
+        pve.desk().steading("plan s.yaml --out saved").exits(0);
         let struck = crash_after(pve, "pve2", nth, any_call, "apply saved --yes");
         assert_one_correct_vm(pve, machines);
         pve.destroy_without_trace("s");
@@ -140,7 +140,7 @@ node_tests! {
         pve.add_template("pve1", "nas");
         host.write("s.yaml", spec(FAR_CLONE));
         for stage in [Stage::Stub, Stage::Described] {
-            pve.steading("plan s.yaml --out saved").exits(0);
+            host.steading("plan s.yaml --out saved").exits(0);
             // It takes the VMID at the last moment, when the agent has already noted that it is about to.
             let ours = pve.sim.on_request(Matching::next("POST", "/qemu/9000/clone"), RequestFault::Hold);
             let apply = host.start("steading apply saved --yes");
@@ -149,7 +149,7 @@ node_tests! {
             let before = (pve.sim.vm(200), pve.volumes());
             ours.release();
             apply.finish().exits(3).says("is not Steading's");
-            pve.steading("destroy s --yes").exits(0);
+            host.steading("destroy s --yes").exits(0);
             assert_eq!((pve.sim.vm(200), pve.volumes()), before);
             assert_eq!(pve.sim.run("pve1", &["qm", "unlock", "200"]).code, 0);
             pve.api("DELETE", "/nodes/pve1/qemu/200", "destroy-unreferenced-disks=1");
@@ -164,7 +164,7 @@ node_tests! {
         for (machines, calls) in [(FAR_CLONE, cloning), (IMPORT, importing)] {
             let lose = |(method, path)| pve.sim.on_request(Matching::next(method, path), RequestFault::DropAnswer);
             let lost = calls.map(lose);
-            pve.apply(&spec(machines)).exits(0);
+            host.apply(&spec(machines), "").exits(0);
             assert_one_correct_vm(&pve, machines);
             let lost_later = [("POST", "/stop"), ("DELETE", "/qemu/200")].map(lose);
             pve.destroy_without_trace("s");

@@ -11,7 +11,7 @@ pub fn nas(settings: &str) -> String {
 /// With `s-nas` on pve1's `local-lvm`, and a word on each of its disks.
 pub fn with_data<'a>(host: &'a Host<'a>, version: Version) -> Pve<'a> {
     let pve = Pve::start(host, options(version, &NODES).with_storage(Storage::dir("files", "/srv/files")));
-    pve.converge(&nas("host: pve1"));
+    pve.desk().converge(&nas("host: pve1"));
     pve.write("s-nas", "boot", "system");
     pve.write("s-nas", "data", "photos");
     pve
@@ -29,9 +29,9 @@ pub fn assert_unharmed(pve: &Pve<'_>, node: &str, storage: &str) {
 #[track_caller]
 pub fn apply_with_a_crash(pve: &Pve<'_>, spec: &str, node: &'static str, nth: usize) -> bool {
     pve.host.write("s.yaml", spec);
-    pve.steading("plan s.yaml --out saved").exits(0);
+    pve.desk().steading("plan s.yaml --out saved").exits(0);
     let struck = crash_after(pve, node, nth, any_change, "apply saved --yes");
-    pve.assert_settled(spec);
+    pve.desk().assert_settled(spec);
     struck
 }
 
@@ -84,7 +84,7 @@ node_tests! {
                 break;
             }
         }
-        pve.assert_settled(&nas("host: pve1"));
+        host.assert_settled(&nas("host: pve1"));
     }
 
     fn a_copy_that_outlives_the_agent_is_waited_for(host, version) {
@@ -116,7 +116,7 @@ node_tests! {
             assert_unharmed(&pve, earlier.0, earlier.1);
 
             pve.sim.set_full(storage, false);
-            pve.converge(&spec);
+            host.converge(&spec);
             assert_unharmed(&pve, node, storage);
             earlier = (node, storage);
         }
@@ -126,14 +126,14 @@ node_tests! {
     fn a_kept_disk_survives_a_worker_that_dies_between_renaming_it_and_noting_that(host) {
         let pve = with_data(host, Version::V9);
         let killed = pve.sim.on_task("qmmove", Stage::Renamed, TaskFault::Kill);
-        pve.steading("destroy s --yes");
+        host.steading("destroy s --yes");
         assert!(killed.reached());
-        pve.steading("destroy s --yes").exits(0);
+        host.steading("destroy s --yes").exits(0);
 
         let killed = pve.sim.on_task("qmmove", Stage::Renamed, TaskFault::Kill);
-        pve.apply(&nas("host: pve1"));
+        host.apply(&nas("host: pve1"), "");
         assert!(killed.reached());
-        pve.converge(&nas("host: pve1"));
+        host.converge(&nas("host: pve1"));
         pve.write("s-nas", "boot", "system");
         assert_unharmed(&pve, "pve1", "local-lvm");
     }
@@ -144,7 +144,7 @@ node_tests! {
             let struck = crash_after(&pve, "pve1", nth, any_change, "destroy s --yes");
             assert_eq!(pve.vm_names(), ["kept-nas-data"]);
             pve.assert_no_stray_volume();
-            pve.apply(&nas("host: pve1")).exits(0);
+            host.apply(&nas("host: pve1"), "").exits(0);
             pve.write("s-nas", "boot", "system");
             assert_unharmed(&pve, "pve1", "local-lvm");
             if !struck {
@@ -155,11 +155,11 @@ node_tests! {
 
     fn a_new_address_reaches_the_seed_with_a_restart_and_the_guest_stays_the_same_instance(host) {
         let pve = Pve::start(host, options(Version::V9, &["pve1"]));
-        let seed = |file| super::load_balancers::seed_file(&pve, "s-nas", file);
-        pve.converge(&nas("ip: 198.51.100.7/24"));
+        let seed = |file| pve.seed_file("s-nas", file);
+        host.converge(&nas("ip: 198.51.100.7/24"));
         let (instance, nic) = (seed("meta-data"), pve.option("s-nas", "net0"));
         assert_eq!(host.plan(&nas("ip: 198.51.100.8/24")), ["update machine nas restart"]);
-        pve.converge(&nas("ip: 198.51.100.8/24"));
+        host.converge(&nas("ip: 198.51.100.8/24"));
         assert!(seed("network-config").contains("198.51.100.8/24"));
         assert_eq!((seed("meta-data"), pve.option("s-nas", "net0"), pve.starts("s-nas")), (instance, nic, 2));
         pve.assert_whole("s-nas", "pve1", "local-lvm");
@@ -172,7 +172,7 @@ node_tests! {
         let stop = host.start("steading machine stop nas");
         wait_until("it has been asked again", || pve.sim.tasks().iter().filter(|task| task.kind == "qmshutdown").count() >= 2);
         assert!(pve.vm("s-nas").running);
-        pve.steading("machine stop nas --force").exits(0);
+        host.steading("machine stop nas --force").exits(0);
         assert!(!pve.vm("s-nas").running);
         assert!(!stop.finish().stderr.contains("did not shut down"), "the forced stop waited for the other to fail");
     }

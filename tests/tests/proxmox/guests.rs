@@ -1,6 +1,5 @@
 //! Readiness, the console, and guests that really boot.
 
-use super::load_balancers::seed_file;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -31,8 +30,8 @@ fn boot_a_real_guest<'a>(host: &'a Host<'a>, desk: &'a Host<'a>, from_template: 
          extra_disks: {{data: 64MiB}}, cloud_init: {{runcmd: ['echo from the seed >/etc/motd']}}}}"
     ))
     .replace("disk.img", &guest_image("cloud"));
-    pve.converge(&spec);
-    let facts = pve.steading("ssh box -- 'hostname; id -un; cat /etc/motd; hostname -I; lsblk -dno SIZE /dev/disk/by-id/*_data; df -h --output=size / | tail -1'").ok();
+    pve.desk().converge(&spec);
+    let facts = pve.desk().steading("ssh box -- 'hostname; id -un; cat /etc/motd; hostname -I; lsblk -dno SIZE /dev/disk/by-id/*_data; df -h --output=size / | tail -1'").ok();
     assert_eq!(
         Vec::from_iter(facts.lines().map(str::trim)),
         ["box", "ops", "from the seed", "198.51.100.7", "64M", "1.9G"]
@@ -58,16 +57,16 @@ node_tests! {
         let cloud_init_errors = vec!["('scripts-user', RuntimeError('hunter2'))".into()];
         pve.sim.set_default_guest(Guest { cloud_init_errors, ..Guest::default() });
         let spec = on_vlan("machines: {box: {ready: booted, ip: 198.51.100.7}}");
-        let failed = pve.apply(&spec).exits(3).says("cloud-init reported errors in runcmd");
+        let failed = host.apply(&spec, "").exits(3).says("cloud-init reported errors in runcmd");
         assert!(!failed.stderr.contains("hunter2"));
-        pve.assert_settled(&spec);
+        host.assert_settled(&spec);
     }
 
     fn an_address_from_dhcp_is_learnt_from_the_guest_agent(host, version) {
         let pve = Pve::start(host, options(version, &["pve1"]));
         pve.sim.set_guest(200, Guest { addresses: vec!["198.51.100.77/24".into()], ..Guest::default() });
-        pve.converge(&on_vlan("machines: {box: {ready: address, proxmox: {vmid: 200}}}"));
-        assert!(seed_file(&pve, "s-box", "network-config").contains("dhcp4"));
+        host.converge(&on_vlan("machines: {box: {ready: address, proxmox: {vmid: 200}}}"));
+        assert!(pve.seed_file("s-box", "network-config").contains("dhcp4"));
         assert_eq!(host.machine("box")["addresses"], serde_json::json!(["198.51.100.77"]));
     }
 
@@ -75,13 +74,13 @@ node_tests! {
         let pve = Pve::start(host, options(Version::V9, &["pve1"]));
         pve.sim.set_default_guest(Guest { agent_after: None, ..Guest::default() });
         host.write("s.yaml", on_vlan("machines: {box: {ready: booted, ip: 198.51.100.7}}"));
-        pve.steading("apply s.yaml --yes --timeout 2s --detach").exits(0);
-        pve.steading("run watch 1").exits(3).says("gave up").says("198.51.100.7");
+        host.steading("apply s.yaml --yes --timeout 2s --detach").exits(0);
+        host.steading("run watch 1").exits(3).says("gave up").says("198.51.100.7");
     }
 
     fn the_console_is_held_only_while_someone_is_attached(host) {
         let pve = Pve::start(host, options(Version::V9, &["pve1"]));
-        pve.converge(&spec("machines: {box: {proxmox: {vmid: 200}}}"));
+        host.converge(&spec("machines: {box: {proxmox: {vmid: 200}}}"));
         // The make-believe guest echoes, to one client at a time.
         let web_console = || {
             let mut socket = UnixStream::connect(pve.sim.root("pve1").join("var/run/qemu-server/200.serial0")).unwrap();
@@ -90,7 +89,7 @@ node_tests! {
             socket
         };
         let attached = web_console();
-        pve.steading("console box").exits(1).says("attached to the console already");
+        host.steading("console box").exits(1).says("attached to the console already");
         drop(attached);
 
         host.run("mkfifo keys").ok();
@@ -98,7 +97,7 @@ node_tests! {
         let mut console = host.start("steading console box <keys");
         keys.write_all(b"knock\n").unwrap();
         console.wait_for_line(&["knock"]);
-        pve.steading("console box").exits(1).says("attached to the console already");
+        host.steading("console box").exits(1).says("attached to the console already");
         keys.write_all(b"\x1d").unwrap();
         console.finish().exits(0).says("knock");
         web_console();

@@ -1,18 +1,9 @@
 //! The spec that stands in for a Terraform module: two load balancers from a template on shared storage.
 
-use std::process::Command;
 use steading_tests::proxmox::{Matching, NODES, Pve, RequestFault, TEMPLATE, options, property};
-use steading_tests::{Outcome, wait_until};
+use steading_tests::wait_until;
 
 const SPEC: &str = include_str!("../../../controller/spec/tests/fixtures/proxmox-lb.yaml");
-
-#[track_caller]
-pub fn seed_file(pve: &Pve<'_>, vm: &str, file: &str) -> String {
-    let iso = pve.host.path("seed.iso");
-    let seed = pve.image(vm, "SEED");
-    std::fs::write(&iso, seed.read(0, seed.size().unwrap() as usize).unwrap()).unwrap();
-    Outcome::from(Command::new("isoinfo").args(["-J", "-x", &format!("/{file}"), "-i"]).arg(iso).output().unwrap()).ok()
-}
 
 node_tests! {
     fn every_key_is_read_back_and_destroy_leaves_nothing(host, version) {
@@ -46,7 +37,7 @@ node_tests! {
             assert_eq!(pve.image(name, "boot").size(), Some(10 << 30));
             assert_eq!(["bridge", "tag"].map(|key| property(nic, key)), ["vmbr1", "13"].map(Some));
 
-            let (users, network) = (seed_file(&pve, name, "user-data"), seed_file(&pve, name, "network-config"));
+            let (users, network) = (pve.seed_file(name, "user-data"), pve.seed_file(name, "network-config"));
             assert!([name, "\"admin\"", &key].iter().all(|word| users.contains(word)), "{users}");
             let mac = property(nic, "virtio").unwrap().to_lowercase();
             assert!([&format!("{address}/24"), "\"192.0.2.1\"", &mac].iter().all(|word| network.contains(word)), "{network}");
@@ -54,7 +45,7 @@ node_tests! {
             assert_eq!(host.machine(name)["addresses"][0], address);
         }
         pve.assert_no_stray_volume();
-        pve.assert_settled(SPEC);
+        host.assert_settled(SPEC);
 
         pve.destroy_without_trace("edge");
         assert_eq!((pve.sim.vm(TEMPLATE), pve.volumes()), (template, volumes));

@@ -17,7 +17,7 @@ node_tests! {
             "machines:\n  near: {count: 10, image: template, host: pve1, storage: nas, extra_disks: {data: {size: 8MiB, keep: false}}}\n  \
              far: {count: 10, image: template, host: pve2, storage: local-lvm}",
         );
-        let applied = pve.apply(&spec).exits(0);
+        let applied = host.apply(&spec, "").exits(0);
         assert!(!applied.stderr.contains("lock"), "{}", applied.stderr);
         for index in 0..10 {
             pve.assert_whole(&format!("s-near-{index}"), "pve1", "nas");
@@ -25,7 +25,7 @@ node_tests! {
         }
         let macs: BTreeSet<_> = pve.vm_names().iter().map(|name| pve.option(name, "net0")).collect();
         assert_eq!((pve.vm_names().len(), macs.len()), (20, 20));
-        pve.assert_settled(&spec);
+        host.assert_settled(&spec);
         pve.destroy_without_trace("s");
     }
 
@@ -47,14 +47,14 @@ node_tests! {
         let pve = Pve::start(host, options(version, &["pve1"]));
         pve.add_template("pve1", "local-lvm");
         pve.sim.on_task("qmclone", Stage::Begun, TaskFault::Warn("the thin pool is overcommitted".into()));
-        pve.apply(&spec(CLONE)).exits(0).says("the thin pool is overcommitted");
+        host.apply(&spec(CLONE), "").exits(0).says("the thin pool is overcommitted");
         pve.assert_whole("s-box", "pve1", "local-lvm");
     }
 
     fn a_vm_that_was_migrated_by_hand_or_by_ha_is_found_and_not_made_again(host, version) {
         let pve = Pve::start(host, options(version, &NODES));
         let spec = |more| spec(&format!("machines: {{box: {{count: 2, storage: nas, {more}}}}}"));
-        pve.converge(&spec(""));
+        host.converge(&spec(""));
         let before = ["s-box-0", "s-box-1"].map(|name| pve.vm(name));
         let elsewhere = before.each_ref().map(|vm| NODES.into_iter().find(|node| *node != vm.node).unwrap());
         pve.write("s-box-0", "boot", "mine");
@@ -65,7 +65,7 @@ node_tests! {
         for (name, node) in ["box-0", "box-1"].into_iter().zip(elsewhere) {
             assert_eq!((&host.machine(name)["state"], &host.machine(name)["host"]), (&"running".into(), &node.into()));
         }
-        pve.converge(&spec("tags: found"));
+        host.converge(&spec("tags: found"));
         for ((name, node), earlier) in ["s-box-0", "s-box-1"].into_iter().zip(elsewhere).zip(before) {
             pve.assert_whole(name, node, "nas");
             assert_eq!((pve.vm(name).vmid, &*pve.option(name, "tags")), (earlier.vmid, "found"));
@@ -77,7 +77,7 @@ node_tests! {
     fn a_vm_that_ha_took_from_a_dead_node_is_not_made_again_when_that_returns(host) {
         let pve = Pve::start(host, options(Version::V9, &["pve1", "pve2", "pve3"]));
         let spec = spec("machines: {box: {storage: nas, host: pve1, ignore: host}}");
-        pve.converge(&spec);
+        host.converge(&spec);
         pve.agent("pve1").kill();
         pve.sim.set_health("pve1", Health::Down);
         pve.sim.relocate(pve.vm("s-box").vmid, "pve2").unwrap();
@@ -87,7 +87,7 @@ node_tests! {
         pve.sim.set_health("pve1", Health::Up);
         pve.start_agent("pve1", "");
         pve.wait_until_sound();
-        pve.converge(&spec);
+        host.converge(&spec);
         pve.assert_whole("s-box", "pve2", "nas");
     }
 
@@ -96,8 +96,8 @@ node_tests! {
         pve.add_template("pve1", "nas");
         pve.sim.add_template("pve2", TEMPLATE + 1, "debian", "nas", &host.path("disk.img")).unwrap();
         let on = |node| spec(&format!("machines: {{box: {{image: template, storage: nas, host: {node}}}}}"));
-        pve.apply(&on("pve3")).exits(1).says("9000 on node pve1").says("9001 on node pve2");
-        pve.converge(&on("pve2"));
+        host.apply(&on("pve3"), "").exits(1).says("9000 on node pve1").says("9001 on node pve2");
+        host.converge(&on("pve2"));
         assert!(pve.option("s-box", "scsi0").contains("base-9001-"), "{:?}", pve.vm("s-box"));
     }
 
@@ -108,14 +108,14 @@ node_tests! {
              disk: {size: 2048MiB, ssd: true, discard: true, backup: true}\n    extra_disks: {data: 1501MiB}\n    \
              proxmox: {options: {numa: true, vga: \"type=std,memory=16\", agent: \"enabled=1,fstrim_cloned_disks=true\", hotplug: \"network,disk\"}}",
         );
-        pve.converge(&spec);
+        host.converge(&spec);
         assert_eq!((&*pve.option("s-box", "tags"), property(&pve.option("s-box", "scsi0"), "size")), ("alpha;zeta", Some("2G")));
 
         // As the web interface writes them when a dialogue is confirmed unchanged.
         let disk = pve.option("s-box", "scsi0").replace(",backup=1", "").replace("ssd=1", "ssd=on");
         let same = format!("net0=model=virtio,macaddr=BC:24:11:AA:BB:CC,bridge=vmbr0 memory=current=64 scsi0={disk} vga=memory=16,std");
         pve.act("PUT", "s-box", "config", &same);
-        pve.assert_settled(&spec);
+        host.assert_settled(&spec);
     }
 
     fn a_boot_disk_that_is_not_scsi0_stays_the_boot_disk(host, version) {
@@ -124,7 +124,7 @@ node_tests! {
         let disks = format!("virtio1=nas:0,format=qcow2,import-from={} scsi0=nas:0.01,format=qcow2", image.display());
         pve.api("POST", "/nodes/pve1/qemu", &format!("vmid={TEMPLATE} name=debian {disks} boot=order=virtio1"));
         pve.act("POST", "debian", "template", "");
-        pve.converge(&spec("machines: {box: {image: template, disk: {size: 32MiB, discard: true}, extra_disks: {data: 8MiB}}}"));
+        host.converge(&spec("machines: {box: {image: template, disk: {size: 32MiB, discard: true}, extra_disks: {data: 8MiB}}}"));
         pve.assert_whole("s-box", "pve1", "local-lvm");
         assert_eq!((pve.slot("s-box", "boot").unwrap(), pve.image("s-box", "boot").size()), ("virtio1".into(), Some(32 << 20)));
         assert!(pve.option("s-box", "scsi0").starts_with("local-lvm:") && pve.slot("s-box", "data").unwrap() != "scsi0");
@@ -138,7 +138,7 @@ node_tests! {
         pve.sim.set_health("pve2", Health::Down);
         let mut apply = pve.begin_apply(&spec(CLONE));
         apply.wait_for_line(&["box", "lost quorum"]);
-        pve.steading("doctor").exits(1).says("lost quorum");
+        host.steading("doctor").exits(1).says("lost quorum");
         assert_eq!(pve.vm_names(), [""; 0]);
         pve.sim.set_health("pve2", Health::Up);
         apply.finish().exits(0).says("lost quorum");
@@ -151,22 +151,22 @@ node_tests! {
         std::fs::write(pve.sim.root("pve1").join("dev/pve/vm-101-disk-0"), "left behind").unwrap();
         let before = (pve.sim.vms(), pve.volumes());
         let with = |vmid| spec(&format!("machines: {{box: {{host: pve1, proxmox: {{vmid: {vmid}}}}}}}"));
-        pve.apply(&with("100")).exits(1).says("100").says("theirs");
-        pve.apply(&with("101")).exits(1).says("101");
-        pve.converge(&with("null"));
+        host.apply(&with("100"), "").exits(1).says("100").says("theirs");
+        host.apply(&with("101"), "").exits(1).says("101");
+        host.converge(&with("null"));
         assert_eq!(pve.vm("s-box").vmid, 102);
-        pve.steading("destroy s --yes").exits(0);
+        host.steading("destroy s --yes").exits(0);
         assert_eq!((pve.sim.vms(), pve.volumes()), before);
     }
 
     fn a_vmid_that_is_taken_after_the_plan_stops_the_run_and_is_left_alone(host, version) {
         let pve = Pve::start(host, options(version, &NODES));
         host.write("s.yaml", spec("machines: {box: {host: pve1, proxmox: {vmid: 200}}}"));
-        pve.steading("plan s.yaml --out saved").exits(0);
+        host.steading("plan s.yaml --out saved").exits(0);
         pve.api("POST", "/nodes/pve2/qemu", "vmid=200 name=s-box scsi0=local-lvm:0.01");
         let before = (pve.sim.vms(), pve.volumes());
-        pve.steading("apply saved --yes").exits(3).says("is not Steading's");
-        pve.steading("destroy s --yes").exits(0);
+        host.steading("apply saved --yes").exits(3).says("is not Steading's");
+        host.steading("destroy s --yes").exits(0);
         assert_eq!((pve.sim.vms(), pve.volumes()), before);
     }
 }

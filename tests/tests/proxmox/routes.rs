@@ -33,11 +33,11 @@ fn take(host: &Host<'_>, version: Version, routes: &[Route]) {
         pve.sim.reset_counters();
         let spec =
             spec(&format!("machines: {{box: {{image: {image}, host: {node}, storage: {storage}, count: {count}}}}}"));
-        let plan = pve.apply(&spec).exits(0).stdout;
+        let plan = pve.desk().apply(&spec, "").exits(0).stdout;
         assert_eq!((copies_in(&plan), pve.image_copies()), (copies, copies), "{route:?}: planned and made\n{plan}");
         (0..count).for_each(|index| pve.assert_whole(&format!("s-box-{index}"), node, storage));
         pve.assert_no_stray_volume();
-        pve.assert_settled(&spec);
+        pve.desk().assert_settled(&spec);
         pve.destroy_without_trace("s");
         template.inspect(|_| drop(pve.act("DELETE", "debian", "", "")));
     }
@@ -92,11 +92,11 @@ node_tests! {
     fn a_base_serves_later_machines_of_any_stack_and_goes_with_the_last(host) {
         let pve = Pve::start(host, options(Version::V9, &["pve1"]));
         let first = spec("machines: {box: {storage: nas}}");
-        pve.converge(&first);
+        host.converge(&first);
         pve.sim.reset_counters();
-        let plan = pve.apply(&first.replace("name: s", "name: t")).exits(0).stdout;
+        let plan = host.apply(&first.replace("name: s", "name: t"), "").exits(0).stdout;
         assert_eq!((copies_in(&plan), pve.image_copies()), (0, 0), "{plan}");
-        pve.steading("destroy s --yes").exits(0);
+        host.steading("destroy s --yes").exits(0);
         pve.assert_whole("t-box", "pve1", "nas");
         pve.destroy_without_trace("t");
     }
