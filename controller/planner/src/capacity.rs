@@ -70,7 +70,7 @@ fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&
     let needed = objects.iter().map(|object| growth(object)).sum::<i128>().clamp(0, u64::MAX.into()) as u64;
     if needed > free {
         let message = format!(
-            "the machines on host {} need {} more memory, but only {} of its {} is not given to others",
+            "the machines on host {} need {} of memory besides what they have, but only {} of its {} is not given to others",
             largest.host,
             Size(needed),
             Size(free),
@@ -124,10 +124,10 @@ fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&O
         let running =
             seen.storages.iter().find(|found| found.platform_name == storage && found.active).map(|found| found.free);
         let Some(free) = running.or_else(|| seen.free_space.get(&planned?.pool()?.path).copied()) else { continue };
-        for (object, key, size) in disks.iter().filter(|(_, _, size)| *size > free) {
+        for (object, key, _) in disks.iter().filter(|(_, _, size)| *size > free) {
             let message = format!(
-                "{} of disk does not fit in {storage} on host {host}, which has {} free",
-                Size(*size),
+                "a disk of {} does not fit in {storage} on host {host}, which has {} free",
+                Size(size_of(object).map_or(0, |(_, size)| size)),
                 Size(free)
             );
             draft.refuse(problem(object, key, message).help("make it smaller, or name another `storage`"));

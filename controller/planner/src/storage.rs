@@ -44,8 +44,12 @@ pub(crate) fn lingering(draft: &Draft<'_>, prior: &Object) -> Vec<Reference> {
     let may_be_on = |storage: &&Reference| {
         draft.is_unfinished(prior) || prior.disk().is_some_and(|disk| is_on(storage) || !is_on(disk.storage()))
     };
-    let exists = |storage: &&Reference| storage.id.is_empty() || draft.stored_object(&storage.id).is_some();
-    earlier_storages(prior).iter().filter(may_be_on).filter(exists).cloned().collect()
+    earlier_storages(prior).iter().filter(may_be_on).filter(|storage| may_hold_disks(draft, storage)).cloned().collect()
+}
+
+/// A pool that was deleted, or that has never run, holds none.
+pub(crate) fn may_hold_disks(draft: &Draft<'_>, storage: &Reference) -> bool {
+    storage.id.is_empty() || draft.stored_object(&storage.id).is_some_and(|pool| !draft.is_false_start(pool))
 }
 
 fn existing(name: &str) -> Reference {

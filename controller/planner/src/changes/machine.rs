@@ -24,6 +24,17 @@ fn may_run(standing: &Standing, old: &Machine) -> bool {
     }
 }
 
+/// Whether the work that a stored machine has already may stop it.
+pub(super) fn is_being_interrupted(draft: &Draft<'_>, object: &Object, is_copied: bool) -> bool {
+    // One that is on its way to another host still runs as its remnant.
+    let runs_elsewhere =
+        || draft.remnants(object).iter().any(|it| draft.presence(it) != Presence::Present { active: false });
+    object.machine().filter(|_| !object.tombstone).is_some_and(|machine| {
+        let stops = machine.restart_due || is_copied || !machine.is_to_run();
+        stops && (may_run(&Standing::of(draft, object), machine) || runs_elsewhere())
+    })
+}
+
 pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object, revision: &mut Revision) {
     let Some(old) = prior.machine() else { return };
     let is_running = may_run(&revision.standing, old);

@@ -38,8 +38,7 @@ impl Ledger {
         let action = if object.tombstone { Action::Delete } else { Action::Update };
         let mut change = draft.is_pending(object).then(|| change(object, action, Vec::new(), UNDER_WAY));
         let is_copied = self.target.moves.get(&object.id).is_some_and(|it| it.uri.is_empty());
-        let restarts = object.machine().is_some_and(|it| (it.restart_due || is_copied) && it.is_to_run());
-        if let Some(change) = change.as_mut().filter(|_| restarts && !object.tombstone) {
+        if let Some(change) = change.as_mut().filter(|_| machine::is_being_interrupted(draft, object, is_copied)) {
             change.set_impact(Impact::Restart);
         }
         self.enter(object.clone(), change);

@@ -70,11 +70,15 @@ fn within_cluster(
             return Ok((Journey::Followed, "it was found on that node, and the record follows it".into()));
         }
         check_unattached(prior, object)?;
+        if standing.presence == Presence::Unknown {
+            return Err(("its node does not answer".into(), "a migration needs both nodes".into()));
+        }
         return Ok((Journey::Migration, "it is migrated within its cluster".into()));
     }
     let Some(node) = node.filter(|_| !standing.under_way) else { return stays };
     let is_named = new.placement().host == object.host && !new.ignores("host") && !draft.world.is_drained(&object.host);
-    if is_named && matches!(draft.operation, None | Some(Operation::Rehouse)) {
+    if is_named && standing.presence != Presence::Unknown && matches!(draft.operation, None | Some(Operation::Rehouse))
+    {
         let note = format!("it was found on node {node}, and is migrated back because `host` says {}", object.host);
         return Ok((Journey::Migration, note));
     }

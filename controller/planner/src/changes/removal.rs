@@ -6,7 +6,7 @@ use crate::draft::Draft;
 use crate::operations::Operation;
 use crate::renames::owner;
 use crate::sightings::Presence;
-use crate::storage::{earlier_storages, lingering, pool_of, set_earlier_storages, storage_of};
+use crate::storage::{lingering, pool_of, set_earlier_storages, storage_of};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact};
@@ -126,10 +126,15 @@ fn in_use(draft: &Draft<'_>, ledger: &Ledger) -> BTreeSet<Handle> {
         } else if is_idle {
             in_use.extend(pool_of(object).map(|pool| handle(&object.host, pool)));
         }
-        // What has work to do leaves its earlier storages, which are deleted after it.
-        if is_idle && !earlier_storages(object).is_empty() {
-            in_use.extend(lingering(draft, object).iter().map(|storage| handle(&object.host, storage)));
-        }
+        // What has work to do leaves its earlier storages, which are deleted after it if they are running to be left.
+        let is_down = |storage: &Reference| {
+            let pool = draft.stored_object(&storage.id).filter(|_| !object.tombstone);
+            pool.is_some_and(|pool| {
+                matches!(draft.presence(pool), Presence::Absent | Presence::Present { active: false })
+            })
+        };
+        let lingering = lingering(draft, object).into_iter().filter(|storage| is_idle || is_down(storage));
+        in_use.extend(lingering.map(|storage| handle(&object.host, &storage)));
     }
     in_use
 }

@@ -4,7 +4,7 @@ use super::{UNDER_WAY, change, creation, machine, refusals};
 use crate::describe::{self, Edit, POWER, detail};
 use crate::draft::Draft;
 use crate::sightings::Presence;
-use crate::storage::{earlier_storages, lingering, pool_of, set_earlier_storages};
+use crate::storage::{earlier_storages, lingering, may_hold_disks, pool_of, set_earlier_storages};
 use steading_model::Size;
 use steading_model::state::{Action, Change, Detail, Facts, Impact};
 use steading_model::target::{Disk, Object, Reference};
@@ -20,7 +20,7 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    fn of(draft: &Draft<'_>, prior: &Object) -> Self {
+    pub fn of(draft: &Draft<'_>, prior: &Object) -> Self {
         Self {
             facts: draft.facts(prior),
             presence: draft.presence(prior),
@@ -187,7 +187,8 @@ fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Ve
 
     let mut earlier: Vec<Reference> = Vec::new();
     if standing.pinned && draft.seen.clusters.are_together(&prior.host, &object.host) {
-        for storage in left_behind.into_iter().chain(pool_of(prior).cloned()) {
+        for storage in left_behind.into_iter().chain(pool_of(prior).filter(|pool| may_hold_disks(draft, pool)).cloned())
+        {
             if earlier.iter().chain(pool_of(object)).all(|known| known.platform_name != storage.platform_name) {
                 earlier.push(storage);
             }

@@ -159,11 +159,7 @@ fn protection_covers_the_disks_that_are_not_kept() {
 fn growth_is_live_raises_the_machine_too_and_needs_only_the_added_room() {
     let mut lab = with_db();
     lab.host("a").storages[1].free = 6 * GIB;
-    assert_refused(
-        lab.plan(&DB.replace("5GiB", "12GiB")),
-        "machines.db.extra_disks.data.size",
-        "7GiB of disk does not",
-    );
+    assert_refused(lab.plan(&DB.replace("5GiB", "12GiB")), "machines.db.extra_disks.data.size", "12GiB does not fit");
     assert_eq!(changes(lab.plan(&DB.replace("5GiB", "10GiB"))), ["update disk db/data", "update machine db"]);
     lab.apply(&DB.replace("5GiB", "10GiB"));
     assert_eq!((lab.object("db").generation, lab.machine("db").extra_disks[0].size), (2, 10 * GIB));

@@ -92,7 +92,7 @@ fn placement_counts_memory_that_is_promised_or_about_to_be_freed() {
 #[test]
 fn too_little_memory_or_disk_is_refused_and_thin_overcommitment_is_noted() {
     let mut lab = Lab::new();
-    assert_refused(lab.plan("machines: {web: {}, db: {memory: 16GiB}}"), "machines.db.memory", "need 17GiB more");
+    assert_refused(lab.plan("machines: {web: {}, db: {memory: 16GiB}}"), "machines.db.memory", "need 17GiB");
     assert_refused(lab.plan("machines: {db: {disk: 1TiB}}"), "machines.db.disk", "does not fit");
     assert_refused(
         lab.plan("machines: {db: {extra_disks: {big: 1TiB}}}"),

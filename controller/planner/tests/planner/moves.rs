@@ -89,7 +89,7 @@ fn what_would_lose_something_or_not_fit_does_not_move() {
     refuse(|lab| lab.host("a").volumes.clear(), "host", "disk db/data is not seen whole");
     refuse(|lab| lab.host("a").machines.clear(), "host", "machine db is not seen whole");
     refuse(|lab| drop(lab.accept(lab.plan(&db("a", "tags: a")))), "host", "work under way");
-    refuse(|lab| lab.host("b").memory = GIB / 2, "memory", "need 1GiB more");
+    refuse(|lab| lab.host("b").memory = GIB / 2, "memory", "need 1GiB");
     refuse(|lab| lab.host("b").free_space = [("/srv/fast".into(), 6 * GIB)].into(), "disk", "does not fit");
     assert_refused(
         with_db("").plan(&db("b", "").replace("data:", "other:")),

@@ -205,6 +205,7 @@ fn a_dead_node_or_a_lost_quorum_makes_nothing_absent() {
     lab.meddle("web", |found| found.set_power(Power::Unknown));
     lab.views("pve1").for_each(|seen| seen.volumes.clear());
     assert_empty(lab.plan(&web("host: pve1")));
+    assert_refused(lab.plan(&web("host: pve2")), "machines.web.host", "its node does not answer");
     for seen in lab.views("pve1") {
         seen.machines.clear();
         seen.cluster.as_mut().unwrap().quorate = false;

@@ -96,7 +96,7 @@ fn a_machine_on_a_silent_host_is_taken_to_be_running() {
 fn more_memory_must_be_there_and_a_stopped_machine_takes_none() {
     let lab = with_web("memory: 12GiB");
     lab.plan(&web("memory: 16GiB")).unwrap();
-    assert_refused(lab.plan(&web("memory: 17GiB")), "machines.web.memory", "need 5GiB more");
+    assert_refused(lab.plan(&web("memory: 17GiB")), "machines.web.memory", "need 5GiB");
     lab.plan(&web("memory: 64GiB, power: stopped")).unwrap();
 }
 

@@ -1,28 +1,34 @@
 //! A hypervisor and its agent in memory, with the libvirt driver's habits.
 
+use crate::state::{is_held, is_unsettled};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::GIB;
-use steading_model::inventory::{self, Interface, Inventory, Power, Storage, Volume};
+use steading_model::inventory::{self, Difference, Interface, Inventory, Power, Storage, Volume};
 use steading_model::state::Stack;
-use steading_model::target::{Object, Outcome, Progress, Reference, nic::Attachment, object::Body};
+use steading_model::target::{Machine, Object, Outcome, Progress, Reference, nic::Attachment, object::Body};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Luck {
     Good,
     FailsAtOnce,
-    /// A definition is left stopped; a deletion takes the files and leaves the definition.
+    /// A definition is saved and no more; a deletion takes the files and leaves the definition.
     FailsHalfWay,
 }
 
+#[derive(Clone)]
 pub struct Defined {
+    /// As it is saved.
     pub object: Object,
-    pub active: bool,
+    /// As it runs.
+    pub live: Option<Object>,
+    /// What `restarts` was when the machine was last seen off.
+    restarts: u64,
 }
 
 /// A folder, and the ID of the machine or disk that the file belongs to.
 pub type File = (String, String);
 
-const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
+pub const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
 
 #[derive(Default)]
 pub struct Host {
@@ -33,13 +39,15 @@ pub struct Host {
     pub files: BTreeMap<File, String>,
     /// The files that a guest has written to.
     pub data: BTreeSet<File>,
+    /// The running machines that it has stopped, by ID.
+    pub interrupted: Vec<String>,
     /// Outcomes that the controllers have not been told yet.
     pub outbox: Vec<Progress>,
     done: BTreeSet<(String, u64)>,
 }
 
 impl Host {
-    pub fn inventory(&self) -> Result<Inventory, String> {
+    pub fn inventory(&self, assigned: &BTreeMap<&str, &Object>) -> Result<Inventory, String> {
         let storage = |id: &str, name: &str, path: &str, active| Storage {
             id: id.into(),
             platform_name: name.into(),
@@ -47,6 +55,8 @@ impl Host {
             path: path.into(),
             free: 1000 * GIB,
             usual: name == "default",
+            holds_disks: true,
+            ..Default::default()
         };
         let mut seen = Inventory {
             memory: 64 * GIB,
@@ -54,50 +64,45 @@ impl Host {
             interfaces: vec![Interface { name: "br0".into(), bridge: true, addresses: Vec::new() }],
             ..Default::default()
         };
-        for &Defined { ref object, active } in self.defined.values() {
-            let (id, platform_name) = (object.id.clone(), object.platform_name.clone());
-            match object.body.clone().unwrap() {
-                Body::Pool(pool) => seen.storages.push(storage(&id, &platform_name, &pool.path, active)),
-                Body::Network(network) => {
-                    let (gateways, reservations, bridge) = (network.gateways, network.reservations, String::new());
-                    seen.networks.push(inventory::Network {
-                        id,
-                        platform_name,
-                        active,
-                        gateways,
-                        reservations,
-                        bridge,
-                    });
-                }
-                Body::Machine(machine) => {
-                    let (power, memory) = (if active { Power::Running } else { Power::Stopped }.into(), machine.memory);
-                    seen.machines.push(inventory::Machine {
-                        id,
-                        platform_name,
-                        marked: true,
-                        power,
-                        memory,
-                        nics: Vec::new(),
-                    });
-                }
+        for (id, defined) in &self.defined {
+            let (active, platform_name) = (defined.live.is_some(), defined.object.platform_name.clone());
+            match defined.object.body.clone().unwrap() {
+                Body::Pool(pool) => seen.storages.push(storage(id, &platform_name, &pool.path, active)),
+                Body::Network(network) => seen.networks.push(inventory::Network {
+                    id: id.clone(),
+                    platform_name,
+                    active,
+                    gateways: network.gateways,
+                    reservations: network.reservations,
+                    ..Default::default()
+                }),
+                Body::Machine(_) => seen.machines.push(defined.observe(assigned.get(id.as_str()).copied())),
                 Body::Disk(_) | Body::Cluster(_) => {}
             }
         }
         for pool in seen.storages.iter().filter(|pool| pool.active) {
-            let names = self.files.iter().filter(|((folder, _), _)| *folder == pool.path).map(|(_, name)| name.clone());
-            seen.volumes.extend(names.map(|name| Volume {
-                pool: pool.platform_name.clone(),
-                name,
-                ..Default::default()
-            }));
+            for ((_, id), name) in self.files.iter().filter(|((folder, _), _)| *folder == pool.path) {
+                let writer = self.user_of(id).map(|user| user.platform_name.clone()).unwrap_or_default();
+                seen.volumes.push(Volume {
+                    pool: pool.platform_name.clone(),
+                    name: name.clone(),
+                    writer,
+                    ..Default::default()
+                });
+            }
         }
         if self.silent { Err("it is offline".into()) } else { Ok(seen) }
     }
 
-    /// One pass over the host's unfinished objects.
+    /// The running machine that has this disk, pool or network.
+    fn user_of(&self, id: &str) -> Option<&Object> {
+        self.defined.values().filter_map(|defined| defined.live.as_ref()).find(|live| uses(live, id))
+    }
+
+    /// One pass over the host's objects whose turn it is.
     pub fn work(&mut self, name: &str, stack: &Stack, mut luck: impl FnMut() -> Luck) {
-        let unsettled = |object: &&Object| object.host == name && stack.facts_of(object).settled < object.generation;
-        let mut tasks: Vec<_> = stack.target().objects.values().filter(unsettled).collect();
+        let is_due = |object: &&Object| object.host == name && is_unsettled(stack, object) && !is_held(stack, object);
+        let mut tasks: Vec<_> = stack.target().objects.values().filter(is_due).collect();
         tasks.retain(|object| self.done.insert((object.id.clone(), object.generation)));
         tasks.sort_by_key(|object| {
             let rank = ["pool", "network", "disk", "machine"].iter().position(|kind| *kind == object.kind()).unwrap();
@@ -109,7 +114,7 @@ impl Host {
             let done = match luck {
                 Luck::FailsAtOnce => None,
                 _ if object.tombstone => self.remove(object, luck),
-                _ => self.ensure(object, stack.facts_of(object).complete, luck),
+                _ => self.ensure(object, luck),
             };
             failed.extend(done.is_none().then_some(object));
             let outcome = if done.is_some() { Outcome::Reached } else { Outcome::Failed };
@@ -117,7 +122,7 @@ impl Host {
         }
     }
 
-    fn folder(&self, pool: &Reference) -> Option<String> {
+    pub fn folder(&self, pool: &Reference) -> Option<String> {
         if pool.id.is_empty() {
             return Some(USUAL_FOLDER.into());
         }
@@ -125,43 +130,141 @@ impl Host {
     }
 
     fn remove(&mut self, object: &Object, luck: Luck) -> Option<()> {
-        if let Some(folder) = pool_of(object).and_then(|pool| self.folder(pool)) {
-            let file = (folder, object.id.clone());
+        let id = object.identity();
+        if object.disk().is_some() && self.user_of(id).is_some() {
+            return None;
+        }
+        for folder in pools_of(object).filter_map(|pool| self.folder(pool)).collect::<Vec<_>>() {
+            let file = (folder, id.to_owned());
             self.files.remove(&file);
             self.data.remove(&file);
         }
-        self.defined.entry(object.id.clone()).and_modify(|defined| defined.active = false);
-        (luck == Luck::Good).then(|| drop(self.defined.remove(&object.id)))
+        self.defined.entry(id.into()).and_modify(|defined| defined.live = None);
+        (luck == Luck::Good).then(|| drop(self.defined.remove(id)))
     }
 
-    fn ensure(&mut self, object: &Object, complete: bool, luck: Luck) -> Option<()> {
-        let mut files = Vec::new();
-        let found = self.defined.get(&object.id);
-        let built = found.is_some_and(|found| complete || found.active || object.pool().is_some());
-        let was_active = found.is_some_and(|found| found.active);
-        if let Some(pool) = pool_of(object).filter(|_| !built) {
-            files.push((self.folder(pool)?, object.id.clone()));
-            self.files.insert(files[0].clone(), object.platform_name.clone());
+    /// Moves the disk from wherever it was. It is made empty only if it is known to be nowhere.
+    fn place(&mut self, object: &Object) -> Option<()> {
+        let file = |pool| Some((self.folder(pool)?, object.id.clone()));
+        let files: Vec<_> = pools_of(object).map(file).collect();
+        let Some(wanted) = files.first().cloned() else { return Some(()) };
+        let wanted = wanted?;
+        let found = files.iter().flatten().find(|file| self.files.contains_key(file));
+        if let Some(found) = found {
+            self.files.remove(found);
+            if self.data.remove(found) {
+                self.data.insert(wanted.clone());
+            }
+        } else if files.contains(&None) {
+            return None;
         }
+        self.files.insert(wanted, object.platform_name.clone());
+        Some(())
+    }
+
+    fn ensure(&mut self, object: &Object, luck: Luck) -> Option<()> {
+        self.place(object)?;
         if object.disk().is_some() {
             return (luck == Luck::Good).then_some(());
         }
-        if !built {
-            self.defined.insert(object.id.clone(), Defined { object: object.clone(), active: false });
+        let fresh = Defined { object: object.clone(), live: None, restarts: 0 };
+        let defined = self.defined.entry(object.id.clone()).or_insert(fresh);
+        match (&mut defined.object.body, object.network()) {
+            (Some(Body::Network(network)), Some(wanted)) if defined.live.is_some() => {
+                network.reservations.retain(|it| !wanted.released.contains(it) && !wanted.reservations.contains(it));
+                network.reservations.extend(wanted.reservations.clone());
+            }
+            (Some(Body::Pool(_)), _) => {}
+            _ => defined.object = object.clone(),
         }
         (luck == Luck::Good).then_some(())?;
-        for disk in object.machine().iter().flat_map(|machine| &machine.extra_disks).filter(|_| !was_active) {
+        match object.machine() {
+            Some(machine) => self.run(object, machine),
+            None => {
+                defined.live = Some(object.clone());
+                Some(())
+            }
+        }
+    }
+
+    fn run(&mut self, object: &Object, machine: &Machine) -> Option<()> {
+        let mut files = vec![(self.folder(machine.storage())?, object.id.clone())];
+        for disk in &machine.extra_disks {
             files.push(Some((self.folder(disk.storage())?, disk.id.clone())).filter(|it| self.files.contains_key(it))?);
         }
         let defined = self.defined.get_mut(&object.id)?;
-        if let (Some(Body::Network(network)), Some(wanted)) = (&mut defined.object.body, object.network()) {
-            network.reservations.retain(|held| !wanted.released.contains(held) && !wanted.reservations.contains(held));
-            network.reservations.extend(wanted.reservations.clone());
+        if (defined.restarts != machine.restarts || !machine.is_to_run()) && defined.live.take().is_some() {
+            self.interrupted.push(object.id.clone());
         }
-        defined.active = true;
-        self.data.extend(files);
+        match defined.live.as_mut().and_then(Object::machine_mut) {
+            Some(live) => {
+                live.extra_disks.retain(|disk| machine.extra_disks.iter().all(|wanted| wanted.id != disk.id));
+                live.extra_disks.extend(machine.extra_disks.clone());
+            }
+            None => (defined.restarts, defined.live) = (machine.restarts, machine.is_to_run().then(|| object.clone())),
+        }
+        self.data.extend(files.into_iter().filter(|_| machine.is_to_run()));
         Some(())
     }
+
+    /// Takes in a copy of a machine or disk from `source`, where a machine is stopped first.
+    pub fn receive(&mut self, source: &mut Self, old: &Object, new: &Object, is_whole: bool) -> Option<()> {
+        let from = (source.folder(pools_of(old).next()?)?, new.id.clone());
+        let to = (self.folder(pools_of(new).next()?)?, new.id.clone());
+        self.files.insert(to.clone(), source.files.get(&from)?.clone());
+        is_whole.then_some(())?;
+        self.data.extend(source.data.contains(&from).then_some(to));
+        if source.defined.get_mut(&new.id).is_some_and(|defined| defined.live.take().is_some()) {
+            source.interrupted.push(new.id.clone());
+        }
+        Some(())
+    }
+}
+
+impl Defined {
+    fn observe(&self, assigned: Option<&Object>) -> inventory::Machine {
+        let running = self.live.as_ref().unwrap_or(&self.object);
+        let mut differences = Vec::new();
+        for (key, wanted) in assigned.into_iter().flat_map(shape) {
+            let value = |object| shape(object).into_iter().find(|(found, _)| *found == key).unwrap().1;
+            let (found, saved) = (value(running), value(&self.object));
+            if found != wanted || saved != wanted {
+                let needs_restart = self.live.is_some() && found != wanted;
+                differences.push(Difference {
+                    key: key.into(),
+                    is_saved: saved == wanted,
+                    found,
+                    wanted,
+                    needs_restart,
+                });
+            }
+        }
+        let machine = running.machine().unwrap();
+        let nics = machine.nics.iter().map(|nic| inventory::Nic { device: nic.device().into(), ..Default::default() });
+        inventory::Machine {
+            id: running.id.clone(),
+            platform_name: running.platform_name.clone(),
+            marked: true,
+            power: if self.live.is_some() { Power::Running } else { Power::Stopped }.into(),
+            memory: machine.memory,
+            nics: nics.collect(),
+            compared_with: assigned.map_or(0, |object| object.generation),
+            differences,
+            ..Default::default()
+        }
+    }
+}
+
+/// What is compared of a machine, by key.
+pub fn shape(object: &Object) -> Vec<(&'static str, String)> {
+    let Some(machine) = object.machine() else { return Vec::new() };
+    let disks = machine.extra_disks.iter().map(|disk| disk.id.as_str());
+    vec![
+        ("name", object.platform_name.clone()),
+        ("cpus", machine.cpus.to_string()),
+        ("network", machine.nics.iter().map(|nic| format!("{} {:?}", nic.device(), nic.addresses)).collect()),
+        ("extra_disks.data", disks.collect()),
+    ]
 }
 
 pub fn report(object: &Object, outcome: Outcome) -> Progress {
@@ -169,8 +272,11 @@ pub fn report(object: &Object, outcome: Outcome) -> Progress {
     Progress { id, stack, generation, outcome: outcome.into(), ..Default::default() }
 }
 
-pub fn pool_of(object: &Object) -> Option<&Reference> {
-    object.machine().map(|machine| machine.storage()).or(object.disk().map(|disk| disk.storage()))
+/// The pool that it belongs in, and then those that it may still be in.
+pub fn pools_of(object: &Object) -> impl Iterator<Item = &Reference> {
+    let of_machine = object.machine().map(|machine| (machine.storage(), &machine.earlier_storages));
+    let pools = of_machine.or(object.disk().map(|disk| (disk.storage(), &disk.earlier_storages)));
+    pools.into_iter().flat_map(|(pool, earlier)| std::iter::once(pool).chain(earlier))
 }
 
 fn uses(user: &Object, id: &str) -> bool {
@@ -179,13 +285,13 @@ fn uses(user: &Object, id: &str) -> bool {
         networks.any(|it| matches!(it, Some(Attachment::Network(network)) if network.id == id))
             || machine.extra_disks.iter().any(|disk| disk.id == id)
     });
-    on_it || pool_of(user).is_some_and(|pool| pool.id == id)
+    on_it || pools_of(user).next().is_some_and(|pool| pool.id == id)
 }
 
 fn blocks(failed: &Object, object: &Object) -> bool {
     let namesake = failed.kind() == object.kind() && failed.platform_name == object.platform_name;
     match (failed.tombstone, object.tombstone) {
-        (true, true) => uses(failed, &object.id),
+        (true, true) => uses(failed, object.identity()),
         (true, false) => namesake,
         (false, _) => uses(object, &failed.id),
     }

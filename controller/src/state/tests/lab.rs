@@ -1,13 +1,13 @@
 //! The planner, the state machine and two hosts, wired together as the controller does it.
 
 use super::host::{Host, Luck};
-use crate::state::{Answer, apply};
+use crate::state::{Answer, apply, awaited, moves};
 use std::collections::BTreeMap;
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::command::{Accept, Kind, Record};
+use steading_model::state::command::{Accept, EndMove, Kind, Record};
 use steading_model::state::{self, Command, Proposal, State};
 use steading_model::target::{Object, Progress};
-use steading_planner::{Inputs, Inventories, World};
+use steading_planner::{Inputs, Inventories, Operation, World};
 use steading_spec::first_boot::Secrets;
 
 pub const HOSTS: [&str; 2] = ["a", "b"];
@@ -52,12 +52,23 @@ impl Lab {
     }
 
     fn inventories(&self) -> Inventories {
-        self.hosts.iter().map(|(name, host)| (name.to_string(), host.inventory())).collect()
+        let assigned = |name| self.objects().filter(|it| it.host == name).map(|it| (it.id.as_str(), it)).collect();
+        self.hosts.iter().map(|(&name, host)| (name.to_owned(), host.inventory(&assigned(name)))).collect()
+    }
+
+    fn seed(&mut self) -> [u8; 32] {
+        self.plans += 1;
+        std::array::from_fn(|index| self.plans.to_le_bytes()[index % 8])
+    }
+
+    pub fn operate(&mut self, operation: Operation<'_>) -> Planned {
+        let seed = self.seed();
+        let world = World { state: &self.state, inventories: &self.inventories() };
+        steading_planner::operate("lab", operation, false, world, seed).map(|plan| plan.proposal)
     }
 
     pub fn plan(&mut self, spec: &Spec) -> Planned {
-        self.plans += 1;
-        let seed = std::array::from_fn(|index| self.plans.to_le_bytes()[index % 8]);
+        let seed = self.seed();
         let inputs = Inputs {
             seed,
             ssh_public_key: "key",
@@ -99,12 +110,46 @@ impl Lab {
         self.record(name, reports);
     }
 
-    /// Every host answers, and does its work without a fault.
+    /// Does the leader's part in each move whose turn it is.
+    pub fn carry(&mut self, mut luck: impl FnMut() -> Luck) {
+        let Some(stack) = self.state.stacks.get("lab").cloned() else { return };
+        let target = stack.target();
+        for (id, entry) in &target.moves {
+            let machine = &target.objects[id];
+            if !entry.cancelled && awaited(&stack, machine).next().is_some() {
+                continue;
+            }
+            let luck = if entry.cancelled { Luck::FailsAtOnce } else { luck() };
+            let (name, mut source) = self.hosts.remove_entry(entry.from.as_str()).unwrap();
+            let destination = self.hosts.get_mut(machine.host.as_str()).unwrap();
+            let mut copy =
+                |new: &Object| destination.receive(&mut source, moves::origin(target, new)?, new, luck == Luck::Good);
+            let has_arrived =
+                luck != Luck::FailsAtOnce && moves::travellers(target, machine).all(|it| copy(it).is_some());
+            self.hosts.insert(name, source);
+            let failure = if has_arrived { "" } else { "the link broke" }.into();
+            let end =
+                EndMove { stack: "lab".into(), id: id.clone(), generation: machine.generation, failure, copied: true };
+            // One that failed before it may have called it off.
+            if self.send(Kind::EndMove(end.clone())).is_err() {
+                self.send(Kind::EndMove(EndMove { failure: "it was called off".into(), ..end })).unwrap();
+            }
+        }
+    }
+
+    /// Every host answers, and all work is done without a fault.
     pub fn settle(&mut self) {
-        for name in HOSTS {
-            self.hosts.get_mut(name).unwrap().silent = false;
-            self.work(name, || Luck::Good);
-            self.deliver(name);
+        loop {
+            let before = self.state.stacks.clone();
+            for name in HOSTS {
+                self.hosts.get_mut(name).unwrap().silent = false;
+                self.work(name, || Luck::Good);
+                self.deliver(name);
+            }
+            self.carry(|| Luck::Good);
+            if self.state.stacks == before {
+                return;
+            }
         }
     }
 
