@@ -27,6 +27,12 @@ impl Host<'_> {
         self.run("nft 'add table ip lab; delete table ip lab'").ok();
     }
 
+    /// Limits what this host sends, such as to `8mbit`. `None` lifts the limit.
+    pub fn throttle(&self, rate: Option<&str>) {
+        let discipline = rate.map_or("pfifo".into(), |rate| format!("tbf rate {rate} burst 128k latency 50ms"));
+        self.run(&format!("tc qdisc replace dev eth0 root {discipline}")).ok();
+    }
+
     /// Delays each direction of this host's link. A round trip between two such hosts meets the delay four times.
     pub fn slow_link(&self, milliseconds: u32, jitter: u32) {
         self.run(&format!("{SLOW_LINK} {milliseconds}+{jitter}")).ok();

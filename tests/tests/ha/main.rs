@@ -18,9 +18,11 @@ macro_rules! lab_tests {
 
 mod access;
 mod faults;
+mod guests;
 mod hosts;
 mod leaders;
 mod membership;
+mod moves;
 mod quorum;
 mod recovery;
 

@@ -97,8 +97,8 @@ pub fn admit(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
         None => Ok(()),
         Some(Fence::Held | Fence::Migrating | Fence::Verified) => clear(&domain),
         Some(Fence::Outdated) => Err(Fault::failed(format!(
-            "this is the copy that a move left behind, and the machine has run elsewhere since. Set `host` to where it \
-             went; or if that copy is lost, delete the <kernel> line with `virsh edit {}` to go on from this one",
+            "this is the copy that a move left behind, and the machine has run elsewhere since. Only if that copy is \
+             lost, delete the <kernel> line with `virsh edit {}` to go on from this one",
             machine.platform_name
         ))),
         Some(Fence::Incomplete | Fence::Awaited | Fence::Migrated) => {

@@ -20,12 +20,13 @@ use steading_proto::rpc::move_standing::Stage;
 use steading_proto::rpc::{Manifest, MoveStanding};
 use virt::connect::Connect;
 use virt::domain::{Domain, DomainShutoffReason, DomainStateReason, MigrateParameters};
+use virt::error::Error;
 use virt::sys;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// The guest is paused until the end has been noticed.
 const POLL: Duration = Duration::from_millis(5);
-/// With these, a guest that keeps writing is slowed down until the copy can catch up.
+/// Not with synchronous writes, though a busy disk would then catch up sooner: a cut link would freeze the guest.
 const FLAGS: u32 = sys::VIR_MIGRATE_LIVE
     | sys::VIR_MIGRATE_PEER2PEER
     | sys::VIR_MIGRATE_PERSIST_DEST
@@ -33,7 +34,9 @@ const FLAGS: u32 = sys::VIR_MIGRATE_LIVE
     | sys::VIR_MIGRATE_NON_SHARED_DISK
     | sys::VIR_MIGRATE_ABORT_ON_ERROR
     | sys::VIR_MIGRATE_AUTO_CONVERGE;
-const SYNCHRONOUS_WRITES_SINCE: u32 = 8_000_000;
+
+/// Seconds, and tries.
+const WITNESS_KEEPALIVE: (i32, u32) = (2, 4);
 
 type Thread = JoinHandle<Result<(), Fault>>;
 
@@ -52,6 +55,18 @@ pub fn can_reach(uri: &str) -> bool {
 
 pub fn has_left(domain: &Domain) -> Result<bool, Fault> {
     Ok(domain.state()?.1 == DomainStateReason::Shutoff(DomainShutoffReason::Migrated.into()).into())
+}
+
+/// A failure is worth another attempt if the link was to blame. libvirt has many words for that, so a second
+/// connection, which gives up sooner than libvirt's own, is kept as a witness.
+fn migrate(domain: &Domain, uri: &str, parameters: MigrateParameters) -> Result<(), Fault> {
+    let cut_off = |error: Error| DriverError::Unavailable(format!("the new host is out of reach: {}", error.message()));
+    let witness = Connect::open(Some(uri)).map_err(cut_off)?;
+    let _ = witness.set_keep_alive(WITNESS_KEEPALIVE.0, WITNESS_KEEPALIVE.1);
+    domain.migrate_to_uri3(Some(uri), parameters, FLAGS).map_err(|error| match witness.lib_version() {
+        Ok(_) => Fault::failed(format!("the migration failed: {}", error.message().trim())),
+        Err(_) => cut_off(error).into(),
+    })
 }
 
 impl Migrations {
@@ -79,20 +94,13 @@ impl Migrations {
             uri: Some(format!("tcp://{host}")),
             ..Default::default()
         };
-        let keeps_up = libvirt.lib_version()? >= SYNCHRONOUS_WRITES_SINCE;
-        let flags = FLAGS | if keeps_up { sys::VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES } else { 0 };
         if !domains::existing(libvirt, object)?.1.active {
             return Err(DriverError::Unavailable("it has just stopped".into()).into());
         }
         departure::hold(libvirt, object, Fence::Migrating)?;
         // The call lasts as long as the migration, so it has a connection to itself.
         let domain = Connect::open(Some(own_uri))?.lookup_domain_by_uuid_string(&object.id)?;
-        let thread = std::thread::spawn(move || {
-            let Err(error) = domain.migrate_to_uri3(Some(&unattended(&uri)), parameters, flags) else { return Ok(()) };
-            let message = format!("the migration failed: {}", error.message().trim());
-            let is_cut_off = message.contains("Lost connection") || !can_reach(&uri);
-            Err(if is_cut_off { DriverError::Unavailable(message) } else { DriverError::Failed(message) }.into())
-        });
+        let thread = std::thread::spawn(move || migrate(&domain, &unattended(&uri), parameters));
         self.threads().insert((object.id.clone(), object.generation), thread);
         Ok(())
     }
