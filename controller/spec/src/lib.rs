@@ -13,10 +13,8 @@ mod keys;
 mod limits;
 mod places;
 mod read;
-mod report;
 mod schema;
 mod ssh_keys;
-mod suggest;
 mod value;
 mod vars;
 mod yaml;
@@ -30,6 +28,7 @@ use report::Report;
 use std::fmt;
 use std::path::Path;
 use steading_model::spec::{Problem, Spec};
+use steading_yaml::{report, suggest};
 
 /// Reads a size as a spec writes it.
 pub fn size(text: &str) -> Option<u64> {

@@ -3,12 +3,9 @@
 use std::ops::RangeInclusive;
 use steading_model::{GIB, MIB};
 
+pub use steading_yaml::limits::EXPANSION_BYTES;
+
 pub const SPEC_BYTES: u64 = 4 * MIB;
-pub const NESTING: usize = 64;
-/// How much aliases may add to a document.
-pub const ALIAS_NODES: u64 = 1_000_000;
-/// How much text aliases may add, and vars as much again.
-pub const EXPANSION_BYTES: u64 = 32 * MIB;
 
 pub const MACHINES: usize = 10_000;
 /// Of one machine, the first included.
@@ -44,6 +41,3 @@ pub const DOCUMENT_NESTING: usize = 24;
 pub const TEMPLATE_FUEL: u64 = 1_000_000;
 /// How much text templates and secrets may give one machine.
 pub const FILLED_BYTES: u64 = MIB;
-
-/// Problems beyond these are only counted.
-pub const REPORTED: usize = 50;

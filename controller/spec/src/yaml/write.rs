@@ -1,8 +1,8 @@
 //! Writes block-style YAML that means the same to a YAML 1.1 reader, such as cloud-init's, as to a 1.2 one.
 
-use std::fmt::Write;
 use steading_model::spec::Value;
 use steading_model::spec::value::Kind;
+use steading_yaml::{is_literal, quote};
 
 /// PyYAML looks this far, less a margin, for the colon after a key.
 const LONGEST_IMPLICIT_KEY: usize = 1000;
@@ -11,24 +11,6 @@ const LONGEST_IMPLICIT_KEY: usize = 1000;
 pub fn write(value: &Value) -> String {
     let mut out = String::new();
     write_value(&mut out, value, 0, "");
-    out
-}
-
-/// A double-quoted scalar on one line, in ASCII, which survives any locale and any MIME part.
-pub fn quote(text: &str) -> String {
-    let mut out = String::with_capacity(text.len() + 2);
-    out.push('"');
-    for character in text.chars() {
-        let _infallible = match character {
-            '"' | '\\' => write!(out, "\\{character}"),
-            '\n' => out.write_str("\\n"),
-            '\t' => out.write_str("\\t"),
-            ' '..='~' => out.write_char(character),
-            '\0'..='\u{ffff}' => write!(out, "\\u{:04X}", u32::from(character)),
-            _ => write!(out, "\\U{:08X}", u32::from(character)),
-        };
-    }
-    out.push('"');
     out
 }
 
@@ -65,7 +47,7 @@ fn write_value(out: &mut String, value: &Value, indent: usize, lead: &str) {
 fn write_key(out: &mut String, key: &str, margin: &str) {
     let is_word = key.starts_with(|c: char| c.is_ascii_alphabetic())
         && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
-        && !super::is_literal(key)
+        && !is_literal(key)
         && !key.eq_ignore_ascii_case("null");
     let key = if is_word { key.into() } else { quote(key) };
     if key.len() > LONGEST_IMPLICIT_KEY {

@@ -1,4 +1,4 @@
-//! Collects mistakes while a spec is read.
+//! Collects mistakes while a file is read.
 
 use crate::{limits, suggest};
 use std::collections::HashSet;
@@ -39,6 +39,15 @@ impl Mistake {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl std::error::Error for Mistake {}
 
 /// The user's text in a message: in backquotes, on one line, and of a bounded length.
 pub struct Quoted<'a>(pub &'a str);

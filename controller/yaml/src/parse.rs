@@ -6,7 +6,6 @@ use crate::report::{Mistake, Quoted, Report, Span, position};
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use steading_model::Size;
 
 /// Parses a spec. There is no tree if a mistake leaves the rest of the text without meaning.
 pub fn parse(text: &str, report: &mut Report) -> Option<Node> {
@@ -15,11 +14,20 @@ pub fn parse(text: &str, report: &mut Report) -> Option<Node> {
 
 /// Parses a referenced file or a secret. The mistake gives its line and none of its text.
 pub fn parse_content(text: &str) -> Result<Node, Mistake> {
+    discreetly(text, |builder| builder.document()).map(|root| root.unwrap_or_else(|| super::INVALID.clone()))
+}
+
+/// Like [`parse_content`], for text that may hold several documents. Empty ones are left out.
+pub fn parse_documents(text: &str) -> Result<Vec<Node>, Mistake> {
+    discreetly(text, |mut builder| std::iter::from_fn(|| builder.next_document()?).map(|(root, _)| root).collect())
+}
+
+fn discreetly<T>(text: &str, build: impl FnOnce(Builder) -> T) -> Result<T, Mistake> {
     let mut report = Report::default();
-    let root = Builder::new(text, &mut report, false).document();
+    let built = build(Builder::new(text, &mut report, false));
     match report.mistakes.into_iter().next() {
         Some((span, mistake)) => Err(mistake.within(format_args!("line {}", position(text, span.start).0))),
-        None => Ok(root.unwrap_or_else(|| super::INVALID.clone())),
+        None => Ok(built),
     }
 }
 
@@ -56,15 +64,25 @@ impl<'a> Builder<'a> {
     }
 
     fn document(mut self) -> Option<Node> {
-        let mut root = None;
+        let Some((root, _)) = self.next_document()? else {
+            return Some(Node { span: Span::default(), kind: Kind::Null });
+        };
+        match self.next_document()? {
+            Some((_, span)) => self.give_up(span, Mistake::new("a second YAML document starts here").help("keep one")),
+            None => Some(root),
+        }
+    }
+
+    /// The next document that is not empty and where it starts, or `Some(None)` at the end of the text.
+    fn next_document(&mut self) -> Option<Option<(Node, Span)>> {
         loop {
             match self.next()? {
-                (Event::StreamEnd { .. }, _) => return root.or(Some(Node { span: Span::default(), kind: Kind::Null })),
+                (Event::StreamEnd { .. }, _) => return Some(None),
                 (Event::DocumentStart { .. }, span) => {
                     let first = self.next()?;
                     let (node, _) = self.node(first, 0)?;
-                    if !node.is_null() && root.replace(node).is_some() {
-                        return self.give_up(span, Mistake::new("a second YAML document starts here").help("keep one"));
+                    if !node.is_null() {
+                        return Some(Some((node, span)));
                     }
                 }
                 _ => {}
@@ -160,8 +178,8 @@ impl<'a> Builder<'a> {
         };
         self.aliased.hold(weight);
         if self.aliased.nodes > limits::ALIAS_NODES || self.aliased.bytes > limits::EXPANSION_BYTES {
-            let (nodes, bytes) = (limits::ALIAS_NODES, Size(limits::EXPANSION_BYTES));
-            let message = format!("aliases expand to more than the limit of {nodes} values or {bytes}");
+            let (nodes, mebibytes) = (limits::ALIAS_NODES, limits::EXPANSION_BYTES >> 20);
+            let message = format!("aliases expand to more than the limit of {nodes} values or {mebibytes}MiB");
             return self.give_up(span, Mistake::new(message));
         }
         if depth + weight.depth > limits::NESTING {
