@@ -31,13 +31,19 @@ pub fn text(plan: &Plan) -> String {
 /// A sentence and a space, or nothing.
 fn downtime(plan: &Plan) -> String {
     const NAMED: usize = 4;
-    let is_down = |change: &&Change| change.kind == "machine" && change.impact() == Impact::Restart;
-    let names: Vec<_> = plan.changes.iter().filter(is_down).map(|change| change.name.as_str()).collect();
-    let who = match names.len() {
-        0 => return String::new(),
-        1..=NAMED => names.join(", "),
-        number => count(number, "machine"),
+    let names = |kind: &'static str| {
+        let is_down = move |change: &&Change| change.kind == kind && change.impact() == Impact::Restart;
+        plan.changes.iter().filter(is_down).map(|change| change.name.clone())
     };
+    let mut who: Vec<_> = names("machine").collect();
+    if who.len() > NAMED {
+        who = vec![count(who.len(), "machine")];
+    }
+    who.extend(names("cluster").map(|name| format!("members of cluster {name}")));
+    if who.is_empty() {
+        return String::new();
+    }
+    let who = who.join(", ");
     format!("{} ", impact_style(Impact::Restart).apply_to(format!("A restart or stop is needed for {who}.")))
 }
 
@@ -78,6 +84,7 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
     } else {
         for [key, old, new] in details {
             match (old.is_empty(), new.is_empty()) {
+                (true, true) => writeln!(text, "    {key}:")?,
                 (true, _) => writeln!(text, "    + {key}: {new}")?,
                 (_, true) => writeln!(text, "    - {key}: {old}")?,
                 _ => writeln!(text, "    ~ {key}: {old} -> {new}")?,

@@ -1,7 +1,7 @@
 //! A spec with its groups, overrides and defaults resolved.
 
 use serde_json::{Value, json};
-use steading_model::spec::{Machine, Spec};
+use steading_model::spec::{Cluster, Machine, Spec, cluster::Distribution, endpoint};
 use steading_model::target::{DiskOptions, device::Source};
 use steading_spec::defaults;
 
@@ -32,7 +32,20 @@ pub fn json(spec: &Spec) -> Value {
         "pools": pools.collect::<Value>(),
         "networks": networks.collect::<Value>(),
         "machines": spec.machines.iter().map(machine_json).collect::<Value>(),
+        "clusters": spec.clusters.iter().map(cluster_json).collect::<Value>(),
     })
+}
+
+fn cluster_json((name, cluster): (&String, &Cluster)) -> Value {
+    let talos = cluster.distribution.as_ref().map(|Distribution::Talos(talos)| {
+        json!({"version": talos.version, "kubernetes": talos.kubernetes, "extensions": talos.extensions})
+    });
+    let endpoint = cluster.endpoint.as_ref().and_then(|endpoint| endpoint.kind.as_ref()).map(|kind| match kind {
+        endpoint::Kind::Vip(vip) => json!({"vip": vip}),
+        endpoint::Kind::Address(address) => json!({"address": address}),
+    });
+    let (control_plane, workers) = (&cluster.control_plane, &cluster.workers);
+    json!({"name": name, "talos": talos, "endpoint": endpoint, "control_plane": control_plane, "workers": workers})
 }
 
 fn machine_json(machine: &Machine) -> Value {
@@ -68,14 +81,14 @@ fn machine_json(machine: &Machine) -> Value {
         "site": machine.site,
         "spread": machine.spread().to_string(),
         "image": machine.image,
-        "cpus": machine.cpus.unwrap_or(defaults::CPUS),
-        "memory": machine.memory.unwrap_or(defaults::MEMORY),
-        "disk": machine.disk_size.unwrap_or(defaults::DISK),
+        "cpus": machine.cpus.unwrap_or(defaults::cpus(machine)),
+        "memory": machine.memory.unwrap_or(defaults::memory(machine)),
+        "disk": machine.disk_size.unwrap_or(defaults::disk(machine)),
         "storage": machine.storage,
         "nics": nics.collect::<Value>(),
         "disk_options": options_json(machine.disk_options.as_ref()),
         "extra_disks": disks.chain(host_disks).collect::<Value>(),
-        "first_boot": if machine.cloud_init.is_some() { "cloud_init" } else { "none" },
+        "first_boot": machine.cloud_init.map_or("none", |_| if machine.role.is_some() { "talos" } else { "cloud_init" }),
         "user": machine.user.as_deref().unwrap_or(defaults::USER),
         "ready": machine.ready().to_string(),
         "firmware": machine.firmware().to_string(),

@@ -2,6 +2,7 @@
 
 use crate::checks::passed_through;
 use crate::draft::problem;
+use crate::kubernetes::vip;
 use crate::networks::{overlap, parse, wire};
 use crate::proxmox;
 use crate::storage::storage_of;
@@ -16,7 +17,14 @@ use steading_model::target::Object;
 type Claim = (String, String);
 
 /// What the object claims, each with the spec's key for it.
-fn claims(object: &Object, state: &State) -> Vec<(Claim, String)> {
+fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String)> {
+    let address_at = |host: &str, wire: &str, address: &str| {
+        (format!("in site {}", site(state, host)), format!("the address {address} of {wire}"))
+    };
+    if object.cluster().is_some() {
+        let held = vip::held(object, target).into_iter();
+        return held.map(|(host, wire, ip)| (address_at(host, &wire, &ip.to_string()), vip::KEY.into())).collect();
+    }
     let on_host = |what: String| (format!("on host {}", object.host), what);
     let in_site = |what: String| (format!("in site {}", site(state, &object.host)), what);
     let proxmox = proxmox::of(object);
@@ -33,10 +41,15 @@ fn claims(object: &Object, state: &State) -> Vec<(Claim, String)> {
     for nic in &machine.nics {
         claims.push((in_site(format!("the MAC {}", nic.mac)), nic.key("mac")));
         let wire = wire(nic.device(), nic.vlan);
-        let addresses = nic.addresses.iter().map(|address| format!("the address {} of {wire}", address.ip));
-        claims.extend(addresses.map(|address| (in_site(address), nic.key("ip"))));
+        claims
+            .extend(nic.addresses.iter().map(|address| (address_at(&object.host, &wire, &address.ip), nic.key("ip"))));
     }
     claims
+}
+
+/// The things in words that an object claims, for telling whether it can exist beside another.
+pub(crate) fn claimed(object: &Object, target: &Target, state: &State) -> Vec<Claim> {
+    claims(object, target, state).into_iter().map(|(claim, _)| claim).collect()
 }
 
 fn taken(object: &Object, key: &str, (place, what): &Claim, holder: &str) -> Problem {
@@ -60,7 +73,8 @@ fn overlaps(object: &Object, other: &Object, holder: &str) -> Vec<Problem> {
 pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
     let stored = state.stacks.get(&target.name).map(|stack| &stack.target().objects);
     // A pool or network that is deleted after its users have left is still there when they arrive at another.
-    let lingers = |object: &Object| storage_of(object).is_none() && !object.after.is_empty();
+    let lingers =
+        |object: &Object| storage_of(object).is_none() && object.cluster().is_none() && !object.after.is_empty();
     let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone || lingers(object)).collect();
     // What has not changed comes first, so that the blame falls on what has.
     staying.sort_by_cached_key(|object| {
@@ -69,7 +83,7 @@ pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
     let holder = |object: &Object| format!("this stack's {} {}", object.kind(), object.name);
     let (mut holders, mut networks, mut problems) = (BTreeMap::new(), Vec::new(), Vec::new());
     for object in staying {
-        for (claim, key) in claims(object, state) {
+        for (claim, key) in claims(object, target, state) {
             match holders.get(&claim) {
                 Some(&first) => problems.push(taken(object, &key, &claim, &holder(first))),
                 None => drop(holders.insert(claim, object)),
@@ -88,16 +102,16 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
     let (leaving, staying): (Vec<_>, Vec<_>) = target.objects.values().partition(|object| object.tombstone);
     let ours: BTreeMap<_, _> = staying
         .iter()
-        .flat_map(|object| claims(object, state).into_iter().map(|(claim, key)| (claim, (*object, key))))
+        .flat_map(|object| claims(object, target, state).into_iter().map(|(claim, key)| (claim, (*object, key))))
         .collect();
     let networks: Vec<_> = staying.iter().filter(|object| object.network().is_some()).collect();
     let shared: Vec<_> = leaving.into_iter().filter(|object| storage_of(object).is_none()).collect();
 
     let mut problems = Vec::new();
     let others = state.stacks.iter().filter(|(name, _)| **name != target.name);
-    for other in others.flat_map(|(_, stack)| stack.target().objects.values()) {
+    for (theirs, other) in others.flat_map(|(_, it)| it.target().objects.values().map(|other| (it.target(), other))) {
         let holder = format!("{} {} of stack {}", other.kind(), other.name, other.stack);
-        for (claim, _) in claims(other, state) {
+        for (claim, _) in claims(other, theirs, state) {
             if let Some((object, key)) = ours.get(&claim) {
                 problems.push(taken(object, key, &claim, &holder));
             }

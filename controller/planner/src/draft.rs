@@ -1,5 +1,6 @@
 //! The plan while it is being made.
 
+use crate::kubernetes::Wish;
 use crate::operations::Operation;
 use crate::renames;
 use crate::sightings::{Presence, Sightings};
@@ -8,7 +9,7 @@ use ring::digest::{Context, SHA256};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Facts, Move, Stack};
-use steading_model::target::{FirstBoot, Object, object::Body};
+use steading_model::target::{ClusterData, FirstBoot, Object, object::Body};
 
 /// Kind, name and host: what makes a wanted object the same as a stored one.
 type Key = (&'static str, String, String);
@@ -19,6 +20,8 @@ pub(crate) struct Draft<'a> {
     pub operation: Option<Operation<'a>>,
     /// Pull the plug rather than ask the guest.
     pub force: bool,
+    /// A cluster's member goes down without waiting for its turn.
+    pub skips_turn: bool,
     pub world: World<'a>,
     pub seen: Sightings<'a>,
     pub stored: Option<&'a Stack>,
@@ -40,6 +43,9 @@ pub(crate) struct Draft<'a> {
     /// Of every machine's first-boot data, by ID.
     pub fingerprints: BTreeMap<String, Vec<u8>>,
     pub changed_first_boot: BTreeMap<String, FirstBoot>,
+    /// By ID: the Kubernetes clusters that the spec has.
+    pub clusters: BTreeMap<String, Wish>,
+    pub changed_clusters: BTreeMap<String, ClusterData>,
     pub problems: Vec<Problem>,
     pub notices: Vec<String>,
     priors: BTreeMap<Key, &'a Object>,
@@ -60,6 +66,7 @@ impl<'a> Draft<'a> {
             spec,
             operation: None,
             force: false,
+            skips_turn: false,
             world,
             seen: Sightings::new(world),
             stored,
@@ -73,6 +80,8 @@ impl<'a> Draft<'a> {
             routes: BTreeMap::new(),
             fingerprints: BTreeMap::new(),
             changed_first_boot: BTreeMap::new(),
+            clusters: BTreeMap::new(),
+            changed_clusters: BTreeMap::new(),
             problems,
             notices: Vec::new(),
             priors: BTreeMap::new(),
@@ -209,6 +218,7 @@ impl<'a> Draft<'a> {
     /// Forgets what was wanted, so that the plan changes only what is wanted from here on.
     pub fn touch_nothing(&mut self) {
         self.wanted.clear();
+        self.clusters.clear();
         self.untouched = self.stored_objects().map(|object| object.id.as_str()).collect();
         let first_boot = self.stored.into_iter().flat_map(|stack| &stack.target().first_boot);
         self.fingerprints = first_boot.map(|(id, data)| (id.clone(), data.fingerprint.clone())).collect();

@@ -7,6 +7,7 @@ use crate::machines::Drafted;
 use prost::Message;
 use ring::hmac;
 use steading_model::spec::Problem;
+use steading_model::target::FirstBoot;
 use steading_model::{MIB, Size};
 use steading_spec::first_boot::Renderer;
 
@@ -15,9 +16,8 @@ const MAX_FIRST_BOOT: u64 = 64 * MIB;
 
 pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics, inputs: &Inputs<'_>) {
     let renderer = Renderer::new(draft.spec, inputs.ssh_public_key, inputs.secrets, nics);
-    let key = hmac::Key::new(hmac::HMAC_SHA256, inputs.fingerprint_key);
     let mut total = 0;
-    for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some()) {
+    for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some() && machine.role.is_none()) {
         let Some(wanted) = draft.wanted[id].machine() else { continue };
         let first_boot = match renderer.render(machine, &wanted.instance_id, &wanted.user) {
             Ok(first_boot) => first_boot,
@@ -34,11 +34,27 @@ pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics,
                     .help("have the guests fetch large files"),
             );
         }
-        let fingerprint = hmac::sign(&key, &first_boot.encode_to_vec()).as_ref().to_vec();
-        let stored = draft.stored.and_then(|stack| stack.target().first_boot.get(id));
-        if stored.is_none_or(|stored| stored.fingerprint != fingerprint) {
-            draft.changed_first_boot.insert(id.clone(), first_boot);
-        }
-        draft.fingerprints.insert(id.clone(), fingerprint);
+        store(draft, id, first_boot, inputs);
     }
+}
+
+pub(crate) fn fingerprint(inputs: &Inputs<'_>, data: &impl Message) -> Vec<u8> {
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, inputs.fingerprint_key), &data.encode_to_vec()).as_ref().to_vec()
+}
+
+pub(crate) fn store(draft: &mut Draft<'_>, id: &str, first_boot: FirstBoot, inputs: &Inputs<'_>) {
+    let without_network = FirstBoot { network_config: String::new(), ..first_boot.clone() };
+    let fingerprint = [fingerprint(inputs, &without_network), fingerprint(inputs, &first_boot)].concat();
+    let stored = draft.stored.and_then(|stack| stack.target().first_boot.get(id));
+    if stored.is_none_or(|stored| stored.fingerprint != fingerprint) {
+        draft.changed_first_boot.insert(id.into(), first_boot);
+    }
+    draft.fingerprints.insert(id.into(), fingerprint);
+}
+
+/// The first half of a fingerprint leaves the network's configuration out.
+pub(crate) fn differs_only_in_network(draft: &Draft<'_>, id: &str) -> bool {
+    let stored = draft.stored.and_then(|stack| stack.target().first_boot.get(id));
+    let both = stored.zip(draft.fingerprints.get(id));
+    both.is_some_and(|(stored, new)| stored.fingerprint.starts_with(&new[..new.len() / 2]))
 }

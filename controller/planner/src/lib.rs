@@ -2,7 +2,7 @@
 //! has no I/O, clock or randomness of its own.
 //!
 //! A [`draft::Draft`] collects the objects that the spec asks for, with every choice made (`placement`, `networks`,
-//! `addresses`, `storage`, `machines`, `proxmox`); for a command, `operations` fills it from the stored target.
+//! `addresses`, `storage`, `machines`, `kubernetes`, `proxmox`); for a command, `operations` fills it from the stored target.
 //! `changes` compares them with what is stored, and `checks`, `capacity` and `claims` hold the result against the
 //! hosts and the other stacks.
 #![forbid(unsafe_code)]
@@ -16,6 +16,7 @@ mod clusters;
 mod describe;
 mod draft;
 mod first_boot;
+mod kubernetes;
 mod machines;
 mod networks;
 mod operations;
@@ -94,6 +95,8 @@ pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, V
     let nics = addresses::assign(&mut draft, &hosts, &segments);
     networks::want(&mut draft, &segments, &hosts, &nics);
     let machines = machines::want(&mut draft, &hosts, &nics);
+    kubernetes::vip::check(&mut draft, &hosts, &segments, &nics, false);
+    kubernetes::want(&mut draft, &machines, &nics, &inputs);
     proxmox::vmids::assign(&mut draft, &machines);
     proxmox::routes::choose(&mut draft, machines.iter().map(|(_, id)| id));
     storage::want_unused_pools(&mut draft);
@@ -166,7 +169,7 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
         proposal,
         first_boot: draft.changed_first_boot,
         inherited_first_boot: BTreeMap::new(),
-        clusters: BTreeMap::new(),
+        clusters: draft.changed_clusters,
         uploads,
         migration_uris: draft.migration_uris.into_iter().collect(),
         notices: draft.notices,

@@ -51,7 +51,7 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     let (disk_size, disk_size_is_minimum) = match (machine.disk_size, pinned_disk) {
         (Some(size), Some(pinned)) if size == pinned.0 => pinned,
         (Some(size), _) => (size, false),
-        (None, pinned) => pinned.unwrap_or((defaults::DISK, true)),
+        (None, pinned) => pinned.unwrap_or((defaults::disk(machine), true)),
     };
     let proxmox = draft.world.is_proxmox(host).then(|| proxmox(draft, machine, earlier, host));
     let has_uefi = proxmox.as_ref().is_some_and(|proxmox| proxmox.uefi_from_template);
@@ -60,8 +60,8 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     let host_disks = machine.host_disks.iter().map(|disk| HostDisk { options: options(&disk.options), ..disk.clone() });
     let user = machine.user.as_deref().or(pinned.map(|pinned| pinned.user.as_str()));
     let body = Machine {
-        cpus: machine.cpus.or(pinned.map(|pinned| pinned.cpus)).unwrap_or(defaults::CPUS),
-        memory: machine.memory.or(pinned.map(|pinned| pinned.memory)).unwrap_or(defaults::MEMORY),
+        cpus: machine.cpus.or(pinned.map(|pinned| pinned.cpus)).unwrap_or(defaults::cpus(machine)),
+        memory: machine.memory.or(pinned.map(|pinned| pinned.memory)).unwrap_or(defaults::memory(machine)),
         firmware: if has_uefi { Firmware::Uefi.into() } else { machine.firmware },
         image: image(&machine.image),
         cdrom: image(&machine.cdrom),

@@ -2,9 +2,9 @@
 
 use crate::addresses::{self, Nics};
 use crate::draft::{Draft, listed};
-use crate::networks;
 use crate::placement::has_template;
 use crate::world::{Inventories, World};
+use crate::{kubernetes, networks};
 use std::collections::BTreeSet;
 use steading_model::spec::{Machine, Mode, Problem, Spec};
 use steading_model::state::{Host, State};
@@ -14,7 +14,7 @@ use steading_spec::first_boot::{Renderer, Secrets};
 
 const HOST: &str = "stand-in";
 const NODE: &str = "stand-in-node";
-const INSTANCE_ID: &str = "00000000-0000-0000-0000-000000000000";
+pub(crate) const INSTANCE_ID: &str = "00000000-0000-0000-0000-000000000000";
 /// Well formed, so that checkers accept the result, but nobody has its private half.
 const STACK_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA stand-in";
 
@@ -25,24 +25,29 @@ pub fn preview(spec: &Spec, machine: &str) -> Result<FirstBoot, Vec<Problem>> {
         let known = listed("machines", spec.machines.iter().take(20).map(|machine| &machine.name));
         return Err(vec![Problem::new("", "", "", format!("the spec has no machine named `{name}`")).help(known)]);
     };
-    if machine.cloud_init.is_none() {
+    if machine.cloud_init.is_none() && machine.role.is_none() {
         return Err(vec![Problem::new("machines", name, "first_boot", format!("{name} has no first-boot data"))]);
     }
 
     let nics = stand_in_nics(spec)?;
-    render(&Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics), machine).map_err(|problem| vec![problem])
+    let renderer = Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics);
+    if machine.role.is_some() {
+        return kubernetes::preview(spec, machine, &nics, &renderer);
+    }
+    render(&renderer, machine).map_err(|problem| vec![problem])
 }
 
-/// Finds what would go wrong on any host: a subnet with too few addresses, or a template that cannot be filled in.
+/// Finds what would go wrong on any host: a subnet with too few addresses, or a template or patch that fails.
 pub fn rehearse(spec: &Spec) -> Result<(), Vec<Problem>> {
     let nics = stand_in_nics(spec)?;
     let renderer = Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics);
     // Machines with the same documents fail alike, so one of them is enough.
     let mut tried = BTreeSet::new();
-    let distinct = spec.machines.iter().filter(|machine| {
+    let distinct = spec.machines.iter().filter(|machine| machine.role.is_none()).filter(|machine| {
         machine.cloud_init.as_ref().is_some_and(|data| tried.insert((data.ssh_keys, data.user_data)))
     });
-    let problems: Vec<_> = distinct.filter_map(|machine| render(&renderer, machine).err()).collect();
+    let mut problems: Vec<_> = distinct.filter_map(|machine| render(&renderer, machine).err()).collect();
+    problems.extend(kubernetes::rehearse(spec, &nics, &renderer));
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
@@ -70,5 +75,6 @@ fn stand_in_nics(spec: &Spec) -> Result<Nics, Vec<Problem>> {
     let hosts = spec.machines.iter().map(|machine| (machine.name.clone(), host(machine).into())).collect();
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);
+    kubernetes::vip::check(&mut draft, &hosts, &segments, &nics, true);
     if draft.problems.is_empty() { Ok(nics) } else { Err(draft.problems) }
 }

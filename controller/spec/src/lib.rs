@@ -11,6 +11,7 @@ mod files;
 pub mod first_boot;
 mod keys;
 mod limits;
+pub mod manifests;
 mod places;
 mod read;
 mod schema;
@@ -20,6 +21,7 @@ mod vars;
 mod yaml;
 
 pub use diagnostics::{Diagnostics, Item};
+pub use report::Mistake;
 pub use schema::schema;
 
 use diagnostics::Source;

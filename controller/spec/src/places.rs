@@ -12,9 +12,15 @@ const SHORTHANDS: [&str; 3] = ["size", "network", "source"];
 pub struct Origin {
     /// The maps that apply to it. Later ones override, and the last is the thing's own.
     pub layers: Vec<Node>,
+    /// Of a machine's `talos_patches`, which come from all of its layers.
+    pub patches: Vec<Span>,
 }
 
 impl Origin {
+    pub fn of(layers: Vec<Node>) -> Self {
+        Self { layers, patches: Vec::new() }
+    }
+
     /// Where the thing itself is declared.
     pub fn span(&self) -> Span {
         self.layers.last().map(|node| node.span).unwrap_or_default()
@@ -28,6 +34,11 @@ impl Origin {
 
     /// Where `path` got its value, or else where its nearest parent did.
     pub fn locate(&self, path: &str) -> Span {
+        let patch =
+            path.strip_prefix("talos_patches.").and_then(|index| self.patches.get(index.parse::<usize>().ok()?));
+        if let Some(span) = patch {
+            return *span;
+        }
         let (preferred, inherited) = match path {
             "disk" => (Some("disk.size"), None),
             "storage" => (Some("disk.storage"), None),
@@ -42,7 +53,7 @@ impl Origin {
 
 fn descend<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
     let is_shorthand = node.as_str().is_some() && SHORTHANDS.contains(&key);
-    if is_shorthand { Some(node) } else { node.get(key) }
+    if is_shorthand { Some(node) } else { node.get(key).or_else(|| node.items().get(key.parse::<usize>().ok()?)) }
 }
 
 pub struct Places {
@@ -78,6 +89,6 @@ impl Places {
         let Some(things) = self.root.get(section) else {
             return Span::NOWHERE;
         };
-        things.get(name).map_or(things.span, |thing| Origin { layers: vec![thing.clone()] }.locate(key))
+        things.get(name).map_or(things.span, |thing| Origin::of(vec![thing.clone()]).locate(key))
     }
 }

@@ -88,7 +88,7 @@ fn convert(node: &Node, special: &mut impl FnMut(&Node) -> Option<Value>, levels
         yaml::Kind::Scalar(scalar, _) => text(&**scalar),
         _ if levels == 0 => {
             let limit = limits::DOCUMENT_NESTING;
-            return Err(Mistake::new(format!("the cloud-config is nested deeper than the limit of {limit}")));
+            return Err(Mistake::new(format!("this is nested deeper than the limit of {limit}")));
         }
         yaml::Kind::List(items) => list(items.iter().map(child).collect::<Result<Vec<_>, _>>()?),
         yaml::Kind::Map(entries) => {

@@ -119,6 +119,24 @@ impl Ledger {
         }
     }
 
+    /// Sets an address aside for something that is no NIC, and returns who had it already.
+    pub fn reserve(
+        &mut self,
+        world: World<'_>,
+        host: &str,
+        wire: &str,
+        address: IpAddr,
+        holder: String,
+    ) -> Option<String> {
+        let rival = self.addresses.get(&(world.site(host).into(), wire.into(), address)).cloned();
+        self.note(world, host, wire, "", [&address.to_string()], holder);
+        rival
+    }
+
+    pub fn avoid(&mut self, world: World<'_>, host: &str, wire: &str, address: IpAddr) {
+        self.in_use.insert((world.site(host).into(), wire.into(), address));
+    }
+
     /// Such an address may be asked for by name, but is not handed out.
     pub fn is_in_use(&self, slot: &Slot<'_>, address: IpAddr) -> bool {
         self.in_use.contains(&place(slot, address))

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod slot;
+mod vips;
 
 use crate::draft::{Draft, hash};
 use crate::machines::ignores;
@@ -20,6 +21,7 @@ pub(crate) type Nics = BTreeMap<String, Vec<Nic>>;
 
 pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) -> Nics {
     let mut allocator = Allocator { ledger: Ledger::of_others(draft, hosts, segments), cursors: BTreeMap::new() };
+    vips::reserve(draft, &mut allocator.ledger, hosts, segments);
     let mut slots = slots(draft, hosts, segments);
     // What exists has the first claim, then what the spec asks for, then what an earlier plan chose.
     for slot in slots.iter_mut().filter(|slot| slot.pinned) {

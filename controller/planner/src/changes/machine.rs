@@ -4,6 +4,7 @@ use super::moves;
 use super::revision::{Revision, Standing};
 use crate::describe::{Edit, POWER, detail, power};
 use crate::draft::Draft;
+use crate::first_boot::differs_only_in_network;
 use crate::operations::Operation;
 use crate::sightings::Presence;
 use steading_model::inventory::{Difference, Power};
@@ -96,12 +97,25 @@ fn sort_edits(draft: &Draft<'_>, object: &Object, revision: &mut Revision) {
         let ignored = revision.edits.iter_mut().filter(|(detail, _)| new.ignores(&detail.key));
         ignored.for_each(|(_, edit)| *edit = Edit::NextBuild);
     }
+    // Its cluster sees to a member's config and version, and shows their changes.
+    if let Some(seat) = &new.membership {
+        let upgrade = draft.clusters.get(&seat.cluster).and_then(|wish| wish.upgrade.as_ref());
+        if upgrade.is_some() && upgrade == new.image.as_ref() && revision.standing.facts.complete {
+            revision.edits.retain(|(detail, _)| detail.key != "image");
+        }
+        // One that was waiting in maintenance mode has its turn to take, though its host has nothing to do.
+        revision.has_more_work |= draft.stored_object(&object.id).is_some_and(|prior| prior.membership().is_none());
+        return;
+    }
     // A machine that was to be deleted has no first-boot data to compare with.
     let is_changed = draft.changed_first_boot.contains_key(&object.id) && !revision.standing.called_off;
     if is_changed && !revision.has_edit("first_boot") {
         let is_rewired =
             draft.stored_object(&object.id).and_then(Object::machine).is_some_and(|old| old.nics != new.nics);
         // The guest reads its network's configuration at every boot.
+        if is_rewired && differs_only_in_network(draft, &object.id) {
+            return;
+        }
         let key = if is_rewired { "first-boot data other than the network's" } else { "first-boot data" };
         revision.edits.push((detail(key, "", "changed"), Edit::NextBuild));
     }

@@ -2,13 +2,16 @@
 //!
 //! `revision` decides about an object that stays, with `machine` for restarts and drift, `moves` for a new host and
 //! `refusals` for what cannot be done. `removal` decides about the rest, and `order` says what waits for what.
+//! `clusters` and `turns` decide about Kubernetes clusters, once their members are settled.
 
+mod clusters;
 mod machine;
 mod moves;
 mod order;
 mod refusals;
 mod removal;
 mod revision;
+mod turns;
 
 pub(crate) use moves::CANNOT_BE_COPIED;
 
@@ -71,6 +74,7 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
     };
     let mut ledger = Ledger { target, ..Default::default() };
     note_changed_vars(draft, stored);
+    let clusters = clusters::set_aside(draft);
     for id in std::mem::take(&mut draft.untouched) {
         ledger.keep_as_it_is(draft, &stored.objects[id]);
     }
@@ -84,6 +88,7 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
         removal::settle(draft, &mut ledger, include_kept);
     }
     moves::leave_remnants(draft, &mut ledger);
+    clusters::settle(draft, &mut ledger, clusters, whole);
     order::arrange(draft, &mut ledger);
 
     let Ledger { mut target, mut changes, assumed_uncreated } = ledger;
@@ -137,8 +142,12 @@ pub(crate) fn of_stack(draft: &Draft<'_>) -> Option<Change> {
 /// Deletions first, then things before their users, and `web-2` before `web-10`.
 fn sort_key(change: &Change) -> impl Ord + use<> {
     let deleting = change.action() == Action::Delete;
-    let rank = ["pool", "network", "disk", "machine"].iter().position(|kind| *kind == change.kind).unwrap_or(0) as i8;
-    (!deleting, if deleting { -rank } else { rank }, steading_model::natural_order(&change.name))
+    let rank =
+        ["pool", "network", "disk", "machine", "cluster"].iter().position(|kind| *kind == change.kind).unwrap_or(0)
+            as i8;
+    // A cluster is forgotten after its members.
+    let rank = if deleting && change.kind != "cluster" { -rank } else { rank };
+    (!deleting, rank, steading_model::natural_order(&change.name))
 }
 
 fn note_changed_vars(draft: &mut Draft<'_>, stored: &Target) {

@@ -1,7 +1,7 @@
 //! What waits for what. A host orders the work of one pass by itself; `after` is for all that it cannot see.
 
 use super::removal::{Handle, handle, handles, used_by};
-use super::{Ledger, is_new};
+use super::{Ledger, is_new, turns};
 use crate::draft::Draft;
 use crate::operations::Operation;
 use crate::proxmox;
@@ -13,13 +13,15 @@ use steading_model::state::Impact;
 use steading_model::target::Object;
 
 /// By ID: what each object's `after` is to be.
-type Waits = BTreeMap<String, BTreeSet<String>>;
+pub(super) type Waits = BTreeMap<String, BTreeSet<String>>;
 
 pub(super) fn arrange(draft: &Draft<'_>, ledger: &mut Ledger) {
     // A command does not wait for its group.
     let mut waits =
         if matches!(draft.operation, None | Some(Operation::Rehouse)) { chains(draft, ledger) } else { Waits::new() };
     for_new_homes(draft, ledger, &mut waits);
+    turns::for_successors(draft, ledger, &mut waits);
+    turns::hold_disks(draft, ledger);
     // A disk may be changed as a part of its machine, so the two have their turn together.
     for (id, machine) in ledger.target.objects.iter().filter_map(|(id, object)| Some((id, object.machine()?))) {
         let Some(after) = waits.get(id).cloned() else { continue };
@@ -54,7 +56,7 @@ fn chains(draft: &Draft<'_>, ledger: &Ledger) -> Waits {
         };
         let migrates = proxmox::of(object).is_some_and(|proxmox| proxmox.migrate) && draft.is_whole(object);
         let restarts = change.impact() == Impact::Restart && machine.is_to_run();
-        if restarts || migrates || ledger.target.moves.contains_key(&object.id) {
+        if !turns::is_flagged(object) && (restarts || migrates || ledger.target.moves.contains_key(&object.id)) {
             groups.entry(&machine.placement().group).or_default().push(object);
         }
     }
@@ -117,7 +119,8 @@ fn for_deletions(draft: &Draft<'_>, ledger: &Ledger, waits: &mut Waits) {
     for object in working() {
         let mut note = |host: &str, used| users.entry(handle(host, used)).or_default().push(&object.id);
         earlier_storages(object).iter().for_each(|used| note(&object.host, used));
-        if !object.remnant_of.is_empty() || deferred.contains(&object.id) {
+        let is_held = object.tombstone && turns::is_flagged(object);
+        if !object.remnant_of.is_empty() || deferred.contains(&object.id) || is_held {
             used_by(object).for_each(|used| note(&object.host, used));
         } else if let Some(prior) =
             draft.stored_object(&object.id).filter(|it| !object.tombstone && draft.is_pinned(it))

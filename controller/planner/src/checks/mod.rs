@@ -27,7 +27,7 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
     for change in changes {
         let object = &target.objects[&change.id];
         // With any other, only the record changes.
-        if !draft.is_pending(object) {
+        if !draft.is_pending(object) || object.cluster().is_some() {
             continue;
         }
         *counts.entry(&object.host).or_default() += 1;
@@ -53,8 +53,13 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
         }
     }
     let is_concerned = |host: &&str| draft.operation.is_none() || counts.contains_key(host);
-    let involved: BTreeSet<_> =
-        target.objects.values().map(|object| object.host.as_str()).filter(is_concerned).collect();
+    let involved: BTreeSet<_> = target
+        .objects
+        .values()
+        .map(|object| object.host.as_str())
+        .filter(|host| !host.is_empty())
+        .filter(is_concerned)
+        .collect();
     for host in involved {
         note_absence(draft, host, counts.get(host));
     }

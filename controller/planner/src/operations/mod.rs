@@ -30,7 +30,8 @@ pub enum Operation<'a> {
     Repair,
 }
 
-/// With `force`, a stop or a reboot pulls the plug rather than ask the guest.
+/// With `force`, a stop or a reboot pulls the plug rather than ask the guest. Those and a replacement then take a
+/// cluster's member down without its turn.
 pub fn operate(
     stack: &str,
     operation: Operation<'_>,
@@ -49,6 +50,7 @@ pub fn operate(
     }
     let mut draft = begin(&spec);
     draft.force = force && matches!(operation, Operation::Stop(_) | Operation::Reboot(_));
+    draft.skips_turn = draft.force || (force && matches!(operation, Operation::Replace(_)));
     let mut heir = None;
     let drafted = match operation {
         // The run that is going has the last word.

@@ -1,9 +1,10 @@
 //! A new machine in the place of an old one.
 
-use super::{check_there, discard, disks_of, find};
+use super::{check_there, discard, disks_of, find, refusal};
 use crate::draft::Draft;
 use crate::machines::{instance_id, volume_stem};
 use crate::proxmox;
+use crate::sightings::Presence;
 use crate::storage::{set_earlier_storages, volume_name};
 use steading_model::spec::Problem;
 use steading_model::target::Object;
@@ -11,6 +12,7 @@ use steading_model::target::Object;
 /// Returns the new machine's ID.
 pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> {
     let old = find(draft, "machine", id)?;
+    check_not_last(draft, old)?;
     let is_kept = |disk: &&Object| disk.disk().is_some_and(|disk| disk.keep);
     let (kept, scratch): (Vec<_>, Vec<_>) = disks_of(draft, old).into_iter().partition(is_kept);
     check_there(draft, kept.iter().copied())?;
@@ -38,6 +40,19 @@ pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> 
         draft.fingerprints.insert(new_id.clone(), fingerprint);
     }
     Ok(new_id)
+}
+
+/// etcd's data is on the control planes' boot disks.
+fn check_not_last(draft: &Draft<'_>, old: &Object) -> Result<(), Problem> {
+    let cluster = old.membership().and_then(|seat| draft.stored_object(&seat.cluster)).filter(|_| !draft.skips_turn);
+    let Some((cluster, body)) = cluster.and_then(|it| Some((it, it.cluster()?))) else { return Ok(()) };
+    let others = body.control_planes().filter_map(|member| draft.stored_object(&member.id));
+    let mut holders = others.filter(|it| draft.facts(it).created && draft.presence(it) != Presence::Absent);
+    if holders.next().is_none_or(|first| first.id != old.id) || holders.next().is_some() {
+        return Ok(());
+    }
+    let message = format!("{} is the last control plane of cluster {}, and etcd would be lost", old.name, cluster.name);
+    Err(refusal(message, "add others first; or run `steading cluster backup`, replace it with --force, and restore"))
 }
 
 /// Discards `old`, and returns its like with a new ID.

@@ -13,7 +13,7 @@ use steading_spec::defaults;
 pub(super) fn lack(spec: &Spec, machine: &Machine, exists: bool, seen: &Inventory) -> Option<String> {
     let networks = || machine.nics.iter().filter_map(|nic| spec.networks.get(&nic.network));
     let disks = machine.extra_disks.iter().map(|disk| (disk.storage.as_deref(), disk.size));
-    let mut disks = disks.chain([(machine.storage.as_deref(), machine.disk_size.unwrap_or(defaults::DISK))]);
+    let mut disks = disks.chain([(machine.storage.as_deref(), machine.disk_size.unwrap_or(defaults::disk(machine)))]);
     let sources = || machine.devices.iter().filter_map(|device| device.source.as_ref());
     let mut devices = sources().map(device_name).chain(machine.host_disks.iter().map(|disk| disk.path.as_str()));
     let features = [

@@ -140,6 +140,6 @@ impl<'a> Ties<'a> {
         if (is_running && !is_leaving) || command.unwrap_or(self.machine.stopped) {
             return 0;
         }
-        self.machine.memory.or(stored.map(|stored| stored.memory)).unwrap_or(defaults::MEMORY)
+        self.machine.memory.or(stored.map(|stored| stored.memory)).unwrap_or(defaults::memory(self.machine))
     }
 }

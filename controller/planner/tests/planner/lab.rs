@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use steading_model::GIB;
 use steading_model::inventory::{self, Cluster, Difference, Interface, Inventory, Power, Storage, Volume};
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::{Facts, Host, State};
+use steading_model::state::{ClusterFacts, Facts, Host, State};
 use steading_model::target::{Machine, Object, object::Body};
-use steading_planner::{Inputs, Inventories, Operation, Plan, World};
+use steading_planner::{Inputs, Inventories, Opened, Operation, Plan, World};
 use steading_spec::first_boot::Secrets;
+use steading_talos_config::Secrets as Bundle;
 
 pub type Planned = Result<Plan, Vec<Problem>>;
 
@@ -28,6 +29,9 @@ pub fn spec(body: &str) -> Spec {
 pub struct Lab {
     pub state: State,
     pub inventories: Inventories,
+    pub secrets: BTreeMap<String, String>,
+    /// What accepted plans have had sealed.
+    pub opened: Opened,
 }
 
 impl Lab {
@@ -117,13 +121,14 @@ impl Lab {
     }
 
     pub fn plan_spec(&self, spec: &Spec) -> Planned {
-        let (seed, secrets) = ([self.state.last_run as u8; 32], BTreeMap::new());
+        let fresh_secrets = spec.clusters.keys().map(|name| (name.clone(), Bundle::stand_in().to_yaml())).collect();
+        let (clusters, first_boot) = (self.opened.clusters.clone(), self.opened.first_boot.clone());
         let inputs = Inputs {
-            seed,
+            seed: [self.state.last_run as u8; 32],
             ssh_public_key: "key",
-            secrets: Secrets::Stored(&secrets),
+            secrets: Secrets::Stored(&self.secrets),
             fingerprint_key: b"key",
-            opened: &Default::default(),
+            opened: &Opened { fresh_secrets, clusters, first_boot },
         };
         steading_planner::plan(spec, self.world(), inputs)
     }
@@ -142,7 +147,12 @@ impl Lab {
 
     /// Stores the plan's target. No host has acted on it yet.
     pub fn accept(&mut self, plan: Planned) -> Vec<Object> {
-        let proposal = plan.unwrap().proposal;
+        let Plan { proposal, first_boot, inherited_first_boot, clusters, .. } = plan.unwrap();
+        for (heir, old) in inherited_first_boot {
+            self.opened.first_boot.insert(heir, self.opened.first_boot[&old].clone());
+        }
+        self.opened.first_boot.extend(first_boot);
+        self.opened.clusters.extend(clusters);
         let target = proposal.target.unwrap();
         let changed = proposal.changes.iter().filter_map(|change| target.objects.get(&change.id).cloned()).collect();
         self.state.last_run += 1;
@@ -161,7 +171,9 @@ impl Lab {
 
     pub fn carry_out(&mut self, plan: Planned) {
         for object in self.accept(plan) {
-            self.remove(&object);
+            if object.cluster().is_none() {
+                self.remove(&object);
+            }
             let stack = self.state.stacks.get_mut(&object.stack).unwrap();
             let facts = Facts { created: true, complete: true, settled: object.generation, ..Default::default() };
             stack.facts.insert(object.id.clone(), facts);
@@ -170,6 +182,10 @@ impl Lab {
             if object.tombstone {
                 target.objects.remove(&object.id);
                 stack.facts.remove(&object.id);
+            } else if let Some(cluster) = object.cluster() {
+                let facts =
+                    ClusterFacts { bootstrapped: true, kubernetes: cluster.kubernetes.clone(), ..Default::default() };
+                stack.facts.entry(object.id).or_default().cluster = Some(facts);
             } else {
                 self.make(&object);
             }

@@ -1,7 +1,9 @@
 //! Scenarios from YAML text to plan, against inventories made by hand.
 
 mod addresses;
+mod clusters;
 mod commands;
+mod configs;
 mod devices;
 mod disks;
 mod drain;
@@ -15,4 +17,5 @@ mod proxmox;
 mod restarts;
 mod routes;
 mod spread;
+mod turns;
 mod whole;

@@ -1,11 +1,14 @@
 //! Renders the files of a cloud-init NoCloud seed. Rendering is pure: the same input gives the same bytes.
 
 mod cloud_config;
+mod content;
 pub(crate) mod login;
 mod multipart;
 mod network;
 pub(crate) mod template;
 pub(crate) mod user_data;
+
+pub use content::{Filled, as_written};
 
 use crate::report::{Mistake, Quoted};
 use crate::{files, ssh_keys, value, yaml};
@@ -93,7 +96,7 @@ impl<'a> Renderer<'a> {
         let mut keys = vec![self.stack_key.trim().to_owned()];
         let Some(document) = document else { return Ok(keys) };
         for item in value::items(self.document(document)?) {
-            let filled = self.fill(item, machine, budget)?;
+            let filled = self.fill(item, Some(machine), budget)?;
             let text = value::as_str(&filled).unwrap_or_default();
             if matches!(item.kind, Some(Kind::Text(_))) || self.has_stand_in(text) {
                 keys.extend(text.lines().map(Into::into));
@@ -112,7 +115,7 @@ impl<'a> Renderer<'a> {
     fn user_data(&self, index: Option<u32>, machine: &Machine, budget: &mut Budget) -> Result<Cow<'_, Value>, Mistake> {
         let Some(index) = index else { return Ok(Cow::Owned(value::map::<&str>([]))) };
         let document = self.document(index)?;
-        let filled = self.fill(document, machine, budget)?;
+        let filled = self.fill(document, Some(machine), budget)?;
         let parse = || {
             let text = files::tidy(value::as_str(&filled).unwrap_or_default());
             user_data::parse(&text).map_err(|why| why.within(describe(document)))
@@ -128,7 +131,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// Replaces each template and secret with its text.
-    fn fill(&self, document: &Value, machine: &Machine, budget: &mut Budget) -> Result<Value, Mistake> {
+    fn fill(&self, document: &Value, machine: Option<&Machine>, budget: &mut Budget) -> Result<Value, Mistake> {
         Ok(match &document.kind {
             Some(Kind::Template(template)) => {
                 let templates = self.templates.get_or_init(|| Templates::new(self.spec, self.secrets, self.nics));

@@ -123,12 +123,19 @@ impl Templates {
         Self { environment, secrets, machines }
     }
 
-    pub fn render(&self, template: &Template, machine: &Machine, budget: &mut Budget) -> Result<String, Mistake> {
+    pub fn render(
+        &self,
+        template: &Template,
+        machine: Option<&Machine>,
+        budget: &mut Budget,
+    ) -> Result<String, Mistake> {
         let compiled = self.environment.get_template(&template.path).map_err(|error| explain(&error, template))?;
-        let own = self.machines.get(&machine.name).cloned().unwrap_or_else(|| view(machine, &[]));
+        let own =
+            machine.map(|machine| self.machines.get(&machine.name).cloned().unwrap_or_else(|| view(machine, &[])));
         let mut output = Output { bytes: Vec::new(), budget };
-        let rendered =
-            compiled.render_captured_to(Value::from_pairs([("machine", own)]), &mut output).map_err(|error| {
+        let rendered = compiled
+            .render_captured_to(Value::from_pairs(own.map(|own| ("machine", own))), &mut output)
+            .map_err(|error| {
                 let unset =
                     (error.kind() == ErrorKind::UndefinedError).then(|| self.unset_secret(template, &error)).flatten();
                 unset.map_or_else(

@@ -1,7 +1,7 @@
 //! The keys of a machine and of its parts.
 
 use super::Shape::{Boolean, Either, Free, Integer, Many, Map, Named, Scalar, Size, Text, Word};
-use super::{Table, Words, key, spellings};
+use super::{DOCUMENT, Table, Words, key, spellings};
 use steading_model::target::{BootDevice, Bus, Ready, Spread};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -192,9 +192,10 @@ pub static MACHINE: Table = Table {
         key("restart", Word(|| spellings(RESTARTS)), "manual leaves changes pending until the machine is rebooted."),
         key("ignore", Many(&Text), "Keys that are set at creation, and then left to whoever changes them by hand."),
         key("renamed_from", Text, "The machine's old name; on a group with a count, the group's."),
+        key("talos_patches", Many(&DOCUMENT), "Config patches for a cluster's member, after those of the cluster."),
         key("proxmox", Map(&PROXMOX), "What only Proxmox has."),
     ],
-    planned: &["flavor", "ignition", "libvirt", "openstack", "security_groups", "talos_patches"],
+    planned: &["flavor", "ignition", "libvirt", "openstack", "security_groups"],
     base: Some(&NIC),
 };
 

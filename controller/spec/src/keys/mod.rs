@@ -1,7 +1,9 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
+mod cluster;
 mod machine;
 
+pub use cluster::*;
 pub use machine::*;
 use steading_model::spec::Mode;
 
@@ -86,6 +88,7 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("cdrom", &["iso"]),
     ("cloud_init", &["user_data", "userdata", "cloud_config"]),
     ("checksum", &["sha256", "sha512", "digest"]),
+    ("control_plane", &["masters", "controllers"]),
     ("count", &["replicas"]),
     ("cpus", &["vcpu", "vcpus", "cores"]),
     ("description", &["desc", "notes"]),
@@ -97,14 +100,17 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("ignore", &["ignore_changes"]),
     ("ip", &["address", "addresses", "ipv4", "ipv6"]),
     ("ipv4", &["subnet", "cidr", "addresses"]),
+    ("kubernetes", &["kubernetes_version", "k8s"]),
     ("machines", &["vms", "hosts", "nodes"]),
     ("memory", &["ram", "mem"]),
     ("mode", &["type"]),
+    ("patches", &["config_patches"]),
     ("proxmox_template", &["template", "clone"]),
     ("source", &["url", "path", "file"]),
     ("spread", &["anti_affinity"]),
     ("ssh_keys", &["ssh_authorized_keys", "keys"]),
     ("storage", &["pool"]),
+    ("talos_patches", &["patches", "config_patches"]),
     ("user", &["username"]),
     ("vlan", &["tag", "vlan_id"]),
 ];
@@ -132,8 +138,9 @@ pub static SPEC: Table = Table {
         key("networks", Named(&Map(&NETWORK)), "Networks to create or to join."),
         key("defaults", Map(&MACHINE), "Settings for every machine."),
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
+        key("clusters", Named(&Map(&CLUSTER)), "Kubernetes clusters, made of the machines."),
     ],
-    planned: &["load_balancers", "clusters", "security_groups", "openstack", "libvirt"],
+    planned: &["load_balancers", "security_groups", "openstack", "libvirt"],
     base: None,
 };
 

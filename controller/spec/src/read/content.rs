@@ -19,9 +19,9 @@ pub struct CloudInit {
 }
 
 /// A map whose only key is `file`, `template` or `secret`.
-struct Reference<'n> {
-    kind: &'static str,
-    target: &'n Node,
+pub struct Reference<'n> {
+    pub kind: &'static str,
+    pub target: &'n Node,
 }
 
 impl<'n> Reference<'n> {
@@ -31,7 +31,12 @@ impl<'n> Reference<'n> {
         keys::CONTENT.names().find(|kind| *kind == &**key).map(|kind| Self { kind, target: &entry.value })
     }
 
-    fn name(&self) -> &str {
+    /// Kubernetes has maps whose only key is `template` or `secret` too, but with a map under it.
+    pub fn of_document(node: &'n Node) -> Option<Self> {
+        Self::of(node).filter(|reference| !matches!(reference.target.kind, Kind::Map(_)))
+    }
+
+    pub fn name(&self) -> &str {
         self.target.as_str().unwrap_or_default()
     }
 }
@@ -96,7 +101,7 @@ impl Reader<'_> {
         self.report.check(reference.target.span, keys)
     }
 
-    fn follow(&mut self, reference: &Reference) -> Option<Value> {
+    pub(super) fn follow(&mut self, reference: &Reference) -> Option<Value> {
         let Reference { kind, target } = *reference;
         if kind == "secret" {
             return self.scalar(target, names::name).map(|name| value::of(ValueKind::Secret(name)));

@@ -5,6 +5,7 @@
 use super::disks::TakenDevices;
 use super::documents::DocumentId;
 use super::groups::Draft;
+use super::members::Roster;
 use super::networks::Networks;
 use super::nics::{ONE_EACH, Wiring};
 use super::proxmox::{Proxmox, Startup, TakenVmids};
@@ -18,7 +19,7 @@ use crate::places::Origin;
 use crate::report::{Mistake, Span};
 use std::collections::{HashMap, HashSet};
 use steading_model::spec::{Addressing, CloudInit, Machine, Nic};
-use steading_model::target::Ready;
+use steading_model::target::{Ready, Role};
 
 #[derive(Default)]
 pub struct Machines {
@@ -33,21 +34,30 @@ pub struct Merged {
     pub settings: Settings,
     /// None if a mistake leaves it open.
     pub first_boot: Option<FirstBoot>,
+    /// Set on a cluster's member.
+    pub role: Option<Role>,
 }
 
 impl Merged {
-    fn new(draft: Draft) -> Self {
+    fn new(draft: Draft, roster: &Roster) -> Self {
         let mut settings = Settings::default();
         draft.layers.iter().for_each(|layer| settings.merge(&layer.settings));
+        let role = roster.role(&draft.name);
+        if role.is_none() && roster.is_open && settings.image.is_absent() {
+            settings.image = Setting::Invalid;
+        }
         let first_boot = match (&settings.first_boot, &settings.image) {
             (Setting::Given(first_boot), _) => Some(*first_boot),
             (Setting::Invalid, _) | (_, Setting::Invalid) => None,
             (_, Setting::Given(_)) => Some(FirstBoot::CloudInit),
+            _ if role.is_some() => {
+                Some(if settings.cdrom.is_absent() { FirstBoot::CloudInit } else { FirstBoot::None })
+            }
             // With no disk either, it is the image that is missing.
             _ => has_disk_size(&settings).then_some(FirstBoot::None),
         };
-        let origin = Origin { layers: draft.layers.iter().map(|layer| layer.node.clone()).collect() };
-        Self { draft, origin, settings, first_boot }
+        let origin = Origin::of(draft.layers.iter().map(|layer| layer.node.clone()).collect());
+        Self { draft, origin, settings, first_boot, role }
     }
 
     /// Whether it is the machine's entry of `each` that gives a key.
@@ -67,14 +77,15 @@ fn has_disk_size(settings: &Settings) -> bool {
 }
 
 impl Reader<'_> {
-    pub(super) fn resolve_machines(&mut self, drafts: Vec<Draft>, networks: &Networks) -> Machines {
+    pub(super) fn resolve_machines(&mut self, drafts: Vec<Draft>, networks: &Networks, roster: &Roster) -> Machines {
         let mut machines = Machines::default();
         let mut wiring = Wiring::new(networks);
         let mut spreading = Spreading::default();
         let mut hostnames = HashMap::new();
         let (mut vmids, mut devices) = (TakenVmids::new(), TakenDevices::default());
         let mut checked_logins = HashSet::new();
-        for merged in drafts.into_iter().map(Merged::new) {
+        let mut inherited_images = Vec::new();
+        for mut merged in drafts.into_iter().map(|draft| Merged::new(draft, roster)) {
             let name = &merged.draft.name;
             if !merged.draft.is_stand_in && machines.origins.contains_key(name) {
                 let mistake = Mistake::new(format!("there is a machine named `{name}` already"));
@@ -87,7 +98,12 @@ impl Reader<'_> {
             if let Some(user_data) = user_data.filter(|id| checked_logins.insert((*id, merged.settings.user.value()))) {
                 self.check_login(&merged, user_data);
             }
-            let machine = self.machine(&merged, nics, user_data);
+            let mut machine = self.machine(&merged, nics, user_data);
+            self.check_membership(&merged, &machine, roster);
+            (machine.talos_patches, merged.origin.patches) = self.talos_patches(&merged);
+            let is_inherited = merged.origin.written("image").is_some_and(|(layer, _)| layer < merged.draft.inherited);
+            let image = machine.image.clone().filter(|_| is_inherited && merged.role.is_some());
+            inherited_images.extend(image.map(|image| (image, merged.span_of_omission())));
             if merged.draft.is_stand_in {
                 continue;
             }
@@ -107,14 +123,15 @@ impl Reader<'_> {
         }
         wiring.check_room(self.report);
         self.check_renames(&machines);
+        self.check_members_images(&machines, &inherited_images);
         machines
     }
 
     fn machine(&mut self, merged: &Merged, nics: Vec<Nic>, user_data: Option<DocumentId>) -> Machine {
-        let Merged { draft, settings, first_boot, .. } = merged;
+        let Merged { draft, settings, first_boot, role, .. } = merged;
         self.check_boot_disk(merged);
         let cloud_init = (*first_boot == Some(FirstBoot::CloudInit) && !draft.is_stand_in).then(|| CloudInit {
-            ssh_keys: settings.ssh_keys.value().map(|id| self.documents.publish(id)),
+            ssh_keys: settings.ssh_keys.value().filter(|_| role.is_none()).map(|id| self.documents.publish(id)),
             user_data: user_data.map(|id| self.documents.publish(id)),
         });
         let disk = settings.disk.value().unwrap_or_default();
@@ -140,7 +157,8 @@ impl Reader<'_> {
             autostart: settings.autostart.value().unwrap_or(true),
             guest_agent: settings.guest_agent.value().unwrap_or(true),
             protect: settings.protect.value().unwrap_or(false),
-            user: settings.user.value(),
+            user: settings.user.value().filter(|_| role.is_none()),
+            role: role.map(Into::into),
             description: settings.description.value().unwrap_or_default(),
             tags: settings.tags.value().unwrap_or_default(),
             startup: settings.startup.given().and_then(Startup::to_spec),
@@ -155,13 +173,16 @@ impl Reader<'_> {
     }
 
     fn check_boot_disk(&mut self, merged: &Merged) {
-        if merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
+        if merged.role.is_none() && merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
             let mistake = Mistake::new("a machine needs an `image`, or a `disk` size for a blank disk");
             self.report.add(merged.span_of_omission(), mistake.help("add `image: NAME`, with a name from `images`"));
         }
     }
 
     fn ready(&mut self, merged: &Merged, nics: &[Nic]) -> Ready {
+        if merged.role.is_some() {
+            return Ready::Started;
+        }
         let has_no_first_boot = merged.first_boot == Some(FirstBoot::None);
         let default = if has_no_first_boot { Ready::Started } else { Ready::Booted };
         let ready = merged.settings.ready.value().unwrap_or(default);
@@ -181,6 +202,9 @@ impl Reader<'_> {
     }
 
     fn user_data(&mut self, merged: &Merged) -> Option<DocumentId> {
+        if merged.role.is_some() {
+            return None;
+        }
         if merged.first_boot == Some(FirstBoot::None) {
             self.check_nothing_is_ignored(merged);
             return None;

@@ -3,6 +3,7 @@
 //! Throughout, a function that returns `None` has reported why, or has met something that was reported before.
 
 mod addresses;
+mod clusters;
 mod content;
 mod disks;
 mod documents;
@@ -11,9 +12,11 @@ mod groups;
 mod hardware;
 mod images;
 mod machines;
+mod members;
 mod names;
 mod networks;
 mod nics;
+mod patches;
 mod pools;
 mod proxmox;
 pub(crate) mod scalars;
@@ -85,7 +88,8 @@ pub fn spec(
     let pools = reader.read_pools(top.get("pools"));
     let networks = reader.read_networks(top.get("networks"));
     let drafts = reader.read_groups(&top);
-    let machines = reader.resolve_machines(drafts, &networks);
+    let (clusters, roster) = reader.read_clusters(&top, &drafts);
+    let machines = reader.resolve_machines(drafts, &networks, &roster);
 
     let spec = Spec {
         name,
@@ -97,7 +101,7 @@ pub fn spec(
         machines: machines.list,
         documents: reader.documents.into_published(),
         repair_drift: repair_drift.unwrap_or(false),
-        clusters: Default::default(),
+        clusters,
     };
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }

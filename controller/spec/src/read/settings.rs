@@ -7,6 +7,7 @@ use super::content::CloudInit;
 use super::disks::{self, Disk};
 use super::documents::DocumentId;
 use super::fields::Fields;
+use super::patches::Document;
 use super::proxmox::{Proxmox, Startup};
 use super::{Reader, hardware, names, scalars, upkeep};
 use crate::keys::{self, FirmwareWord, FirstBoot};
@@ -173,6 +174,7 @@ pub struct Layer {
     pub node: Node,
     pub settings: Settings,
     pub cloud_init: Setting<CloudInit>,
+    pub talos_patches: Setting<Vec<Document>>,
 }
 
 pub fn too_many_nics() -> Mistake {
@@ -231,7 +233,9 @@ impl Reader<'_> {
             renamed_from: self.parsed(fields, "renamed_from", names::name),
             proxmox: self.setting(fields, "proxmox", Self::proxmox),
         };
-        Layer { node: node.clone(), settings, cloud_init: self.setting(fields, "cloud_init", Self::cloud_init) }
+        let cloud_init = self.setting(fields, "cloud_init", Self::cloud_init);
+        let talos_patches = self.setting(fields, "talos_patches", |reader, node| reader.many(node, Self::document));
+        Layer { node: node.clone(), settings, cloud_init, talos_patches }
     }
 
     pub(super) fn setting<T>(

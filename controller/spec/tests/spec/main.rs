@@ -1,5 +1,6 @@
 //! Tests through the crate's public interface, built as one program.
 
+mod clusters;
 mod first_boot;
 mod folder;
 mod hardware;

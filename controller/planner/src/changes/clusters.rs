@@ -1,0 +1,147 @@
+//! When a cluster gets a new generation, which is what has the leader look after it.
+
+use super::{Ledger, UNDER_WAY, change, creation, is_new, turns};
+use crate::describe;
+use crate::draft::Draft;
+use crate::kubernetes::Wish;
+use crate::sightings::Presence;
+use std::collections::BTreeSet;
+use steading_model::natural_order;
+use steading_model::state::{Action, Change, Impact, SealedCluster};
+use steading_model::target::{Member, Object, Role};
+
+/// Takes the clusters that stay out of the draft, since what becomes of one follows from its members.
+pub(super) fn set_aside(draft: &mut Draft<'_>) -> Vec<Object> {
+    let mut clusters: Vec<_> = draft.wanted.extract_if(.., |_, it| it.cluster().is_some()).map(|(_, it)| it).collect();
+    for prior in draft.stored_objects().filter(|object| object.cluster().is_some()) {
+        clusters.extend(draft.untouched.remove(prior.id.as_str()).then(|| prior.clone()));
+    }
+    clusters
+}
+
+pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, staying: Vec<Object>, whole: bool) {
+    let live: BTreeSet<_> = staying.iter().filter(|it| !it.tombstone).map(|it| it.id.clone()).collect();
+    turns::flag(draft, ledger, &live);
+    for object in staying {
+        if object.tombstone {
+            ledger.keep_as_it_is(draft, &object);
+        } else {
+            want(draft, ledger, object);
+        }
+    }
+    for prior in draft.stored_objects().filter(|object| object.cluster().is_some()) {
+        if whole && !ledger.target.objects.contains_key(&prior.id) {
+            delete(draft, ledger, prior);
+        }
+        if let Some(sealed) = draft.stored.and_then(|stack| stack.target().clusters.get(&prior.id)) {
+            ledger.target.clusters.entry(prior.id.clone()).or_insert_with(|| sealed.clone());
+        }
+    }
+}
+
+fn members<'l>(ledger: &'l Ledger, cluster: &'l str) -> impl Iterator<Item = &'l Object> {
+    let belongs = move |object: &&Object| object.membership().is_some_and(|it| it.cluster == cluster);
+    ledger.target.objects.values().filter(belongs).filter(|object| object.remnant_of.is_empty())
+}
+
+fn roll(ledger: &Ledger, cluster: &str) -> Vec<Member> {
+    let live = members(ledger, cluster).filter(|object| !object.tombstone).filter_map(|object| {
+        let seat = object.membership()?;
+        Some(Member {
+            id: object.id.clone(),
+            name: object.name.clone(),
+            hostname: seat.hostname.clone(),
+            role: seat.role,
+        })
+    });
+    let mut roll: Vec<_> = live.collect();
+    roll.sort_by_cached_key(|member| (member.role() != Role::ControlPlane, natural_order(&member.name)));
+    roll
+}
+
+/// Whether this plan gives a member work that the leader must allow, or see to its end.
+fn concerns_cluster(draft: &Draft<'_>, member: &Object) -> bool {
+    let Some(prior) = draft.stored_object(&member.id) else { return true };
+    let runs = |object: &Object| !object.tombstone && object.machine().is_some_and(|machine| machine.is_to_run());
+    let was_down =
+        !runs(prior) || matches!(draft.presence(prior), Presence::Absent | Presence::Present { active: false });
+    is_new(draft, member) && (turns::is_flagged(member) || (runs(member) && was_down))
+}
+
+fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
+    let id = object.id.clone();
+    let wish = draft.clusters.remove(&id);
+    let sealed = draft.stored.and_then(|stack| stack.target().clusters.get(&id));
+    let has_new_data = wish.as_ref().is_some_and(|wish| sealed.is_none_or(|it| it.fingerprint != wish.fingerprint));
+    if let Some(wish) = wish.as_ref().filter(|_| has_new_data) {
+        ledger
+            .target
+            .clusters
+            .insert(id.clone(), SealedCluster { fingerprint: wish.fingerprint.clone(), sealed: Vec::new() });
+        draft.changed_clusters.insert(id.clone(), wish.data.clone());
+    }
+    let prior = draft.stored_object(&id);
+    if let Some(cluster) = object.cluster_mut() {
+        cluster.members = roll(ledger, &id);
+        cluster.turns_only = prior.and_then(Object::cluster).is_some_and(|old| old.turns_only);
+    }
+    let Some(prior) = prior else {
+        object.generation = 1;
+        let mut change = creation(draft, &object, "");
+        change.details.extend(wish.into_iter().flat_map(|wish| wish.details));
+        return ledger.enter(object, Some(change));
+    };
+
+    let (facts, is_pending) = (draft.facts(prior), draft.is_pending(prior));
+    let was_for_turns = prior.cluster().is_some_and(|old| old.turns_only);
+    // A command's generation does nothing about what an apply left undone.
+    let is_behind = facts.cluster.as_ref().is_some_and(|facts| facts.behind);
+    let is_retry = wish.is_some() && if is_pending { was_for_turns && is_behind } else { facts.failed };
+    let has_new_config = members(ledger, &id).any(|member| draft.changed_first_boot.contains_key(&member.id));
+    let has_work = (has_new_data || has_new_config || is_retry || prior.tombstone || object.body != prior.body)
+        || members(ledger, &id).any(|member| concerns_cluster(draft, member));
+    object.generation = prior.generation + u64::from(has_work);
+    if let Some(cluster) = object.cluster_mut().filter(|_| has_work) {
+        cluster.turns_only = wish.is_none() && (was_for_turns || !is_pending);
+    }
+    let change = (has_work || is_pending).then(|| update(draft, prior, &object, wish, is_retry));
+    ledger.enter(object, change);
+}
+
+fn update(draft: &Draft<'_>, prior: &Object, object: &Object, wish: Option<Wish>, is_retry: bool) -> Change {
+    let facts = draft.facts(prior).cluster.unwrap_or_default();
+    let (old, new) = (prior.cluster().cloned().unwrap_or_default(), object.cluster().cloned().unwrap_or_default());
+    let is_upgrade = wish.as_ref().is_some_and(|wish| wish.upgrade.is_some());
+    let catches_up = facts.behind && facts.bootstrapped && !new.turns_only;
+    let reboots = catches_up || wish.as_ref().is_some_and(|wish| wish.reboots);
+    let mut details: Vec<_> = describe::differences(prior, object).into_iter().map(|(detail, _)| detail).collect();
+    details.extend(wish.into_iter().flat_map(|wish| wish.details));
+    let notes = [
+        (prior.tombstone, "its deletion is called off"),
+        (is_retry && !prior.tombstone, "the last attempt was not finished, and is tried again"),
+        (draft.is_under_way(prior), UNDER_WAY),
+        (catches_up, "members that lack the last change get it, and may reboot"),
+        (is_upgrade, "Talos is upgraded in place, and the members reboot one at a time"),
+        (facts.bootstrapped && old.kubernetes != new.kubernetes, "Kubernetes is upgraded in place, with no reboot"),
+    ];
+    let mut notes: Vec<_> = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+    if notes.is_empty() && details.is_empty() {
+        notes.push("it sees its members through their changes");
+    }
+    let mut change = change(object, Action::Update, details, &notes.join("; "));
+    change.set_impact(if reboots { Impact::Restart } else { Impact::Live });
+    change
+}
+
+/// Its keys go last, so that a deletion that fails half way can be called off.
+fn delete(draft: &Draft<'_>, ledger: &mut Ledger, prior: &Object) {
+    let mut object = prior.clone();
+    if !(prior.tombstone && draft.is_pending(prior)) {
+        let leaving = members(ledger, &prior.id).filter(|member| member.tombstone && draft.is_pending(member));
+        object.after = leaving.map(|member| member.id.clone()).collect();
+        (object.tombstone, object.generation) = (true, prior.generation + 1);
+    }
+    let mut change = change(prior, Action::Delete, Vec::new(), "its keys are forgotten, and no member is drained");
+    change.set_impact(Impact::Destroy);
+    ledger.enter(object, Some(change));
+}

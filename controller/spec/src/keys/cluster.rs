@@ -1,0 +1,53 @@
+//! The keys of a cluster.
+
+use super::Shape::{Boolean, Either, Free, Many, Map, Scalar, Text};
+use super::{CONTENT, Shape, Table, key, required};
+
+/// A patch or a manifest. A JSON patch is itself a list.
+pub static DOCUMENT: Shape = Either(&[Text, Map(&CONTENT), Free, Many(&Free)]);
+
+pub static CLUSTER: Table = Table {
+    owner: "a cluster",
+    own: &[
+        required("talos", Map(&TALOS), "The version of Talos, and how it is set up."),
+        required("control_plane", Many(&Text), "The groups or machines that are its control planes."),
+        key("workers", Many(&Text), "The groups or machines that are its workers."),
+        key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the only control plane."),
+        key("manifests", Many(&DOCUMENT), "Kubernetes objects to apply once the API answers."),
+    ],
+    planned: &["k0s", "okd", "survive", "cloud_controller"],
+    base: None,
+};
+
+pub static ENDPOINT: Table = Table {
+    owner: "an endpoint",
+    own: &[
+        key("vip", Text, "A free address on the control planes' network, which one of them holds at a time."),
+        key("address", Text, "HOST or HOST:PORT, which you lead to port 6443 of the control planes."),
+    ],
+    planned: &["load_balancer", "site_vips"],
+    base: None,
+};
+
+pub static TALOS: Table = Table {
+    owner: "`talos`",
+    own: &[
+        required("version", Text, "The version of Talos, such as v1.12.6."),
+        key("kubernetes", Text, "The version of Kubernetes, such as v1.34.3."),
+        key(
+            "contract",
+            Scalar,
+            "The version of the config format, such as 1.12. By default that of the first version.",
+        ),
+        key("extensions", Many(&Text), "The Image Factory's system extensions, such as siderolabs/iscsi-tools."),
+        key("kernel_args", Many(&Text), "Kernel arguments to build into the Image Factory's images."),
+        key("factory", Text, "The URL of a self-hosted Image Factory."),
+        key("secrets", Map(&CONTENT), "The output of `talosctl gen secrets`. By default Steading generates it."),
+        key("patches", Many(&DOCUMENT), "Config patches for every member."),
+        key("control_plane_patches", Many(&DOCUMENT), "Config patches for the control planes."),
+        key("worker_patches", Many(&DOCUMENT), "Config patches for the workers."),
+        key("kubespan", Boolean, "Whether the members join a WireGuard mesh."),
+    ],
+    planned: &[],
+    base: None,
+};
