@@ -160,11 +160,12 @@ async fn report(client: &mut Client, stack: &str, run: Option<&Run>, json: bool)
     };
     if json {
         let (machines, kept_disks) = (machines::machines_json(&overview), machines::kept_disks_json(&overview));
-        return view::json(
-            &json!({"run": run.map(view::runs::run_json), "machines": machines, "kept_disks": kept_disks}),
-        );
+        let (run, clusters) = (run.map(view::runs::run_json), view::clusters::clusters_json(&overview));
+        return view::json(&json!({"run": run, "machines": machines, "clusters": clusters, "kept_disks": kept_disks}));
     }
-    view::print(&machines::stack_tables(&overview))
+    view::print(&machines::stack_tables(&overview))?;
+    run.inspect(|run| view::notices(&view::clusters::advice(&overview, run)));
+    Ok(())
 }
 
 struct Follower {

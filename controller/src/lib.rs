@@ -4,12 +4,13 @@
 //!   client's with `api` and enters an agent's in `links`.
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
-//! - `moves` and `repair` are the leader's own work. `guests` and `ssh` reach into machines.
+//! - `moves`, `repair` and `clusters` are the leader's own work. `guests` and `ssh` reach into machines.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
 mod api;
 mod authority;
+mod clusters;
 mod founding;
 mod guests;
 mod links;
@@ -26,6 +27,7 @@ mod ssh;
 mod state;
 mod store;
 
+pub use clusters::{BrokenSnapshot, SnapshotCheck};
 pub use founding::{Layout, Origin, Seat, found, join};
 pub use server::run;
 
@@ -49,6 +51,7 @@ struct Controller {
     /// Of unfinished objects, by ID. It changes too often for Raft, and agents repeat it after a reconnection.
     progress: watch::Sender<BTreeMap<String, Progress>>,
     shortcuts: guests::Shortcuts,
+    restores: clusters::Restores,
     /// Shared by the snapshot calls that are under way, during which a machine may look as if it had drifted.
     snapshots: RwLock<()>,
 }

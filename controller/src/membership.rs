@@ -52,6 +52,7 @@ pub async fn keep_in_order(controller: &Controller) {
                 _ = standing.changed() => {}
                 () = lead(controller) => {}
                 () = crate::moves::keep_moving(controller) => {}
+                () = crate::clusters::keep_converging(controller) => {}
                 () = crate::repair::keep_mending(controller) => {}
             }
         } else if standing.changed().await.is_err() {

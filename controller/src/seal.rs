@@ -22,6 +22,9 @@ pub enum Label<'a> {
     FirstBoot {
         machine_id: &'a str,
     },
+    Cluster {
+        id: &'a str,
+    },
     /// A plan from before a recovery does not open after it.
     Proposal {
         epoch: u64,
@@ -35,6 +38,7 @@ impl Label<'_> {
             Self::Secret { name } => format!("secret {name}"),
             Self::StackKey { stack_id } => format!("SSH key of stack {stack_id}"),
             Self::FirstBoot { machine_id } => format!("first-boot data of machine {machine_id}"),
+            Self::Cluster { id } => format!("data of cluster {id}"),
             Self::Proposal { epoch } => format!("plan for epoch {epoch}"),
         }
     }

@@ -47,6 +47,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         links: Links::new(),
         progress: watch::Sender::default(),
         shortcuts: Default::default(),
+        restores: Default::default(),
         snapshots: Default::default(),
         name: settings.name.clone(),
         address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },
@@ -152,7 +153,7 @@ async fn idle(controller: &Controller, mut clients: watch::Receiver<usize>, limi
         let mut hosts = steps
             .filter(|step| step.outcome() == Outcome::Pending)
             .filter_map(|step| Some(&step.change.as_ref()?.host));
-        if quiet && !hosts.any(|host| controller.links.is_online(host)) {
+        if quiet && !hosts.any(|host| host.is_empty() || controller.links.is_online(host)) {
             return tracing::info!("stopping, as nothing has happened for {} s", limit.as_secs());
         }
     }

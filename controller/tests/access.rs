@@ -12,7 +12,7 @@ use tonic::{Code, Request};
 
 const CONTROLLER: &str = include_str!("../../proto/steading/v1/controller.proto");
 const PEER: &str = include_str!("../../proto/steading/v1/peer.proto");
-const FOR_VIEWERS: [&str; 9] = [
+const FOR_VIEWERS: [&str; 10] = [
     "WatchRun",
     "ListRuns",
     "Status",
@@ -22,6 +22,7 @@ const FOR_VIEWERS: [&str; 9] = [
     "ListIdentities",
     "GetRun",
     "ShowMachine",
+    "ClusterHealth",
 ];
 
 struct Running {

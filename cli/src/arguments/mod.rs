@@ -1,8 +1,10 @@
 //! The command line.
 
+mod clusters;
 mod controller;
 mod machines;
 
+pub use clusters::{ClusterCommand, ConfigOptions, SnapshotFile};
 pub use controller::{ControllerCommand, SeatOptions};
 pub use machines::{DiskCommand, HostCommand, MachineCommand, Ports, Rehousing};
 
@@ -70,7 +72,7 @@ pub enum Command {
         #[command(flatten)]
         run: RunOptions,
     },
-    /// Show hosts and machines
+    /// Show hosts, machines and clusters
     Status {
         stack: Option<String>,
         /// Keep showing them as they change
@@ -115,6 +117,9 @@ pub enum Command {
     /// Show, start, stop, replace or snapshot one machine
     #[command(subcommand)]
     Machine(MachineCommand),
+    /// Get into a Kubernetes cluster, check it, back it up or restore it
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// List or delete the disks that have outlived their machines
     #[command(subcommand)]
     Disk(DiskCommand),
@@ -180,6 +185,8 @@ pub enum Example {
     Proxmox,
     /// Machines from an installer or a vendor's image, with host disks and devices
     Appliances,
+    /// A Kubernetes cluster on Talos
+    Talos,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,6 +2,7 @@
 
 mod admin;
 mod apply;
+mod cluster;
 mod console;
 mod controller;
 mod execution;
@@ -16,8 +17,8 @@ mod ssh_config;
 mod status;
 
 use crate::arguments::{
-    Command, ControllerCommand, DiskCommand, HostCommand, IdentityCommand, LocalCommand, MachineCommand, RunCommand,
-    SecretCommand, TokenCommand,
+    ClusterCommand, Command, ControllerCommand, DiskCommand, HostCommand, IdentityCommand, LocalCommand,
+    MachineCommand, RunCommand, SecretCommand, TokenCommand,
 };
 use crate::client;
 use crate::exit::Exit;
@@ -49,6 +50,7 @@ fn is_repeatable(command: &Command) -> bool {
                 | MachineCommand::Start { .. }
                 | MachineCommand::Stop(_)
         ),
+        Command::Cluster(command) => !matches!(command, ClusterCommand::Restore { .. }),
         Command::Run(command) => !matches!(command, RunCommand::Cancel { .. }),
         Command::Secret(SecretCommand::List)
         | Command::Disk(DiskCommand::List { .. })
@@ -88,6 +90,7 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Identity(command) => admin::identity(command, json).await.map(done),
         Command::Host(command) => host::host(command, json).await,
         Command::Machine(command) => machine::machine(command, json).await,
+        Command::Cluster(command) => cluster::cluster(command, json).await,
         Command::Disk(command) => machine::disk(command, json).await,
         Command::Controller(command) => controller::run(command, json).await.map(done),
         Command::Local(LocalCommand::Stop) => admin::stop_local().await.map(done),

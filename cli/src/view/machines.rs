@@ -1,5 +1,6 @@
 //! Hosts, machines and kept disks.
 
+use super::clusters::{clusters_json, clusters_text};
 use super::runs::run_json;
 use super::{one_line, table};
 use serde_json::{Value, json};
@@ -23,7 +24,11 @@ pub fn stack_tables(overview: &Overview) -> String {
             remarks(machine),
         ]
     });
-    stacked([table(["MACHINE", "HOST", "STATE", "ADDRESSES", "NOTE"], machines), kept_disks_text(overview)])
+    stacked([
+        table(["MACHINE", "HOST", "STATE", "ADDRESSES", "NOTE"], machines),
+        clusters_text(overview),
+        kept_disks_text(overview),
+    ])
 }
 
 /// A line for each thing that needs the user's eye.
@@ -148,6 +153,7 @@ pub fn status_json(overview: &Overview) -> Value {
         "controllers": controllers_json(overview),
         "hosts": hosts_json(overview),
         "machines": machines_json(overview),
+        "clusters": clusters_json(overview),
         "kept_disks": kept_disks_json(overview),
         "runs": overview.runs.iter().map(run_json).collect::<Value>(),
     })

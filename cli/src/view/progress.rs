@@ -99,7 +99,7 @@ pub fn in_order(run: &Run) -> Vec<(&Change, &Step)> {
     let mut steps: Vec<_> = steps.filter_map(|step| Some((step.change.as_ref()?, step))).collect();
     steps.sort_by_cached_key(|(change, _)| {
         (
-            ["pool", "network", "disk", "machine"].iter().position(|kind| *kind == change.kind),
+            ["pool", "network", "disk", "machine", "cluster"].iter().position(|kind| *kind == change.kind),
             natural_order(&change.name),
         )
     });
@@ -142,7 +142,8 @@ pub fn failures(picture: &RunUpdate) {
     for (change, step) in
         picture.run.as_ref().map(in_order).unwrap_or_default().into_iter().filter(|(_, step)| is_cause(step))
     {
-        super::error(&format!("{} on {}: {}", subject(change), change.host, step.message));
+        let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
+        super::error(&format!("{}{place}: {}", subject(change), step.message));
         if let Some(console) = picture.consoles.get(&change.id) {
             eprintln!("  The end of its console log:");
             printable(console).lines().for_each(|line| eprintln!("  | {line}"));

@@ -1,6 +1,6 @@
 //! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
 
-use super::{Api, Reply, access, admin, enrolment, lookup, machines, planning, runs, status};
+use super::{Api, Reply, access, admin, clusters, enrolment, lookup, machines, planning, runs, status};
 use crate::seal::Label;
 use futures::stream::BoxStream;
 use std::sync::Arc;
@@ -167,23 +167,27 @@ impl Control for Api {
         machines::snapshot(&self.0, request.into_inner()).await.map(Response::new)
     }
 
-    async fn kubeconfig(&self, _: Request<Text>) -> Reply<Text> {
-        Err(Status::not_found("there is no such cluster"))
+    async fn kubeconfig(&self, request: Request<Text>) -> Reply<Text> {
+        admin(&request)?;
+        clusters::kubeconfig(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
-    async fn talosconfig(&self, _: Request<Text>) -> Reply<Text> {
-        Err(Status::not_found("there is no such cluster"))
+    async fn talosconfig(&self, request: Request<Text>) -> Reply<Text> {
+        admin(&request)?;
+        clusters::talosconfig(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
-    async fn cluster_health(&self, _: Request<Text>) -> Reply<Health> {
-        Err(Status::not_found("there is no such cluster"))
+    async fn cluster_health(&self, request: Request<Text>) -> Reply<Health> {
+        clusters::health(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
-    async fn back_up_cluster(&self, _: Request<Text>) -> Reply<Self::BackUpClusterStream> {
-        Err(Status::not_found("there is no such cluster"))
+    async fn back_up_cluster(&self, request: Request<Text>) -> Reply<Self::BackUpClusterStream> {
+        admin(&request)?;
+        clusters::back_up(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
-    async fn restore_cluster(&self, _: Request<Streaming<Chunk>>) -> Reply<Self::RestoreClusterStream> {
-        Err(Status::not_found("there is no such cluster"))
+    async fn restore_cluster(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RestoreClusterStream> {
+        admin(&request)?;
+        clusters::restore(self.0.clone(), request).await.map(Response::new)
     }
 }

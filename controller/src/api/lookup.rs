@@ -19,6 +19,22 @@ pub fn disk<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
     find(state, "disk", name, "steading disk list").map(|(_, disk)| disk)
 }
 
+/// `name` is `STACK/NAME`, or `NAME` where that is unique, or empty where there is only one.
+pub fn cluster<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
+    if !name.is_empty() {
+        return find(state, "cluster", name, "steading status").map(|(_, cluster)| cluster);
+    }
+    let objects = state.stacks.values().flat_map(|stack| stack.target().objects.values());
+    match objects.filter(|object| object.cluster().is_some()).collect::<Vec<_>>().as_slice() {
+        [] => Err(Status::not_found("there is no cluster; a spec's `clusters` makes one")),
+        [only] => Ok(only),
+        several => {
+            let names: Vec<_> = several.iter().map(|object| format!("{}/{}", object.stack, object.name)).collect();
+            Err(Status::invalid_argument(format!("there are several clusters: say {}", names.join(" or "))))
+        }
+    }
+}
+
 fn find<'a>(state: &'a State, kind: &str, name: &str, list: &str) -> Result<(&'a Stack, &'a Object), Status> {
     let full_name = |object: &Object| format!("{}/{}", object.stack, object.name);
     let is_named = |object: &&Object| object.kind() == kind && (object.name == name || full_name(object) == name);

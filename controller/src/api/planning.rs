@@ -2,7 +2,8 @@
 
 use super::lookup;
 use crate::seal::{Label, Sealer};
-use crate::{Controller, random, ssh};
+use crate::{Controller, clusters, random, ssh};
+use futures::FutureExt;
 use prost::Message;
 use std::collections::BTreeMap;
 use steading_model::spec::{Problem, Spec};
@@ -45,12 +46,15 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     // The state is read first. Were it the other way, something made in between would look as if it had vanished.
     let state = controller.store.read().await?;
     let (stack, aim) = aim(&state, &goal)?;
-    let mut query = steading_planner::query(stack, if let Aim::Spec(spec) = aim { Some(spec) } else { None }, &state);
+    let spec = if let Aim::Spec(spec) = aim { Some(spec) } else { None };
+    let fresh_secrets = clusters::planning::make_secrets(spec, &state).map(Result::unwrap_or_default).shared();
+    let mut query = steading_planner::query(stack, spec, &state);
     let planned = loop {
         let inventories = controller.links.observe(state.hosts.keys(), &query).await;
         let world = World { state: &state, inventories: &inventories };
+        let fresh_secrets = fresh_secrets.clone().await;
         let planned = tokio::task::block_in_place(|| match &aim {
-            Aim::Spec(spec) => plan_spec(&controller.sealer, spec, world),
+            Aim::Spec(spec) => plan_spec(&controller.sealer, spec, world, fresh_secrets),
             Aim::Destroy { include_kept } => Ok(steading_planner::destroy(stack, *include_kept, world)),
             Aim::Operate(operation) => plan_operation(&controller.sealer, stack, *operation, request.force, world),
         })?;
@@ -84,7 +88,12 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     })
 }
 
-fn plan_spec(sealer: &Sealer, spec: &Spec, world: World<'_>) -> Result<Planned, Status> {
+fn plan_spec(
+    sealer: &Sealer,
+    spec: &Spec,
+    world: World<'_>,
+    fresh_secrets: BTreeMap<String, String>,
+) -> Result<Planned, Status> {
     let (ssh_public_key, new_private_key) = match world.state.stacks.get(&spec.name) {
         Some(stack) => (stack.target().ssh_public_key.clone(), None),
         None => ssh::generate_key(&spec.name)
@@ -97,9 +106,10 @@ fn plan_spec(sealer: &Sealer, spec: &Spec, world: World<'_>) -> Result<Planned, 
         ssh_public_key: &ssh_public_key,
         secrets: Secrets::Stored(&secrets),
         fingerprint_key: sealer.fingerprint_key(),
-        opened: &Default::default(),
+        opened: &clusters::planning::open(sealer, world.state.stacks.get(&spec.name), fresh_secrets)?,
     };
     Ok(steading_planner::plan(spec, world, inputs).map(|mut plan| {
+        clusters::planning::seal(sealer, &mut plan);
         let target = plan.proposal.target.get_or_insert_default();
         if let Some(key) = new_private_key {
             target.sealed_ssh_key = sealer.seal(Label::StackKey { stack_id: &target.id }, key.as_bytes());
@@ -154,6 +164,7 @@ pub async fn apply(controller: &Controller, author: String, request: ApplyReques
             change.kind, change.name
         )));
     }
+    clusters::planning::register_schematics(&proposal, &controller.store.latest()).await?;
     let accept =
         command::Accept { proposal: Some(proposal), author, ready_timeout_seconds: request.ready_timeout_seconds };
     Ok(RunId { id: controller.store.write(command::Kind::Accept(accept)).await? })

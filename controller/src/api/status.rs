@@ -1,7 +1,7 @@
 //! What is there and how it is doing.
 
 use super::runs::heading;
-use super::{lookup, machines};
+use super::{clusters, lookup, machines};
 use crate::Controller;
 use crate::store::StoreError;
 use futures::future::join_all;
@@ -45,11 +45,13 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     for stack in stacks {
         let objects = stack.target().objects.values().filter(|object| object.remnant_of.is_empty());
         let summary = |object| machines::summary(controller, world, &sightings, stack, object);
-        overview.machines.extend(objects.filter_map(summary));
+        overview.machines.extend(objects.clone().filter_map(summary));
+        overview.clusters.extend(objects.filter_map(|object| clusters::summary(controller, &state, stack, object)));
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
     overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
+    overview.clusters.sort_by_cached_key(|cluster| (cluster.stack.clone(), cluster.name.clone()));
     overview.kept_disks.sort_by_cached_key(|disk| (disk.stack.clone(), disk.name.clone()));
     Ok(overview)
 }

@@ -1,0 +1,142 @@
+//! One cluster: how it is doing, the way into it, and its backups.
+
+use super::{lookup, runs};
+use crate::Controller;
+use crate::clusters::{Cluster, Fault, Work};
+use crate::state::{clusters, is_unsettled};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use std::net::IpAddr;
+use std::sync::Arc;
+use steading_model::state::{Stack, State};
+use steading_model::target::{self, EndpointKind, Object, Role};
+use steading_model::{GIB, Size};
+use steading_proto::rpc::{Chunk, Health, Text, overview};
+use steading_proto::streams::header;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Status, Streaming};
+
+/// The most that etcd is meant to hold.
+const LARGEST_SNAPSHOT: u64 = 8 * GIB;
+
+/// Never `unavailable`, which a client takes for the loss of its controller.
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Self {
+        Self::failed_precondition(fault.to_string())
+    }
+}
+
+async fn open<'a>(controller: &'a Controller, name: &str) -> Result<Cluster<'a>, Status> {
+    let state = controller.store.read().await?;
+    let object = lookup::cluster(&state, name)?;
+    Ok(Cluster::open(controller, &state, &object.stack, &object.id)?)
+}
+
+pub async fn kubeconfig(controller: &Controller, name: &str) -> Result<Text, Status> {
+    Ok(Text { text: Work::on(&open(controller, name).await?)?.distribution.kubeconfig()? })
+}
+
+pub async fn talosconfig(controller: &Controller, name: &str) -> Result<Text, Status> {
+    Ok(Text { text: Work::on(&open(controller, name).await?)?.distribution.client_config().await? })
+}
+
+pub async fn health(controller: &Controller, name: &str) -> Result<Health, Status> {
+    Ok(Work::on(&open(controller, name).await?)?.health().await)
+}
+
+pub async fn back_up(controller: &Controller, name: &str) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
+    let snapshot = Work::on(&open(controller, name).await?)?.back_up().await?;
+    Ok(snapshot.map_ok(|data| Chunk { data }).err_into().boxed())
+}
+
+/// Once it has the whole snapshot it goes on without the client, for as long as this controller leads.
+pub async fn restore(
+    controller: Arc<Controller>,
+    request: Request<Streaming<Chunk>>,
+) -> Result<BoxStream<'static, Result<Text, Status>>, Status> {
+    let Text { text: name } = header(&request)?;
+    open(&controller, &name).await?;
+    let (mut chunks, mut snapshot) = (request.into_inner(), Vec::new());
+    while let Some(chunk) = chunks.message().await? {
+        if (snapshot.len() + chunk.data.len()) as u64 > LARGEST_SNAPSHOT
+            || snapshot.try_reserve(chunk.data.len()).is_err()
+        {
+            let most = Size(LARGEST_SNAPSHOT);
+            return Err(Status::resource_exhausted(format!(
+                "a snapshot must fit in the controller's memory, and in {most}"
+            )));
+        }
+        snapshot.extend_from_slice(&chunk.data);
+    }
+    let (listener, reports) = mpsc::unbounded_channel();
+    let restoring = tokio::spawn(async move {
+        let mut standing = controller.store.standing();
+        standing.mark_unchanged();
+        let cluster = open(&controller, &name).await?.reporting_to(listener);
+        let work = Work::on(&cluster)?;
+        tokio::select! {
+            restored = work.restore(snapshot.into()) => Ok(restored?),
+            _ = standing.changed() => Err(Status::unavailable("the controller no longer leads")),
+        }
+    });
+    let ending = futures::stream::once(restoring).filter_map(|ended| {
+        std::future::ready(
+            ended.unwrap_or_else(|_| Err(Status::unavailable("the controller is stopping"))).err().map(Err),
+        )
+    });
+    Ok(UnboundedReceiverStream::new(reports).map(|text| Ok(Text { text })).chain(ending).boxed())
+}
+
+/// From the record alone.
+pub fn summary(controller: &Controller, state: &State, stack: &Stack, object: &Object) -> Option<overview::Cluster> {
+    let (cluster, facts) = (object.cluster()?, stack.cluster_facts(&object.id));
+    let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+    let doing = || runs::progress(controller, stack, object).map(|live| live.message).unwrap_or_default();
+    let (word, note) = match is_unsettled(stack, object) {
+        true if object.tombstone => ("deleting", doing()),
+        true => (if facts.bootstrapped { "updating" } else { "creating" }, doing()),
+        false if facts.restore.is_some() => {
+            ("restoring", "if that was interrupted, run `steading cluster restore` again".into())
+        }
+        false if stack.facts_of(object).failed => {
+            let why = step.map(|step| step.message.as_str()).filter(|why| !why.is_empty());
+            ("unfinished", why.map_or("apply again".into(), |why| format!("failed: {why}")))
+        }
+        false => ("applied", String::new()),
+    };
+    let members = |role| {
+        let live = clusters::members(stack.target(), &object.id).filter(|member| !member.tombstone);
+        live.filter(move |member| member.membership().is_some_and(|it| it.role() == role))
+    };
+    let way_in = format!("`steading cluster kubeconfig {}/{} --merge` lets kubectl in.", object.stack, object.name);
+    Some(overview::Cluster {
+        stack: object.stack.clone(),
+        name: object.name.clone(),
+        state: word.into(),
+        endpoint: cluster.endpoint.clone(),
+        distribution: cluster.talos().map(|talos| format!("Talos {}", talos.version)).unwrap_or_default(),
+        kubernetes: cluster.kubernetes.clone(),
+        control_planes: members(Role::ControlPlane).count() as u32,
+        workers: members(Role::Worker).count() as u32,
+        note,
+        advice: dns_records(cluster, members(Role::ControlPlane))
+            .into_iter()
+            .chain(facts.bootstrapped.then_some(way_in))
+            .collect(),
+    })
+}
+
+fn dns_records<'a>(cluster: &target::Cluster, control_planes: impl Iterator<Item = &'a Object>) -> Option<String> {
+    let url =
+        reqwest::Url::parse(&cluster.endpoint).ok().filter(|_| cluster.endpoint_kind() == EndpointKind::Address)?;
+    let name = url.domain()?;
+    let record = |machine: &Object| match machine.machine().and_then(|it| it.addresses().next()?.parse().ok()) {
+        Some(IpAddr::V4(address)) => format!("\n  {name}. IN A {address}"),
+        Some(IpAddr::V6(address)) => format!("\n  {name}. IN AAAA {address}"),
+        None => format!("\n  {name}. IN A (the address of {})", machine.name),
+    };
+    let mut records: Vec<_> = control_planes.map(record).collect();
+    records.sort();
+    Some(format!("Unless a load balancer has the name {name}, it needs these DNS records:{}", records.concat()))
+}

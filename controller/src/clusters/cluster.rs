@@ -1,0 +1,150 @@
+//! One cluster in the record: what is wanted of it, what is known, and how to add to that.
+
+use super::member::{self, Member};
+use super::wait::{Fault, Result};
+use crate::seal::Label;
+use crate::state::{is_unsettled, moves::whereabouts};
+use crate::{Controller, guests};
+use std::net::IpAddr;
+use std::time::Duration;
+use steading_model::inventory::Query;
+use steading_model::state::command::{Kind, NoteCluster, note_cluster::Note};
+use steading_model::state::{ClusterFacts, State};
+use steading_model::target::{self, ClusterData, FirstBoot, Object, Progress};
+use steading_planner::{Sightings, World};
+use tokio::sync::mpsc;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Cluster<'a> {
+    pub(super) controller: &'a Controller,
+    pub object: Object,
+    pub wanted: target::Cluster,
+    pub(super) data: ClusterData,
+    /// How long one node may take over one thing, such as booting.
+    pub(super) patience: Duration,
+    /// Whoever is told what is being done, if that is not a run.
+    listener: Option<mpsc::UnboundedSender<String>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn open(controller: &'a Controller, state: &State, stack: &str, id: &str) -> Result<Self> {
+        let gone = || Fault::NotYet("the cluster is no longer in the record".into());
+        let stack = state.stacks.get(stack).ok_or_else(gone)?;
+        let object = stack.target().objects.get(id).ok_or_else(gone)?.clone();
+        let sealed = stack.target().clusters.get(id).map(|stored| stored.sealed.as_slice());
+        let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
+        Ok(Self {
+            controller,
+            wanted: object.cluster().ok_or_else(gone)?.clone(),
+            data: controller.sealer.open_message(Label::Cluster { id }, sealed.unwrap_or_default())?,
+            object,
+            patience: if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) },
+            listener: None,
+        })
+    }
+
+    /// For work outside any run.
+    pub fn reporting_to(self, listener: mpsc::UnboundedSender<String>) -> Self {
+        Self { listener: Some(listener), patience: DEFAULT_PATIENCE, ..self }
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.object.stack, self.object.name)
+    }
+
+    pub(super) fn facts(&self) -> ClusterFacts {
+        let state = self.controller.store.latest();
+        state
+            .stacks
+            .get(&self.object.stack)
+            .map(|stack| stack.cluster_facts(&self.object.id).clone())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        let state = self.controller.store.latest();
+        let Some(stack) = state.stacks.get(&self.object.stack) else { return false };
+        stack.target().objects.get(&self.object.id).is_some_and(|object| is_unsettled(stack, object))
+    }
+
+    pub(super) fn members(&self) -> Vec<Member> {
+        let state = self.controller.store.latest();
+        let stack = state.stacks.get(&self.object.stack);
+        stack.map(|stack| member::all(&state, stack, &self.object.id)).unwrap_or_default()
+    }
+
+    pub(super) fn those(&self, which: impl Fn(&Member) -> bool) -> Vec<Member> {
+        self.members().into_iter().filter(which).collect()
+    }
+
+    /// Those that exist and are to run.
+    pub(super) fn running(&self) -> Vec<Member> {
+        self.those(|member| member.exists && member.is_to_run())
+    }
+
+    pub(super) fn member(&self, id: &str) -> Option<Member> {
+        self.members().into_iter().find(|member| member.id() == id)
+    }
+
+    /// Its wanted config. A machine that was re-adopted after a recovery has none until the next apply.
+    pub(super) fn first_boot(&self, member: &Member) -> Result<Option<FirstBoot>> {
+        let state = self.controller.store.latest();
+        let stored = state.stacks.get(&self.object.stack).and_then(|stack| stack.target().first_boot.get(member.id()));
+        let label = Label::FirstBoot { machine_id: member.id() };
+        Ok(stored.map(|stored| self.controller.sealer.open_message(label, &stored.sealed)).transpose()?)
+    }
+
+    /// What its host sees on its NICs, but for those that are another machine's by the record.
+    pub(super) async fn seen_addresses(&self, member: &Member) -> Vec<IpAddr> {
+        let state = self.controller.store.latest();
+        let Some(stack) = state.stacks.get(&self.object.stack) else { return Vec::new() };
+        let present = whereabouts(stack.target(), &member.object);
+        let hosts: Vec<_> = guests::possible_hosts(&state, &present).collect();
+        let inventories = self.controller.links.observe(hosts, &Query::default()).await;
+        let sightings = Sightings::new(World { state: &state, inventories: &inventories });
+        let is_own = |mac: &String| present.machine().is_some_and(|it| it.nics.iter().any(|nic| nic.mac == *mac));
+        let nics = sightings.machine(&present).into_iter().flat_map(|found| &found.nics).filter(|nic| is_own(&nic.mac));
+        let others = stack.target().objects.values().filter(|other| other.name != member.name);
+        let taken: Vec<_> = others.filter_map(Object::machine).flat_map(|machine| machine.addresses()).collect();
+        let seen = nics.flat_map(|nic| &nic.addresses).filter(|address| !taken.contains(&address.as_str()));
+        seen.filter_map(|address| address.parse().ok()).filter(steading_driver::is_usable).collect()
+    }
+
+    /// Waits, for as long as hosts take, until `look` finds what it wants. "Not yet" says what for.
+    pub(super) async fn watch<T>(&self, look: impl Fn(Vec<Member>) -> Result<T>) -> Result<T> {
+        let (mut states, mut links) = (self.controller.store.subscribe(), self.controller.links.subscribe());
+        loop {
+            states.mark_unchanged();
+            match look(self.members()) {
+                Err(Fault::NotYet(what)) => self.report(format!("waiting for {what}")),
+                ended => return ended,
+            }
+            let changed = tokio::select! {
+                changed = states.changed() => changed,
+                changed = links.changed() => changed,
+            };
+            changed.map_err(|_| Fault::NotYet("the controller is stopping".into()))?;
+        }
+    }
+
+    pub(super) async fn note(&self, note: Note) -> Result<()> {
+        let Object { stack, id, generation, .. } = self.object.clone();
+        self.controller.store.write(Kind::NoteCluster(NoteCluster { stack, id, generation, note: Some(note) })).await?;
+        Ok(())
+    }
+
+    pub(super) fn report(&self, message: String) {
+        if let Some(listener) = &self.listener {
+            let _ = listener.send(message);
+            return;
+        }
+        let progress = Progress { message, ..progress_of(&self.object) };
+        self.controller.progress.send_modify(|all| drop(all.insert(self.object.id.clone(), progress)));
+    }
+}
+
+pub(super) fn progress_of(cluster: &Object) -> Progress {
+    let Object { id, stack, generation, .. } = cluster;
+    Progress { id: id.clone(), stack: stack.clone(), generation: *generation, created: true, ..Default::default() }
+}

@@ -1,0 +1,110 @@
+//! TLS connections to a member's ports, through the tunnels, and keeping them.
+
+use super::Cluster;
+use super::member::Member;
+use super::wait::{Fault, Result};
+use crate::guests;
+use rustls::client::WantsClientCert;
+use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+/// For a handshake, or a call that only looks.
+pub const BRIEF: Duration = Duration::from_secs(10);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// All in DER, and the key as PKCS#8.
+pub struct Login {
+    pub ca: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+fn unusable(error: rustls::Error) -> Fault {
+    Fault::Failed(format!("the cluster's keys cannot be used: {error}"))
+}
+
+pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    ClientConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions().map_err(unusable)
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative is aws-lc")]
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+pub fn connector(builder: ConfigBuilder<ClientConfig, WantsClientCert>, login: Option<Login>) -> Result<TlsConnector> {
+    let mut config = match login {
+        Some(Login { certificate, key, .. }) => builder
+            .with_client_auth_cert(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into())
+            .map_err(unusable)?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".into()];
+    // Another machine may have the address by the next connection, and must show its own certificate.
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok(Arc::new(config).into())
+}
+
+/// Trusts the cluster's CA alone.
+pub fn mutual(login: Login) -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add(login.ca.clone().into()).map_err(unusable)?;
+    connector(builder()?.with_root_certificates(roots), Some(login))
+}
+
+pub fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+/// The server must be certified for the member's fixed address, or for `name` if it has none.
+pub async fn dial(
+    cluster: &Cluster<'_>,
+    member: &Member,
+    port: u16,
+    name: &str,
+    tls: &TlsConnector,
+) -> io::Result<Box<dyn Stream>> {
+    let name = member.address().map_or_else(|| ServerName::try_from(name.to_owned()), |address| Ok(address.into()));
+    let tunnel = {
+        let state = cluster.controller.store.latest();
+        let stack = state.stacks.get(&cluster.object.stack).ok_or(io::ErrorKind::NotFound)?;
+        guests::connect(cluster.controller, stack, &member.object, port).await
+    };
+    let tunnel = tunnel.map_err(|status| io::Error::other(status.message().to_owned()))?;
+    Ok(Box::new(timeout(BRIEF, tls.connect(name.map_err(io::Error::other)?, tunnel.into_stream())).await??))
+}
+
+/// Connections, by machine ID.
+pub struct Kept<T>(Mutex<BTreeMap<String, T>>);
+
+impl<T: Clone> Kept<T> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn all(&self) -> MutexGuard<'_, BTreeMap<String, T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn get(&self, member: &Member) -> Option<T> {
+        self.all().get(member.id()).cloned()
+    }
+
+    pub fn keep(&self, member: &Member, connection: T) -> T {
+        self.all().insert(member.id().into(), connection.clone());
+        connection
+    }
+
+    pub fn forget(&self, member: &Member) {
+        self.all().remove(member.id());
+    }
+}

@@ -1,0 +1,86 @@
+//! Waiting for conditions, each with a deadline.
+
+use super::Cluster;
+use crate::seal::Unsealable;
+use crate::store::StoreError;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// A poll comes after a fiftieth of the time waited so far, within these.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// What is in the way changes quickly at first, and is worth telling only once it lasts.
+const QUIET: Duration = Duration::from_secs(3);
+
+/// Its text may be shown to anyone.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// It may pass.
+    #[error("{0}")]
+    NotYet(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+impl Fault {
+    pub fn map(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::NotYet(text) => Self::NotYet(reword(text)),
+            Self::Failed(text) => Self::Failed(reword(text)),
+        }
+    }
+}
+
+/// A refusal means that the record has moved on, and the next attempt will see how.
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self::NotYet(error.to_string())
+    }
+}
+
+impl From<Unsealable> for Fault {
+    fn from(error: Unsealable) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Not yet, unless the condition holds.
+pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<()> {
+    if condition { Ok(()) } else { Err(Fault::NotYet(otherwise.into())) }
+}
+
+impl Cluster<'_> {
+    /// Repeats the probe, which must limit its own time, while it says "not yet". `what` follows "waiting for".
+    pub(super) async fn until<T, F>(&self, what: &str, limit: Duration, probe: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let began = Instant::now();
+        let mut told = None;
+        loop {
+            let why = match probe().await {
+                Err(Fault::NotYet(why)) => why,
+                ended => return ended,
+            };
+            let waited = began.elapsed();
+            if waited >= limit {
+                return Err(Fault::Failed(format!(
+                    "gave up after {} s of waiting for {what}: {why}",
+                    waited.as_secs()
+                )));
+            }
+            let message =
+                if waited < QUIET { format!("waiting for {what}") } else { format!("waiting for {what}: {why}") };
+            if told.as_ref() != Some(&message) {
+                self.report(told.insert(message).clone());
+            }
+            sleep(pause(waited)).await;
+        }
+    }
+}
+
+pub fn pause(waited: Duration) -> Duration {
+    (waited / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
