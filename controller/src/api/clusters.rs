@@ -2,7 +2,7 @@
 
 use super::{lookup, runs};
 use crate::Controller;
-use crate::clusters::{Cluster, Fault, Work};
+use crate::clusters::{Cluster, Fault, Work, restore_in_words};
 use crate::state::{clusters, is_unsettled};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -96,9 +96,7 @@ pub fn summary(controller: &Controller, state: &State, stack: &Stack, object: &O
     let (word, note) = match is_unsettled(stack, object) {
         true if object.tombstone => ("deleting", doing()),
         true => (if facts.bootstrapped { "updating" } else { "creating" }, doing()),
-        false if facts.restore.is_some() => {
-            ("restoring", "if that was interrupted, run `steading cluster restore` again".into())
-        }
+        false if let Some(restore) = &facts.restore => ("restoring", restore_in_words(restore, object)),
         false if stack.facts_of(object).failed => {
             let why = step.map(|step| step.message.as_str()).filter(|why| !why.is_empty());
             ("unfinished", why.map_or("apply again".into(), |why| format!("failed: {why}")))

@@ -97,7 +97,13 @@ fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate,
         }
         None => {
             // A cluster goes on without a member that is to be deleted, but not without any other.
-            let waits = |member: &Object| is_unsettled(stack, member) && is_due(stack, member) && is_offline(member);
+            let waits = |member: &Object| {
+                let is_stuck =
+                    |it: &Object| is_unsettled(stack, it) && awaited(stack, it).next().is_none() && is_offline(it);
+                is_stuck(member)
+                    || (is_unsettled(stack, member)
+                        && awaited(stack, member).any(|it| is_stuck(it) && is_due(stack, it)))
+            };
             let mut members = clusters::members(target, &object.id).filter(|member| !member.tombstone);
             !is_held(stack, object) && !is_offline(object) && !members.any(waits)
         }

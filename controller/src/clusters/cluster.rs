@@ -62,6 +62,10 @@ impl<'a> Cluster<'a> {
             .unwrap_or_default()
     }
 
+    pub(super) fn restore_need(&self) -> Option<String> {
+        self.facts().restore.map(|restore| super::restore::in_words(&restore, &self.object))
+    }
+
     pub(super) fn has_work(&self) -> bool {
         let state = self.controller.store.latest();
         let Some(stack) = state.stacks.get(&self.object.stack) else { return false };
@@ -81,6 +85,10 @@ impl<'a> Cluster<'a> {
     /// Those that exist and are to run.
     pub(super) fn running(&self) -> Vec<Member> {
         self.those(|member| member.exists && member.is_to_run())
+    }
+
+    pub(super) fn is_in_reach(&self, member: &Member) -> bool {
+        self.controller.links.is_online(&member.host)
     }
 
     pub(super) fn member(&self, id: &str) -> Option<Member> {

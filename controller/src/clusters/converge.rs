@@ -66,7 +66,8 @@ impl Work<'_> {
     async fn converge(&self) -> Result<String> {
         let cluster = self.cluster;
         cluster.controller.restores.await_end(cluster).await;
-        let is_founded = cluster.facts().bootstrapped || self.discover_etcd().await?;
+        self.discover_etcd().await?;
+        let is_founded = cluster.facts().bootstrapped;
         self.serve_queue().await?;
         let can_found = cluster.members().iter().any(|member| member.is_control_plane() && member.is_to_run());
         if !is_founded && can_found && !cluster.wanted.turns_only {
@@ -82,14 +83,8 @@ impl Work<'_> {
             })
             .await?;
 
-        let restore = format!("`steading cluster restore {} FILE`", cluster.object.name);
-        if cluster.facts().restore.is_some() {
-            return Err(Fault::Failed(format!("a restore has not been finished; repeat {restore}")));
-        }
-        if is_founded && self.is_lost() {
-            return Err(Fault::Failed(format!(
-                "no control plane that had etcd's data is left; {restore} brings it back"
-            )));
+        if let Some(need) = cluster.restore_need() {
+            return Err(Fault::Failed(need));
         }
         if !can_found || !cluster.facts().bootstrapped {
             return Ok("it is not running".into());
@@ -102,12 +97,16 @@ impl Work<'_> {
             }
             return Ok(String::new());
         }
-        self.update().await.map_err(|fault| self.with_dns_hint(fault))
+        self.update(if is_founded { self.gate_patience() } else { cluster.patience })
+            .await
+            .map_err(|fault| self.with_dns_hint(fault))
     }
 
-    async fn update(&self) -> Result<String> {
+    /// `limit` is how long the nodes may take to answer.
+    async fn update(&self, limit: Duration) -> Result<String> {
         let cluster = self.cluster;
         let objects = manifests::read(&cluster.data.manifests)?;
+        self.await_answers(&cluster.running(), limit).await?;
         self.distribution.update(self).await?;
         self.kubernetes.apply(&objects).await?;
         let look = if manifests::may_bring_network(&objects) { Look::ExpectingNetwork } else { Look::Admitting };
@@ -164,26 +163,24 @@ impl Work<'_> {
         self.cluster.those(|member| member.is_control_plane() && member.may_be_up() && !member.is_new)
     }
 
-    /// Whether etcd turns out to be running already.
-    async fn discover_etcd(&self) -> Result<bool> {
+    /// Puts the record right if etcd is running where it says that it has never begun, or has been lost.
+    async fn discover_etcd(&self) -> Result<()> {
+        let correction = match self.cluster.facts() {
+            facts if !facts.bootstrapped => Note::Bootstrapped(true),
+            facts if facts.restore.as_ref().is_some_and(|restore| restore.sha256.is_empty()) => Note::Restored(true),
+            _ => return Ok(()),
+        };
         let veterans = self.veterans();
         let asked: Vec<_> = veterans.iter().map(|member| self.distribution.vitals(member, false)).collect();
         let is_running = join_all(asked).await.into_iter().flatten().any(|vitals| vitals.etcd == Etcd::Healthy);
-        if is_running {
-            self.cluster.note(Note::Bootstrapped(true)).await?;
-        }
-        Ok(is_running)
+        if is_running { self.cluster.note(correction).await } else { Ok(()) }
     }
 
     /// The founder is in the record before it is told, so no crash can lead to a second.
     async fn found(&self) -> Result<()> {
         let (cluster, patience) = (self.cluster, self.cluster.patience);
         let veterans = self.veterans();
-        let ask = || async {
-            let asked: Vec<_> = veterans.iter().map(|member| self.answer(member)).collect();
-            try_join_all(asked).await
-        };
-        let states = cluster.until("its control planes to answer", patience, ask).await?;
+        let states = self.await_answers(&veterans, patience).await?;
         let has_begun = veterans.iter().zip(states).find(|(_, etcd)| *etcd != Etcd::Waiting).map(|(member, _)| member);
         for member in &veterans {
             self.distribution.prepare(member).await?;
@@ -201,9 +198,11 @@ impl Work<'_> {
         if has_begun.is_none() {
             cluster.until(&format!("{name} to answer"), patience, || self.answer(&founder)).await?;
             cluster.note(Note::Founder(founder.id().into())).await?;
-            cluster
-                .until(&format!("{name} to accept the bootstrap"), patience, || self.distribution.found(&founder))
-                .await?;
+            let send = || async {
+                let is_waiting = self.answer(&founder).await? == Etcd::Waiting;
+                if is_waiting { self.distribution.found(&founder).await } else { Ok(()) }
+            };
+            cluster.until(&format!("{name} to accept the bootstrap"), patience, send).await?;
         }
         self.await_etcd(&founder).await?;
         cluster.note(Note::Bootstrapped(true)).await
@@ -215,6 +214,11 @@ impl Work<'_> {
             require(vitals.etcd == Etcd::Healthy, format!("it {}", vitals.problems.join(", and ")))
         };
         self.cluster.until(&format!("etcd to be healthy on {}", member.name), self.cluster.patience, probe).await
+    }
+
+    async fn await_answers(&self, members: &[Member], limit: Duration) -> Result<Vec<Etcd>> {
+        let ask = || try_join_all(members.iter().map(|member| self.answer(member)).collect::<Vec<_>>());
+        self.cluster.until("its nodes to answer", limit, ask).await
     }
 
     pub(super) async fn answer(&self, member: &Member) -> Result<Etcd> {

@@ -96,7 +96,7 @@ impl Work<'_> {
             strangers.map(|it| format!("etcd has a member that is no machine's: {}", it.hostname)).collect();
         problems.extend(survey.shared_problem());
         problems.extend((!facts.bootstrapped).then(|| "it has not been bootstrapped".into()));
-        problems.extend(facts.restore.map(|_| "a restore has not been finished".into()));
+        problems.extend(self.cluster.restore_need());
         Health { cluster: self.cluster.full_name(), problems, nodes: join_all(nodes).await }
     }
 
@@ -181,9 +181,12 @@ impl Survey {
         let own = self.of(holder);
         let (is_silent, is_sick) = (own.is_some_and(|it| it.vitals.is_err()), own.is_some_and(Checkup::is_sick));
         let others = || self.checkups.iter().filter(|other| other.member.id() != holder.id());
-        let is_excused = |other: &Member| is_silent || !other.is_to_run() || (is_sick && other.is_queued);
+        let is_excused = |other: &Member| {
+            let is_unaffected = absence == Absence::Arrival && !other.is_control_plane();
+            is_silent || is_unaffected || !other.is_to_run() || (is_sick && other.is_queued)
+        };
         self.first_fault(|other| other.member.id() != holder.id() && !is_excused(&other.member))?;
-        if let Some(problem) = self.shared_problem().filter(|_| !is_sick) {
+        if let Some(problem) = self.shared_problem().filter(|_| !is_sick || !holder.is_control_plane()) {
             return Err(Fault::NotYet(problem));
         }
         if !holder.is_control_plane() {

@@ -1,6 +1,6 @@
 //! A cluster's machine, as the record has it at one moment.
 
-use crate::state::{awaited, clusters, is_unsettled};
+use crate::state::{awaited, clusters, is_unsettled, moves};
 use std::net::IpAddr;
 use steading_model::natural_order;
 use steading_model::state::{Action, Stack, State};
@@ -12,6 +12,8 @@ pub struct Member {
     pub name: String,
     pub hostname: String,
     pub role: Role,
+    /// The one that has it now.
+    pub host: String,
     /// Its host has made it.
     pub exists: bool,
     /// Its host has work to do on it, now or later.
@@ -38,6 +40,7 @@ pub fn all(state: &State, stack: &Stack, cluster: &str) -> Vec<Member> {
             name: object.name.clone(),
             hostname: membership.hostname.to_ascii_lowercase(),
             role: membership.role(),
+            host: moves::whereabouts(stack.target(), object).host.clone(),
             exists: stack.facts_of(object).complete,
             has_work: is_unsettled(stack, object),
             is_queued: clusters::arbiter(stack, object).is_some(),

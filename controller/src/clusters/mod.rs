@@ -26,7 +26,7 @@ mod upkeep;
 mod wait;
 
 pub use cluster::Cluster;
-pub use restore::Restores;
+pub use restore::{Restores, in_words as restore_in_words};
 pub use snapshot::{BrokenSnapshot, SnapshotCheck};
 pub use wait::Fault;
 

@@ -16,12 +16,22 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use steading_model::state::Restore;
 use steading_model::state::command::note_cluster::Note;
+use steading_model::target::Object;
 use tokio::sync::watch;
 
 /// Every API server keeps its CA in the ConfigMap that has this key.
 const CA_KEY: &[u8] = b"/registry/configmaps/kube-system/extension-apiserver-authentication";
 /// Of a certificate, these bytes make its first line of PEM, and hold its serial number.
 const PEM_LINE: usize = 48;
+
+/// What a restore in the record asks of the user.
+pub fn in_words(restore: &Restore, cluster: &Object) -> String {
+    let command = format!("`steading cluster restore {}/{} FILE`", cluster.stack, cluster.name);
+    if restore.sha256.is_empty() {
+        return format!("no control plane that had etcd's data is left; {command} brings it back");
+    }
+    format!("a restore has not been finished; if it was interrupted, repeat {command}")
+}
 
 /// The IDs of the clusters that this controller is restoring.
 #[derive(Default)]

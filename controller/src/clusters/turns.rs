@@ -2,7 +2,7 @@
 
 use super::Work;
 use super::dial::BRIEF;
-use super::health::{Absence, Look, Survey};
+use super::health::{Absence, Checkup, Look, Survey};
 use super::member::Member;
 use super::wait::{Fault, Result, require};
 use std::time::Duration;
@@ -10,10 +10,13 @@ use steading_model::NOT_ATTEMPTED;
 use steading_model::state::Turn;
 use steading_model::state::command::note_cluster::Note;
 use steading_model::state::turn::{Phase, Purpose};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 /// How long bad health may last before it fails a run that has not caused it.
 pub const GATE: Duration = Duration::from_secs(60);
+/// How long a node that Kubernetes does not miss must be silent to be taken for dead, and how long if its host is too.
+const SILENCE: Duration = Duration::from_secs(3);
+const HOST_SILENCE: Duration = Duration::from_secs(20);
 /// An upgrade installs a system and then boots it, so it gets this many times the patience for a boot.
 const REBOOT_FACTOR: u32 = 3;
 
@@ -53,18 +56,11 @@ impl Work<'_> {
         if self.cluster.members().iter().any(is_booting) { patience } else { patience.min(GATE) }
     }
 
-    /// Whether all that held etcd's data is gone.
-    pub(super) fn is_lost(&self) -> bool {
-        let holds_data = |member: &Member| member.is_present() && !member.is_new;
-        let members = self.cluster.those(Member::is_control_plane);
-        self.cluster.facts().bootstrapped && !members.iter().any(holds_data)
-    }
-
     /// Whether there is a cluster to spare.
     fn is_guarded(&self) -> bool {
         let facts = self.cluster.facts();
         let stays_up = self.cluster.members().iter().any(Member::is_to_run);
-        facts.bootstrapped && facts.restore.is_none() && stays_up && !self.is_lost()
+        facts.bootstrapped && facts.restore.is_none() && stays_up
     }
 
     /// Until no member waits for the turn.
@@ -75,8 +71,12 @@ impl Work<'_> {
             let due = self.cluster.watch(|members| {
                 let is_empty = !members.iter().any(|member| member.is_queued);
                 check_hosts(&members, is_guarded && !is_empty)?;
-                let due: Vec<_> = members.into_iter().filter(|it| it.is_queued && !it.is_blocked).collect();
-                require(is_empty || !due.is_empty(), "the work that comes before its machines'")?;
+                // A member can be taken out of the cluster without its host.
+                let is_ready = |it: &Member| {
+                    it.is_queued && !it.is_blocked && (it.object.tombstone || self.cluster.is_in_reach(it))
+                };
+                let due: Vec<_> = members.into_iter().filter(is_ready).collect();
+                require(is_empty || !due.is_empty(), "the hosts of its machines")?;
                 Ok(due)
             });
             let Some(next) = self.choose(due.await?, is_guarded).await else { return Ok(()) };
@@ -152,10 +152,16 @@ impl Work<'_> {
     /// Waits until the cluster can do without the member, and with `is_strict`, until that too is well.
     pub(super) async fn gate(&self, member: &Member, absence: Absence, is_strict: bool) -> Result<Survey> {
         let what = format!("the cluster to be healthy enough for {}'s turn", member.name);
-        let survey = self.cluster.until(&what, self.gate_patience(), || async {
+        let (began, limit) = (Instant::now(), self.gate_patience());
+        let survey = self.cluster.until(&what, limit, || async {
             let survey = self.survey(self.cluster.those(Member::may_be_up), Look::Admitting).await;
             if is_strict {
                 survey.is_sound()?;
+            }
+            if let Some(Checkup { vitals: Err(silence), node, .. }) = survey.of(member) {
+                let doubt = if self.cluster.is_in_reach(member) { SILENCE } else { HOST_SILENCE }.min(limit / 2);
+                let is_dead = node.as_ref().is_some_and(|node| node.is_lost) || began.elapsed() > doubt;
+                require(is_dead, format!("{} {silence}", member.name))?;
             }
             survey.can_spare(member, absence).map(|()| survey)
         });
@@ -242,7 +248,7 @@ impl Work<'_> {
         let is_removal = member.object.tombstone;
         let done = self.cluster.watch(|members| {
             let Some(now) = members.into_iter().find(|now| now.id() == member.id()) else { return Ok(None) };
-            let can_wait = is_removal && !self.cluster.controller.links.is_online(&now.object.host);
+            let can_wait = is_removal && !self.cluster.is_in_reach(&now);
             require(!now.has_work || can_wait, format!("machine {}", now.name))?;
             check_hosts(std::slice::from_ref(&now), false).map(|()| Some(now))
         });

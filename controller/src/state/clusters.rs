@@ -8,7 +8,7 @@ use super::order::{self, awaited, is_unsettled};
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::{NoteCluster, note_cluster::Note};
 use steading_model::state::turn::{Phase, Purpose};
-use steading_model::state::{ClusterFacts, Run, Stack, State, Target, Turn};
+use steading_model::state::{ClusterFacts, Restore, Run, Stack, State, Target, Turn};
 use steading_model::target::{Object, Role};
 
 /// Those that are being deleted too, but not the copies that moves leave behind.
@@ -57,12 +57,22 @@ fn facts_mut<'a>(stack: &'a mut Stack, id: &str) -> &'a mut ClusterFacts {
     stack.facts.entry(id.into()).or_default().cluster.get_or_insert_default()
 }
 
+fn may_hold_data(stack: &Stack, member: &Object) -> bool {
+    member.membership().is_some_and(|it| it.role() == Role::ControlPlane && (it.needs_turn || !member.tombstone))
+        && stack.facts_of(member).complete
+}
+
 /// A plan has been accepted.
 pub(super) fn take_up(stack: &mut Stack) {
     let open = stack.target().objects.values().filter(|object| is_unsettled(stack, object));
     let open: Vec<_> = open.filter_map(|object| Some((object.id.clone(), object.cluster()?.clone()))).collect();
     for (id, cluster) in open {
+        let has_data = members(stack.target(), &id).any(|member| may_hold_data(stack, member));
         let facts = facts_mut(stack, &id);
+        if facts.bootstrapped && !has_data {
+            // A restore with no snapshot yet: nothing else can bring the cluster back.
+            facts.restore = Some(Restore::default());
+        }
         facts.behind |= !cluster.turns_only;
         if facts.kubernetes.is_empty() {
             facts.kubernetes = cluster.kubernetes;

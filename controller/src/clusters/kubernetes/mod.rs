@@ -43,6 +43,8 @@ pub struct Kubernetes<'a> {
 pub struct Node {
     pub name: String,
     pub is_ready: bool,
+    /// Kubernetes has stopped hearing from it.
+    pub is_lost: bool,
     pub is_cordoned: bool,
     bears_our_mark: bool,
     pub kubelet: String,
@@ -76,8 +78,12 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a str {
+    items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).map_or("", |it| text(&it["status"]))
+}
+
 fn has_condition(object: &Value, kind: &str) -> bool {
-    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == kind && it["status"] == "True")
+    condition(object, kind) == "True"
 }
 
 fn not_yet(error: impl Display) -> Fault {
@@ -186,6 +192,7 @@ impl<'a> Kubernetes<'a> {
         let node = |node: &Value| Node {
             name: text(&node["metadata"]["name"]).into(),
             is_ready: has_condition(node, "Ready"),
+            is_lost: condition(node, "Ready") == "Unknown",
             is_cordoned: node["spec"]["unschedulable"] == true,
             bears_our_mark: node["metadata"]["annotations"][drain::MARK].is_string(),
             kubelet: text(&node["status"]["nodeInfo"]["kubeletVersion"]).into(),

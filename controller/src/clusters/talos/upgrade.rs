@@ -35,8 +35,6 @@ impl Talos<'_> {
     /// Control planes first.
     pub(super) async fn inspect_all(&self, work: &Work<'_>) -> Result<Vec<Inspected>> {
         let members = self.cluster.running();
-        let answer = || try_join_all(members.iter().map(|member| work.answer(member)).collect::<Vec<_>>());
-        self.cluster.until("its nodes to answer", work.gate_patience(), answer).await?;
         let inspect = || try_join_all(members.iter().map(|member| self.inspect(member)).collect::<Vec<_>>());
         Ok(self
             .cluster

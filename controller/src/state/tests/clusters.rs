@@ -232,6 +232,19 @@ fn a_command_does_not_hide_an_unfinished_apply() {
 }
 
 #[test]
+fn a_cluster_whose_control_planes_are_all_made_again_awaits_a_restore() {
+    let awaits_restore = |remade: &[&str]| {
+        let mut lab = running();
+        note(&mut lab, Note::Bootstrapped(true)).unwrap();
+        let facts_of = &mut lab.state.stacks.get_mut("lab").unwrap().facts;
+        ["one", "two"].iter().for_each(|name| facts_of.get_mut(*name).unwrap().complete = !remade.contains(name));
+        begin(&mut lab, remade, |_| {});
+        facts(&lab).restore.is_some()
+    };
+    assert!(awaits_restore(&["one", "two"]) && !awaits_restore(&["one"]));
+}
+
+#[test]
 fn a_restore_does_not_begin_during_a_run_nor_resume_from_a_backup() {
     let restore = || Note::Restore(Restore { founder: "one".into(), wiped: true, ..Default::default() });
     assert!(note(&mut unmade().0, restore()).is_err());
