@@ -8,6 +8,7 @@ use crate::settings::disks::Wanted;
 use crate::vm::drive::Drive;
 use crate::vm::mark::Mark;
 use crate::vm::{As, Vm};
+use serde_json::Value;
 use steading_driver::DriverError;
 use steading_model::route::{KEEPER_VMIDS, derived_vmid};
 use steading_model::target::Object;
@@ -74,13 +75,18 @@ impl Work<'_> {
         self.node.reload(to).await
     }
 
-    /// Proxmox renames the volume before it writes either config. Returns whether it had got that far.
+    /// Proxmox renames the volume, and then writes the two configs in turn. Returns whether it had got as far as the first.
     async fn finish_killed_reassignment(&self, drive: &Drive, to: &mut Vm, slot: &str, options: &str) -> Result<bool> {
         let content = self.node.get(&format!("/nodes/{}/storage/{}/content", to.node, escape(drive.storage()))).await?;
         if content.items().iter().any(|volume| volume["volid"] == drive.volume()) {
             return Ok(false);
         }
-        let borne = content.items().iter().filter(|volume| volume["vmid"].number() == u64::from(to.vmid));
+        self.adopt_unlisted(content.items(), to, slot, options).await
+    }
+
+    /// Attaches the one of `volumes` that bears the VM's ID and is not in its config. Returns whether the slot is filled.
+    async fn adopt_unlisted(&self, volumes: &[Value], to: &mut Vm, slot: &str, options: &str) -> Result<bool> {
+        let borne = volumes.iter().filter(|volume| volume["vmid"].number() == u64::from(to.vmid));
         let mut unlisted: Vec<_> = borne.map(|volume| volume["volid"].text()).collect();
         unlisted.retain(|volume| to.drives().all(|listed| listed.volume() != volume));
         if let [renamed] = unlisted.as_slice() {
@@ -111,9 +117,17 @@ impl Job<'_> {
         if !self.step.task().inherits_disks {
             return Ok(false);
         }
-        let Some(mut keeper) = self.keeper(disk.id).await?.filter(|keeper| keeper.drive(SLOT).is_some()) else {
+        let Some(mut keeper) = self.keeper(disk.id).await? else {
             return self.check_held_by_no_other(vm, disk).await.map(|()| false);
         };
+        if keeper.drive(SLOT).is_none() {
+            // A reassignment in either direction was killed with the volume in neither config, or never began.
+            let volumes = self.node.volumes(&self.node.storages(&keeper.node).await?, None).await?;
+            if !self.adopt_unlisted(&volumes, &mut keeper, SLOT, "").await? {
+                self.check_held_by_no_other(vm, disk).await?;
+                return self.adopt_unlisted(&volumes, vm, slot, options).await;
+            }
+        }
         self.migrate(&mut keeper, &vm.node, parameters([])).await?;
         if let Some(drive) = keeper.drive(SLOT)
             && self.finish_killed_reassignment(&drive, vm, slot, options).await?

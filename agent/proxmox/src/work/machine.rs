@@ -6,7 +6,7 @@ use crate::node::{Loose, Method, Parameters, Result, parameters, says, unless};
 use crate::settings::{self, Facts, Timing, Want, Wish};
 use crate::vm::mark::Mark;
 use crate::vm::{As, Vm};
-use steading_driver::{DriverError, Ensured, boot_disk_size};
+use steading_driver::{DriverError, Ensured, boot_disk_size, must_stop};
 
 impl Job<'_> {
     pub async fn stage(&self) -> Result<bool> {
@@ -63,8 +63,7 @@ impl Job<'_> {
         }
         self.join_pool(&vm).await?;
         self.finish(&mut vm, running).await?;
-        let must_stop = running && (!self.machine.is_to_run() || vm.mark.restarts < self.machine.restarts);
-        Ok(if must_stop { Ensured::MustStop } else { Ensured::Done })
+        Ok(if running && must_stop(self.machine, vm.mark.restarts) { Ensured::MustStop } else { Ensured::Done })
     }
 
     async fn build(&self, begun: Option<Vm>) -> Result<Vm> {

@@ -89,7 +89,9 @@ impl Work<'_> {
         let patience = self.step.task().ready_timeout_seconds;
         let deadline = Instant::now() + Duration::from_secs(patience.into());
         while task_kind.starts_with("ha") && !is_done().await? {
-            if Instant::now() >= deadline {
+            if self.step.superseded.is_cancelled() {
+                return Err(Step::overtaken());
+            } else if Instant::now() >= deadline {
                 return Err(DriverError::Failed(format!(
                     "gave up after waiting {patience} s for Proxmox HA to {what}"
                 )));
