@@ -119,15 +119,19 @@ fn fill_name_servers(config: &mut Config, nics: &[Nic]) {
 
 /// Left alone, the kubelet and etcd take the lowest address of any NIC, which other nodes may be unable to reach.
 fn prefer(config: &mut Config, nic: &Nic, role: Role) {
-    let subnet = |address| with_prefix(address).parse().ok().map(|net: IpNet| net.trunc().to_string());
-    let Some(subnet) = nic.addresses.first().and_then(subnet) else { return };
+    let subnets: Vec<IpNet> = nic.addresses.iter().filter_map(|address| with_prefix(address).parse().ok()).collect();
+    let text = |subnet: &IpNet| subnet.trunc().to_string();
     let main = config.main_mut();
-    if !main.at("machine.kubelet.nodeIP").is_set() && !main.at("machine.kubelet.extraArgs.node-ip").is_set() {
-        main.set("machine.kubelet.nodeIP.validSubnets", list([&subnet]));
+    let services = main.at("cluster.network.serviceSubnets").items();
+    let for_service = |service: &Value| subnets.iter().find(|net| net.addr().is_ipv6() == service.text().contains(':'));
+    let for_kubelet = list(services.iter().filter_map(for_service).map(text));
+    let is_chosen = ["nodeIP", "extraArgs.node-ip"].map(|key| main.at("machine.kubelet").at(key).is_set());
+    if for_kubelet.is_filled() && !is_chosen.contains(&true) {
+        main.set("machine.kubelet.nodeIP.validSubnets", for_kubelet);
     }
     let is_chosen =
         ["subnet", "advertisedSubnets", "listenSubnets"].map(|key| main.at("cluster.etcd").get(key).is_filled());
     if role == Role::ControlPlane && !is_chosen.contains(&true) {
-        main.set("cluster.etcd.advertisedSubnets", list([&subnet]));
+        main.set("cluster.etcd.advertisedSubnets", list(subnets.first().map(text)));
     }
 }

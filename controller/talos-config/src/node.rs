@@ -58,7 +58,16 @@ pub fn render(cluster: &Cluster, node: &Node) -> Result<Config, Refusal> {
 
 /// The stricter mode is used since its one extra rule, on kernel arguments, refuses what would be silently ignored.
 fn problems(cluster: &Cluster, config: &Config) -> Vec<Error> {
-    validate::problems(config, Mode::Metal, Some(cluster.talos))
+    let mut problems = validate::problems(config, Mode::Metal, Some(cluster.talos));
+    // Talos would take these, but Steading could not manage the node.
+    if config.text("machine.type") == Some("init") {
+        problems.push(Error::new("a node with `machine.type: init` bootstraps etcd by itself").help("remove the key"));
+    }
+    if let Some(path) = cluster.secrets.foreign_authority(config) {
+        let error = Error::new(format!("`{path}` is not that of the cluster's secrets"));
+        problems.push(error.help("give your own authorities in `secrets`, not in a patch"));
+    }
+    problems
 }
 
 fn build(cluster: &Cluster, node: &Node, patches: &[&Patch]) -> Result<Config, Refusal> {

@@ -50,7 +50,6 @@ impl Value {
         match text {
             "true" | "True" | "TRUE" => return Some(Self::Bool(true)),
             "false" | "False" | "FALSE" => return Some(Self::Bool(false)),
-            ".nan" | ".NaN" | ".NAN" => return Some(Self::Float(f64::NAN)),
             _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => return None,
             _ => {}
         }

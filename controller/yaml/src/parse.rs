@@ -141,8 +141,12 @@ impl<'a> Builder<'a> {
             Event::Scalar { value, style, .. } => {
                 weight.bytes = value.len() as u64;
                 let is_plain = matches!(style, ScalarStyle::Plain { .. });
+                let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
                 match tagged.unwrap_or(Some(if is_plain { Style::Plain } else { Style::Text })) {
                     Some(Style::Plain) if matches!(&*value, "" | "~" | "null" | "Null" | "NULL") => Kind::Null,
+                    Some(style) if self.lacks_last_break(span) => {
+                        Kind::Scalar(value.strip_suffix('\n').filter(|_| is_block).unwrap_or(&value).into(), style)
+                    }
                     Some(style) => Kind::Scalar(value.into(), style),
                     None => Kind::Invalid,
                 }
@@ -157,6 +161,11 @@ impl<'a> Builder<'a> {
             self.anchors.insert(anchor, (node.clone(), weight));
         }
         Some((node, weight))
+    }
+
+    /// The library ends a block with a line break even if the text does not. Talos and cloud-init add none.
+    fn lacks_last_break(&self, span: Span) -> bool {
+        span.end == self.text.len() && !self.text.trim_end_matches(' ').ends_with('\n')
     }
 
     fn style_of_tag(&mut self, tag: &Tag, span: Span) -> Option<Style> {

@@ -70,16 +70,17 @@ pub fn generate(cluster: &Cluster, role: Role, install_disk: &str) -> Result<Con
             main.place("machine.features").set(feature, true);
         }
     }
-    config.verbatim = Some(with_placeholders(config.written_main(), role));
+    config.verbatim = Some(with_placeholders(config.written_main(), is_control_plane, is_recent));
     Ok(config)
 }
 
 /// talosctl writes these although they are empty, and JSON patches add to them.
-fn with_placeholders(mut main: Value, role: Role) -> Value {
-    if role == Role::ControlPlane {
+fn with_placeholders(mut main: Value, is_control_plane: bool, is_recent: bool) -> Value {
+    if is_control_plane {
         main.place("cluster.extraManifests").as_list();
         main.place("cluster.inlineManifests").as_list();
-    } else {
+    }
+    if !(is_control_plane && is_recent) {
         main.place("machine.registries").as_map();
     }
     main

@@ -136,6 +136,12 @@ impl Secrets {
         }
     }
 
+    /// The path of an authority in `config` that would refuse the admin certificates from this bundle.
+    pub(crate) fn foreign_authority(&self, config: &Config) -> Option<&'static str> {
+        let mut places = PLACES.into_iter().filter(|(path, ..)| ["certs.os.crt", "certs.k8s.crt"].contains(path));
+        places.find(|(path, in_config, _)| config.main().at(in_config) != self.bundle.at(path)).map(|place| place.1)
+    }
+
     pub fn talos_ca(&self) -> &Authority {
         &self.talos
     }

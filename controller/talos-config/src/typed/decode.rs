@@ -1,9 +1,10 @@
 //! Reads YAML into typed documents, refusing what Talos refuses.
 
-use super::{KINDS, Kind, Path, Type};
+use super::{KINDS, Kind, Path, Scalar, Type};
 use crate::config::Document;
 use crate::value::{Map, Value};
 use crate::{Error, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use steading_yaml::report::{Span, position};
 use steading_yaml::{Kind as Shape, Node, Style, suggest};
 
@@ -44,7 +45,10 @@ pub fn kind_of(root: &Node) -> Result<&'static Kind, Fault> {
     }
     let kind = Kind::named(name).ok_or_else(|| {
         let help = suggest::nearest(name, KINDS[1..].iter().map(|kind| kind.name)).map(suggest::did_you_mean);
-        let help = help.as_deref().unwrap_or("Kubernetes objects go in `cluster.inlineManifests`");
+        let help = help.as_deref().unwrap_or(match text_of(root, "apiVersion") {
+            API_VERSION => "configs follow the contract of 1.12 on later versions too",
+            _ => "Kubernetes objects go in `cluster.inlineManifests`",
+        });
         fault(&format!("Talos 1.12 has no kind of document {}", word(name)), help)
     })?;
     if text_of(root, "apiVersion") != API_VERSION {
@@ -64,6 +68,10 @@ fn value(of: &Type, node: &Node, path: &Path) -> Result<Value, Fault> {
     match (of.pointee(), &node.kind) {
         (_, Shape::Null) => Ok(Value::Null),
         (Type::Any, _) => Ok(Value::of(node)),
+        (Type::Scalar(Scalar::Text), Shape::Scalar(text, Style::Binary)) => {
+            let bytes = BASE64_STANDARD.decode(text.replace(char::is_whitespace, "")).ok();
+            bytes.and_then(|bytes| String::from_utf8(bytes).ok()).map(Value::from).ok_or_else(|| wrong("text"))
+        }
         (Type::Scalar(scalar), Shape::Scalar(text, style)) => {
             scalar.read(text, *style != Style::Plain).ok_or_else(|| wrong(&scalar.description()))
         }

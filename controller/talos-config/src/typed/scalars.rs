@@ -168,10 +168,11 @@ impl Scalar {
     }
 }
 
+/// Talos drops a fraction.
 fn whole(number: Value) -> Option<i128> {
     match number {
         Value::Int(int) => Some(int),
-        Value::Float(float) if float.fract() == 0.0 => Some(float as i128),
+        Value::Float(float) if float.is_finite() => Some(float as i128),
         _ => None,
     }
 }

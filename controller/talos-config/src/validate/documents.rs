@@ -1,6 +1,6 @@
 //! Rules for the documents beside the main one.
 
-use super::Checks;
+use super::{Checks, cel};
 use crate::typed::{Path, units};
 use crate::value::Value;
 
@@ -49,7 +49,9 @@ pub fn check(checks: &mut Checks, kind: &str, body: &Value, path: &Path) {
         "triggerExpression",
         "cgroupRankingExpression",
     ] {
-        checks.form("cel", body.at(key), path.key(key));
+        if let Some(slip) = cel::slip(body.at(key).text()) {
+            checks.refuse(true, path.key(key), slip);
+        }
     }
     let mut within = |key, range: std::ops::RangeInclusive<i128>| {
         let complaint = format!("must be from {} to {}", range.start(), range.end());

@@ -60,7 +60,6 @@ pub fn check(form: &str, text: &str) -> Result<(), String> {
         "label" => (is_label(text), "at most 63 letters, digits and `-_.`, with a letter or digit at each end"),
         "label-key" => (is_label_key(text), "named like `example.com/name` or `name`"),
         "taint" => (is_taint(text), "`NoSchedule`, `PreferNoSchedule` or `NoExecute`, perhaps after a value and `:`"),
-        "cel" => (is_balanced(text), "an expression whose quotes and brackets are closed"),
         _ => unreachable!("the schema names no form {form}"),
     };
     if is_valid { Ok(()) } else { Err(wanted.into()) }
@@ -103,22 +102,4 @@ fn is_taint(text: &str) -> bool {
 fn has_certificate(text: &str) -> bool {
     let blocks = pem::parse_many(text).unwrap_or_default();
     blocks.iter().any(|block| x509_parser::parse_x509_certificate(block.contents()).is_ok())
-}
-
-fn is_balanced(text: &str) -> bool {
-    let mut awaited = Vec::new();
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
-        match (awaited.last(), character) {
-            (Some(&closing), _) if closing == character => drop(awaited.pop()),
-            (Some('"' | '\''), '\\') => drop(characters.next()),
-            (Some('"' | '\''), _) => {}
-            (_, '"' | '\'') => awaited.push(character),
-            (_, '(') => awaited.push(')'),
-            (_, '[') => awaited.push(']'),
-            (_, ')' | ']') => return false,
-            _ => {}
-        }
-    }
-    awaited.is_empty()
 }

@@ -32,6 +32,7 @@ struct Main<'a, 'b> {
 pub fn check(checks: &mut Checks, root: &Value, role: Role, mode: Mode) {
     interfaces::check(checks, root.at("machine.network.interfaces"), role);
     let mut main = Main { checks, root };
+    main.form("machine.type", "MachineType");
     main.refuse("persist", "cannot be false", |persist| *persist == Value::Bool(false));
     match role {
         Role::ControlPlane => main.control_plane(),

@@ -1,7 +1,8 @@
 //! The checks of `talosctl validate`. What concerns one field is stated in the schema; the rules here span several.
 //!
-//! Expressions in CEL are only checked for balance, and `baseRuntimeSpecOverrides` not at all.
+//! Expressions in CEL are only checked for the usual slips, and `baseRuntimeSpecOverrides` not at all.
 
+mod cel;
 mod documents;
 mod forms;
 mod interfaces;
@@ -30,8 +31,8 @@ impl Config {
 pub fn problems(config: &Config, mode: Mode, talos: Option<&Version>) -> Vec<Error> {
     let mut checks = Checks { found: Vec::new(), talos };
     let main = config.documents[0].encoded();
-    checks.value(&config.documents[0].kind.of, None, &main, &Path::Root(""));
     main::check(&mut checks, &main, config.role(), mode);
+    checks.value(&config.documents[0].kind.of, None, &main, &Path::Root(""));
     for document in &config.documents[1..] {
         let (title, body) = (document.title(), document.encoded());
         let path = Path::Root(&title);
