@@ -101,7 +101,11 @@ impl Deletion {
             Fault(self.span, Error::new(format!("there is no {what} to delete")).help(help))
         };
         let title = Document::title_of(self.kind, &self.name);
-        let index = config.find(self.kind, &self.name).ok_or_else(|| missing(format!("document `{title}`")))?;
+        let lacks_name = self.name.is_empty() && self.kind.of.field("name").is_some();
+        let index = config
+            .find(self.kind, &self.name)
+            .filter(|_| !lacks_name)
+            .ok_or_else(|| missing(format!("document `{title}`")))?;
         if self.keys.is_empty() {
             config.documents.remove(index);
             return Ok(());

@@ -91,6 +91,19 @@ fn our_bundle_is_read_by_talosctl_and_openssl() {
     verify_clients(&tools, &secrets);
 }
 
+#[test]
+#[ignore = "needs STEADING_TEST_TOOLS, and openssl"]
+fn an_rsa_authority_such_as_kubeadms_issues_certificates() {
+    use base64::prelude::*;
+    let (tools, config) = (Tools::new(), base("1.12", Role::ControlPlane));
+    tools.run("openssl genrsa -traditional -out key 2048").unwrap();
+    tools.run("openssl req -x509 -key key -subj /CN=kubernetes -out crt").unwrap();
+    let bundle = ["crt", "key"].iter().fold(Secrets::stand_in().to_yaml(), |bundle, part| {
+        bundle.replace(config.text(&format!("cluster.ca.{part}")).unwrap(), &BASE64_STANDARD.encode(tools.read(part)))
+    });
+    verify_clients(&tools, &Secrets::parse(&bundle).unwrap());
+}
+
 fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64
 }

@@ -72,6 +72,8 @@ impl Tools {
             (Err(_), Err(_)) => return Ok(false),
             // talosctl writes the deletion of a missing document into the config, where a second one cancels it.
             (Err(error), _) if error.message.contains("there is no document") => return Ok(false),
+            // talosctl lets a null into some lists, where a node would trip over it.
+            (Err(error), _) if error.message.contains("without empty items") => return Ok(false),
             (Ok(ours), Ok(theirs)) => (ours, theirs),
             // Some mistakes get past talosctl's patching, into a config that it cannot load.
             (Err(error), Ok(theirs)) => {
