@@ -176,3 +176,9 @@ pub fn boot_disk_size(machine: &Machine, image_size: u64) -> Result<u64, DriverE
     }
     Ok(machine.disk_size.max(image_size))
 }
+
+/// For a running machine whose `restarts` was `when_last_off` then. That count is kept with the VM, so it goes back
+/// when someone restores an old definition, which is no reason for a restart that no plan has announced.
+pub fn must_stop(machine: &Machine, when_last_off: u64) -> bool {
+    !machine.is_to_run() || (machine.restart_due && when_last_off < machine.restarts)
+}

@@ -97,10 +97,11 @@ impl<'a> Drive<'a> {
         ffi::start_block_copy(self.domain, &self.target(), &destination.to_string())
     }
 
-    /// Waits for the job and switches to its copy. However it ends, [`Self::again`] tells which copy is in use.
-    pub fn finish_mirror(&self, progress: impl Fn(u64, u64)) -> Result<(), Fault> {
+    /// Waits for the job and switches to its copy, unless `progress` fails. However it ends, [`Self::again`] tells
+    /// which copy is in use.
+    pub fn finish_mirror(&self, progress: impl Fn(u64, u64) -> Result<(), Fault>) -> Result<(), Fault> {
         while let Some((done, total)) = ffi::block_job_progress(self.domain, &self.target())? {
-            progress(done, total);
+            progress(done, total)?;
             if self.again()?.attribute("mirror", "ready") == "yes" {
                 self.edit_notes(|notes| notes.switching.insert(self.path.clone()))?;
                 return ffi::end_block_job(self.domain, &self.target(), sys::VIR_DOMAIN_BLOCK_JOB_ABORT_PIVOT);
@@ -118,6 +119,22 @@ impl<'a> Drive<'a> {
 
     pub fn end_doubt(&self) -> Result<(), Fault> {
         self.edit_notes(|notes| notes.switching.extract_if(.., |path| file_name(path) == self.volume()).count() > 0)
+    }
+
+    /// Says, before a copy is made, between which paths. With none, that the change of storage has ended.
+    pub fn note_copies(&self, paths: &[&str]) -> Result<(), Fault> {
+        self.edit_notes(|notes| {
+            let before = notes.copies.clone();
+            notes.copies.retain(|path| file_name(path) != self.volume());
+            notes.copies.extend(paths.iter().map(|path| (*path).into()));
+            notes.copies != before
+        })
+    }
+
+    /// Whether a change of storage has made or left both this copy and the one in the drive.
+    pub fn accounts_for(&self, path: &str) -> Result<bool, Fault> {
+        let copies = Notes::of(&definition::saved(self.domain)?).copies;
+        Ok(copies.contains(path) && copies.contains(&self.path))
     }
 
     /// `edit` says whether it has changed them.

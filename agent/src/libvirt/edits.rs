@@ -9,7 +9,7 @@ use super::notes::Notes;
 use super::tree::Element;
 use super::xml::MARK_NAMESPACE;
 use super::{Context, Fault, bases, firmware, hotplug, machines, media, pools, power, slots};
-use steading_driver::{DriverError, Ensured};
+use steading_driver::{DriverError, Ensured, must_stop};
 use steading_model::target::Machine;
 use virt::connect::Connect;
 use virt::domain::Domain;
@@ -22,10 +22,8 @@ pub fn ensure(
     domain: &Domain,
 ) -> Result<Ensured, Fault> {
     power::wake(domain)?;
+    power::keep_defined(domain)?;
     let saved = definition::saved(domain)?;
-    if !domain.is_persistent()? {
-        definition::save(domain, &saved)?;
-    }
     machines::check(libvirt, machine, Some(&saved))?;
     let paths = settle_disks(libvirt, job, machine, domain, &saved)?;
 
@@ -51,7 +49,7 @@ pub fn ensure(
     if notes != claiming {
         notes.write(domain)?;
     }
-    if running && (!machine.is_to_run() || notes.restarts < machine.restarts) {
+    if running && must_stop(machine, notes.restarts) {
         return Ok(Ensured::MustStop);
     }
     if running {
@@ -91,11 +89,13 @@ fn edit<'a>(
     mut paths: Paths,
 ) -> Result<Comparison<'a>, Fault> {
     let (object, saved) = (job.object(), definition::saved(domain)?);
-    paths.cdrom = if machine.ignores("cdrom") {
+    let cdrom = if machine.ignores("cdrom") {
         None
     } else {
         media::ensure_cdrom(context, libvirt, job, machine, Some(&saved))?
     };
+    // An ignored CD-ROM still has its place in the boot order.
+    paths.cdrom = cdrom.clone().or(paths.cdrom);
     let os = firmware::os(libvirt, object, machine, Some(&saved))?;
     let wanted = domain_xml::wanted(object, machine, &paths, os, saved.attribute("", "type") == "kvm");
     let comparison = Comparison::new(machine, wanted, &Notes::of(&saved).claimed);
@@ -110,7 +110,7 @@ fn edit<'a>(
             libvirt,
             job,
             &pools::open(libvirt, machine.storage())?,
-            paths.cdrom.as_deref(),
+            cdrom.as_deref(),
             &mut edited,
         )?;
     }

@@ -74,9 +74,16 @@ pub fn abort_job(domain: &Domain) -> Result<(), Fault> {
     checked(unsafe { sys::virDomainAbortJob(domain.as_ptr()) }).map(drop)
 }
 
-pub fn freeze_file_systems(domain: &Domain) -> Result<(), Fault> {
+fn set_guest_agent_patience(domain: &Domain, seconds: i32) -> Result<(), Fault> {
+    // SAFETY: the domain is alive for the call, and no memory is passed.
+    checked(unsafe { sys::virDomainAgentSetResponseTimeout(domain.as_ptr(), seconds, 0) }).map(drop)
+}
+
+pub fn freeze_file_systems(domain: &Domain, patience_seconds: i32) -> Result<(), Fault> {
+    set_guest_agent_patience(domain, patience_seconds)?;
     // SAFETY: the domain is alive for the call, and an empty list of mount points means all of them.
-    checked(unsafe { sys::virDomainFSFreeze(domain.as_ptr(), null_mut(), 0, 0) }).map(drop)
+    let frozen = checked(unsafe { sys::virDomainFSFreeze(domain.as_ptr(), null_mut(), 0, 0) });
+    frozen.and(set_guest_agent_patience(domain, sys::VIR_DOMAIN_AGENT_RESPONSE_TIMEOUT_BLOCK))
 }
 
 pub fn thaw_file_systems(domain: &Domain) -> Result<(), Fault> {

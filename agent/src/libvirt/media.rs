@@ -84,9 +84,9 @@ pub fn write_seed(
 
 /// The guest sets its NICs up from the seed at every boot, so new settings go there once it is off.
 pub fn refresh_seed(libvirt: &Connect, job: &Job, domain: &Domain, notes: &mut Notes) -> Result<(), Fault> {
-    let (Some(first_boot), Some(machine)) = (&job.task.first_boot, job.object().machine()) else { return Ok(()) };
     let (saved, name) = (definition::saved(domain)?, machines::seed_name(job.object()));
-    let Some(drive) = devices(&saved).find(|device| holds(device, &name)) else {
+    let drive = devices(&saved).find(|device| holds(device, &name));
+    let (Some(first_boot), Some(machine), Some(drive)) = (&job.task.first_boot, job.object().machine(), drive) else {
         notes.seed_is_stale = false;
         return Ok(());
     };

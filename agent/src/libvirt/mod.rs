@@ -20,6 +20,7 @@ mod drives;
 mod edits;
 mod ffi;
 mod firmware;
+mod freezing;
 mod host;
 mod hotplug;
 mod inventory;
@@ -49,7 +50,7 @@ use futures::StreamExt;
 use job::Job;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use steading_driver::{Driver, DriverError, Ensured, Recovery, SnapshotAction, Step, boot_disk_size};
 use steading_images::Cache;
@@ -71,6 +72,8 @@ struct Context {
     /// By ID. Held while a domain is changed, which its disks' steps and its snapshots do too.
     domains: locks::Locks,
     migrations: carrier::Migrations,
+    /// Asks for guests to be thawed.
+    left_frozen: mpsc::Sender<()>,
     /// Holds a note for each pool whose folder we made.
     made_folders: PathBuf,
     acceleration: host::Acceleration,
@@ -82,16 +85,21 @@ impl Libvirt {
     pub fn new(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Self> {
         let made_folders = directory.join("made-folders");
         steading_proto::files::create_private_directory(&made_folders)?;
-        Ok(Self(Arc::new(Context {
+        let (left_frozen, to_thaw) = mpsc::channel();
+        let context = Arc::new(Context {
             connections: Connections::new()?,
             controller_set: controller_set.into(),
             images,
             bases: bases::Bases::default(),
             domains: locks::Locks::default(),
             migrations: carrier::Migrations::default(),
+            left_frozen,
             made_folders,
             acceleration: host::Acceleration::default(),
-        })))
+        });
+        let driver = Self(context.clone());
+        std::thread::Builder::new().name("thawing".into()).spawn(move || freezing::keep_thawed(&context, to_thaw))?;
+        Ok(driver)
     }
 
     /// libvirt's calls block, so they run on a thread, with a connection to themselves.
@@ -208,13 +216,20 @@ impl Driver for Libvirt {
     }
 
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
+        let writers = steps.iter().filter(|step| removal::leaves_disks(step.object(), step.leaving()));
+        let shutdowns = writers.map(|step| self.work(step, |_, libvirt, job| removal::wind_down(libvirt, &job)));
+        // A guest that cannot be asked is deleted all the same, unless a newer plan may want it to stay.
+        futures::stream::iter(Vec::from_iter(shutdowns)).buffer_unordered(removal::STOPS_AT_ONCE).count().await;
+        if steps.iter().any(|step| step.superseded.is_cancelled()) {
+            return Err(Step::overtaken());
+        }
         self.call(steps.iter().map(|step| step.task().clone()).collect(), carrier::remove).await
     }
 
     async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError> {
         self.call((machine.clone(), snapshots::Change::of(action)), |context, libvirt, (machine, change)| {
             if let Some(change) = change {
-                context.domains.exclusive(&machine.id, |()| snapshots::change(libvirt, &machine, change))?;
+                context.domains.exclusive(&machine.id, |()| snapshots::change(context, libvirt, &machine, change))?;
             }
             snapshots::list(libvirt, &machine)
         })

@@ -27,6 +27,10 @@ impl Metadata {
         let (kind, xml) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, element(self.name).text(text).to_string());
         Ok(domain.set_metadata(kind, Some(&xml), Some(self.name), Some(self.namespace), affect)?)
     }
+
+    pub fn erase(&self, domain: &Domain, affect: u32) -> Result<(), Fault> {
+        Ok(domain.set_metadata(sys::VIR_DOMAIN_METADATA_ELEMENT as i32, None, None, Some(self.namespace), affect)?)
+    }
 }
 
 pub fn both_definitions(domain: &Domain) -> Result<u32, Fault> {
@@ -44,6 +48,8 @@ pub struct Notes {
     pub seed_is_stale: bool,
     /// The optional keys that we have set. Only those are set back when the spec drops them.
     pub claimed: BTreeSet<String>,
+    /// The two ends, by path, of each change of storage that has not ended. No other spare copy is ever deleted.
+    pub copies: BTreeSet<String>,
     /// The disks, by path, that QEMU is being told to leave for their copies.
     pub switching: BTreeSet<String>,
     /// Oldest first.

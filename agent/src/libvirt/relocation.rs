@@ -1,7 +1,8 @@
 //! Changing a disk's storage. The source is deleted only once its copy is whole and in use.
 //!
 //! After a crash there can be two copies, and the spec may since have named either storage. The one that counts is the
-//! one in the domain's drive. For a disk with no domain, an empty file beside a copy says that it does not count.
+//! one in the domain's drive, and the domain's notes say whether the other is of our making. For a disk with no domain,
+//! an empty file beside a copy says that it does not count.
 
 use super::connections::found;
 use super::definition::{self, file_name};
@@ -13,7 +14,7 @@ use super::users::Users;
 use super::{Fault, host, pools, volumes};
 use std::os::unix::fs::MetadataExt;
 use std::thread::sleep;
-use steading_driver::DriverError;
+use steading_driver::{DriverError, Step};
 use steading_model::Size;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
@@ -74,15 +75,25 @@ pub fn bring_home(
     let mirror = drive.as_ref().and_then(Drive::mirror);
     let (mirrored, stale): (Vec<_>, _) =
         copies.into_iter().partition(|copy| Some(&copy.volume.path) == mirror.as_ref());
-    stale.iter().try_for_each(|copy| relocation.discard(copy))?;
+    for copy in &stale {
+        // Someone may have put a backup in the drive, and then the other is the original.
+        if copy.volume.size > 0 && !drive.as_ref().map_or(Ok(true), |drive| drive.accounts_for(&copy.volume.path))? {
+            return Err(ambiguous(&current, copy));
+        }
+        relocation.discard(copy)?;
+    }
     if !disk.earlier.is_empty() {
         drive.iter().filter(|_| mirrored.is_empty()).try_for_each(Drive::end_doubt)?;
         pools.iter().try_for_each(|pool| relocation.unmark(pool))?;
     }
     if current.volume.path == relocation.destination {
+        drive.iter().filter(|_| !disk.earlier.is_empty()).try_for_each(|drive| drive.note_copies(&[]))?;
         return Ok(Some(current));
     }
     let moved = relocation.carry(&current, drive.as_ref(), !mirrored.is_empty());
+    if moved.is_ok() || matches!(relocation.copy_at_home(), Ok(None)) {
+        drive.iter().try_for_each(|drive| drive.note_copies(&[]))?;
+    }
     let storage = &disk.storage.platform_name;
     moved.map(Some).map_err(|fault| fault.while_doing(&format!("cannot move {} to {storage}", disk.name)))
 }
@@ -174,6 +185,7 @@ impl Relocation<'_> {
     fn discard(&self, copy: &Located) -> Result<(), Fault> {
         // libvirt does not flush the folder, so a power cut could bring back a definition that names this copy.
         volumes::flush(DEFINITIONS_FOLDER);
+        volumes::flush(&pools::folder(&self.home)?);
         let mut users = Users::of_volumes(self.libvirt, |_| false)?;
         loop {
             match users.delete_if_unused(&copy.pool, &copy.volume) {
@@ -202,6 +214,7 @@ impl Relocation<'_> {
             }
         }
         disks::check_unused(self.libvirt, drive.map(|drive| drive.domain), std::slice::from_ref(source))?;
+        drive.iter().try_for_each(|drive| drive.note_copies(&[&source.volume.path, &self.destination]))?;
         self.report(0, 0);
         match drive {
             Some(drive) if drive.is_live() => self.mirror(drive, is_begun)?,
@@ -261,9 +274,16 @@ impl Relocation<'_> {
                 volumes::ensure_disk(&self.home, &self.disk.name, drive.size()?, None)?;
                 drive.start_mirror(&self.destination)?;
             }
-            drive.finish_mirror(|done, total| self.report(done, total))
+            drive.finish_mirror(|done, total| {
+                self.report(done, total);
+                if self.job.superseded.is_cancelled() { Err(Step::overtaken().into()) } else { Ok(()) }
+            })
         })();
         if drive.again()?.mirror().as_ref() == Some(&self.destination) {
+            // The mirror goes on, for the next pass to take up or cancel.
+            if self.job.superseded.is_cancelled() {
+                return Err(Step::overtaken().into());
+            }
             drive.cancel_mirror()?;
         }
         if drive.again()?.path == self.destination {

@@ -1,14 +1,16 @@
 //! Deleting. Only what an object itself names is deleted, and of that only what nothing else uses.
 
 use super::connections::found;
-use super::definition::file_name;
+use super::definition::{self, Part, file_name, parts};
 use super::domains::{self, Description, Life};
+use super::job::Job;
 use super::machines::{boot_disk_name, looks_ours, seed_name};
 use super::relocation::void_marker;
 use super::users::Users;
 use super::volumes;
 use super::{Context, Fault, bases, console, disks, firmware, networks, pools, power, snapshots};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 use steading_driver::DriverError;
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
 use virt::connect::Connect;
@@ -16,7 +18,34 @@ use virt::storage_pool::StoragePool;
 use virt::sys;
 
 /// libvirt looks only every 200 ms whether QEMU has gone, so stopping machines is mostly waiting.
-const STOPS_AT_ONCE: usize = 16;
+pub const STOPS_AT_ONCE: usize = 16;
+/// Short, since a guest that hangs is a common reason for a replacement.
+const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Whether it is a machine with disks that outlive it. A remnant's copies of them do not.
+pub fn leaves_disks(object: &Object, leaving: &BTreeSet<String>) -> bool {
+    object.machine().filter(|_| object.remnant_of.is_empty()).is_some_and(|machine| {
+        !machine.host_disks.is_empty() || machine.extra_disks.iter().any(|disk| !leaving.contains(&disk.id))
+    })
+}
+
+/// Asks a guest that has been writing to such disks to shut down, as it may hold more for them in its memory.
+pub fn wind_down(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
+    for storage in storages(job.object()) {
+        pools::lookup(libvirt, storage)?.map(|_| pools::open(libvirt, storage)).transpose()?;
+    }
+    let (domain, _) = domains::existing(libvirt, job.object())?;
+    let Some(live) = definition::live(&domain)? else { return Ok(()) };
+    let is_written = parts(&live)
+        .filter(|(part, _)| matches!(part, Part::Disk(..) | Part::HostDisk(_)))
+        .any(|(_, disk)| !domain.block_stats(&disk.attribute("target", "dev")).is_ok_and(|stats| stats.wr_req == 0));
+    if !is_written {
+        return Ok(());
+    }
+    job.transferring("shutting down", 0, 0);
+    power::shut_down(&domain, job, WIND_DOWN_PATIENCE.min(job.shutdown_patience))
+        .inspect_err(|_| job.remark("the guest did not shut down, so its disks are as after a power cut"))
+}
 
 pub fn remove(
     context: &Context,
@@ -119,6 +148,14 @@ fn remove_machine(
     let domain = domains::ours(libvirt, object)?;
     let mut remarks = Vec::new();
     if let Some((domain, description)) = &domain {
+        // A rollback that held the lock may have started it again.
+        if description.active {
+            power::pull_plug(domain)?;
+        }
+        // The host may boot before the deletion has ended.
+        if found(domain.autostart())? == Some(true) {
+            domain.set_autostart(false)?;
+        }
         if let Err(fault) = snapshots::release_kept_disks(libvirt, object, domain, &boot_disk_name(object)) {
             remarks.push(format!("its snapshots still take space in its extra disks: {}", fault.0));
         }

@@ -9,7 +9,7 @@ use super::disks::{self, Disk, Located};
 use super::drives::Drive;
 use super::notes::{Notes, Snapshot};
 use super::snapshot_data::{self, Images};
-use super::{Fault, domains, ffi, power};
+use super::{Context, Fault, domains, freezing, power};
 use std::time::{SystemTime, UNIX_EPOCH};
 use steading_driver::SnapshotAction;
 use steading_model::inventory;
@@ -39,17 +39,16 @@ pub fn list(libvirt: &Connect, object: &Object) -> Result<Vec<inventory::Snapsho
     Ok(notes.whole_snapshots().map(|it| inventory::Snapshot { name: it.name.clone(), taken: it.taken }).collect())
 }
 
-pub fn change(libvirt: &Connect, object: &Object, change: Change) -> Result<(), Fault> {
+pub fn change(context: &Context, libvirt: &Connect, object: &Object, change: Change) -> Result<(), Fault> {
     let machine = object.machine().ok_or_else(|| Fault::failed("only a machine has snapshots"))?;
     let (domain, description) = domains::existing(libvirt, object)?;
     if domain.has_managed_save(0)? {
         return Err(Fault::failed("the machine is suspended to disk; start it first"));
     }
     let mut snapshots = Snapshots::of(libvirt, object, &domain)?;
-    snapshots.can_freeze = description.guest_agent_connected;
     snapshots.sweep()?;
     match change {
-        Change::Take(name) => snapshots.take(machine, &name),
+        Change::Take(name) => snapshots.take(context, machine, &name, description.guest_agent_connected),
         Change::RollBackTo(name) => snapshots.roll_back(machine, &name),
         Change::Delete(name) => {
             snapshots.notes.snapshots.iter_mut().for_each(|snapshot| snapshot.void |= snapshot.name == name);
@@ -90,13 +89,12 @@ struct Snapshots<'a> {
     object: &'a Object,
     domain: &'a Domain,
     notes: Notes,
-    can_freeze: bool,
 }
 
 impl<'a> Snapshots<'a> {
     fn of(libvirt: &'a Connect, object: &'a Object, domain: &'a Domain) -> Result<Self, Fault> {
         snapshot_data::remove_stand_in(libvirt, object)?;
-        Ok(Self { libvirt, object, domain, notes: Notes::of(&definition::saved(domain)?), can_freeze: false })
+        Ok(Self { libvirt, object, domain, notes: Notes::of(&definition::saved(domain)?) })
     }
 
     fn images(&self, paths: &[String]) -> Result<Images<'a>, Fault> {
@@ -109,15 +107,8 @@ impl<'a> Snapshots<'a> {
         if void.is_empty() {
             return Ok(());
         }
-        self.thaw();
         void.iter().try_for_each(|snapshot| self.images(&snapshot.disks)?.delete(&tag(snapshot)))?;
         self.notes.write(self.domain)
-    }
-
-    fn thaw(&self) {
-        if self.can_freeze {
-            drop(ffi::thaw_file_systems(self.domain));
-        }
     }
 
     /// The disks that the machine has now, each with the size that it is to have.
@@ -139,7 +130,7 @@ impl<'a> Snapshots<'a> {
         Ok(drives)
     }
 
-    fn take(&mut self, machine: &Machine, name: &str) -> Result<(), Fault> {
+    fn take(&mut self, context: &Context, machine: &Machine, name: &str, can_freeze: bool) -> Result<(), Fault> {
         if self.notes.snapshots.iter().any(|snapshot| snapshot.name == name) {
             return Err(Fault::failed(format!("the machine already has a snapshot named `{name}`")));
         }
@@ -149,12 +140,9 @@ impl<'a> Snapshots<'a> {
         let images = self.images(&snapshot.disks)?;
         self.notes.snapshots.push(snapshot.clone());
         self.notes.write(self.domain)?;
+        let take = || images.take(&tag(&snapshot));
         // Without the guest's help, the snapshot is what a power cut would have left.
-        if self.can_freeze {
-            drop(ffi::freeze_file_systems(self.domain));
-        }
-        let taken = images.take(&tag(&snapshot));
-        self.thaw();
+        let taken = if can_freeze { freezing::while_frozen(context, self.domain, take) } else { take() };
         taken.inspect_err(|_| drop(self.sweep()))?;
         self.notes.snapshots.iter_mut().for_each(|snapshot| snapshot.void = false);
         self.notes.write(self.domain)
@@ -184,6 +172,7 @@ impl<'a> Snapshots<'a> {
         self.images(&paths)?.check_held(&tag(snapshot))?;
 
         let was_running = self.domain.is_active()?;
+        power::keep_defined(self.domain)?;
         power::pull_plug(self.domain)?;
         self.images(&paths)?.revert(&tag(snapshot))?;
         // A snapshot remembers the size too.

@@ -15,7 +15,7 @@ use virt::storage_pool::StoragePool;
 use virt::sys;
 
 /// libvirt follows no longer a chain of overlays.
-const LONGEST_CHAIN: usize = 200;
+pub const LONGEST_CHAIN: usize = 200;
 
 #[derive(Default)]
 pub struct Users {

@@ -41,6 +41,15 @@ fn assert_pattern_only_in(host: &Host<'_>, pool: &str, volume: &str) {
     host.run(&format!("qemu-io -U -r -c 'read -P 0x5a 0 32M' {path}")).exits(0);
 }
 
+/// Adds paths to a list in the notes that the agent keeps with the domain.
+fn note(host: &Host<'_>, list: &str, paths: &[String]) {
+    let paths = serde_json::json!(paths);
+    host.run(&format!(
+        r#"virsh dumpxml s-box --inactive | sed 's|"{list}":\[[^]]*]|"{list}":{paths}|' >noted.xml; virsh define noted.xml"#
+    ))
+    .ok();
+}
+
 lab_tests! {
     fn a_guest_keeps_writing_while_its_disks_grow_and_move(host) {
         host.run("mkdir /var/lib/libvirt/q && mount -t tmpfs -o size=400M,mode=711 q /var/lib/libvirt/q").ok();
@@ -94,6 +103,7 @@ lab_tests! {
         for (state, pool) in states.iter().zip(["q", "p"].into_iter().cycle()) {
             host.write("s.yaml", data_on(pool));
             host.run("steading plan s.yaml --out saved").ok();
+            note(&host, "copies", &["p", "q"].map(|pool| format!("/var/lib/libvirt/{pool}/{volume}")));
             host.run(&format!("new=/var/lib/libvirt/{pool}/{volume}; qemu-img create -qf qcow2 $new 64M; {state}")).ok();
             host.run("steading apply saved --yes").exits(0);
             assert_pattern_only_in(&host, pool, &volume);
@@ -107,11 +117,10 @@ lab_tests! {
         let volume = patterned(&host);
         host.write("s.yaml", data_on("q"));
         // As if libvirtd had died at the switch, and QEMU had exited before it was back.
-        host.run(&format!(
-            r#"steading plan s.yaml --out saved; virsh destroy s-box; cp /var/lib/libvirt/{{p/{volume},q}}
-               virsh dumpxml s-box | sed 's|"switching":\[|&"/var/lib/libvirt/p/{volume}"|' >edited.xml; virsh define edited.xml"#
-        ))
-        .ok();
+        host.run(&format!("steading plan s.yaml --out saved; virsh destroy s-box; cp /var/lib/libvirt/{{p/{volume},q}}")).ok();
+        let paths = ["p", "q"].map(|pool| format!("/var/lib/libvirt/{pool}/{volume}"));
+        note(&host, "copies", &paths);
+        note(&host, "switching", &paths[..1]);
         host.run("steading apply saved --yes").exits(3).says("the disk is at both");
         host.run(&format!("rm /var/lib/libvirt/q/{volume}")).ok();
         host.apply(&data_on("q"), "").exits(0);
@@ -129,13 +138,13 @@ lab_tests! {
             apply.wait_for_line(&["moving to s-q"]);
             apply.signal("KILL");
             host.run("steading run cancel $(steading run list --json | grep -oE '\"id\": *[0-9]+' | grep -oE '[0-9]+' | sort -n | tail -1)").ok();
-            host.kill_local("agent");
         };
         begin();
         host.apply(&data_on("p"), "").exits(0);
         assert_pattern_only_in(&host, "p", &volume);
 
         begin();
+        host.kill_local("agent");
         host.run("steading destroy s --yes --include-kept").exits(0);
         assert_eq!(host.contents(), empty);
     }
@@ -154,5 +163,30 @@ lab_tests! {
         host.apply(&data_on("q"), "").exits(0);
         assert_pattern_only_in(&host, "q", &volume);
         assert!(host.virsh("domblklist s-box").contains(&format!("/q/{volume}")));
+    }
+
+    fn a_backup_that_is_put_in_the_drive_does_not_cost_the_original(host) {
+        let volume = patterned(&host);
+        host.run(&format!(
+            "virsh destroy s-box; qemu-img create -qf qcow2 /var/lib/libvirt/q/{volume} 64M
+             virsh dumpxml s-box | sed 's|/p/{volume}|/q/{volume}|' >edited.xml; virsh define edited.xml"
+        ))
+        .ok();
+        host.apply(&data_on("p"), "").exits(3).says("the disk is at both");
+        host.run(&format!("qemu-io -U -r -c 'read -P 0x5a 0 32M' /var/lib/libvirt/p/{volume}")).exits(0);
+    }
+
+    fn a_guest_writes_out_what_it_holds_for_a_kept_disk_before_it_is_deleted(host) {
+        host.apply(&tiny_spec("machines: {box: {extra_disks: {data: 8MiB}}}"), "").exits(0);
+        // The write stays in the guest's memory while something holds the disk open.
+        host.run(
+            r#"steading ssh box -- 'echo 999999 >/proc/sys/vm/dirty_writeback_centisecs; echo old | dd of=/dev/vdb conv=fsync
+               trap "" HUP; exec 3</dev/vdb; sleep 9999 </dev/null >/dev/null 2>&1 & echo new >/dev/vdb'"#,
+        )
+        .ok();
+        let stored = "qemu-img dd -U -O raw bs=512 count=1 if=$(ls /var/lib/libvirt/images/*/*.data.*) of=head.raw; head -1 head.raw";
+        assert_eq!(host.run(stored).ok(), "old");
+        host.run("steading destroy s --yes").exits(0);
+        assert_eq!(host.run(stored).ok(), "new");
     }
 }

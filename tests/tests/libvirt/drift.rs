@@ -39,4 +39,15 @@ lab_tests! {
         wait_until("it is repaired", || host.virsh("desc s-box") == "ours" && drift(&host) == "[]");
         assert_eq!(host.virsh("domid s-box"), "1");
     }
+
+    fn an_ignored_cdrom_keeps_its_place_in_the_boot_order(host) {
+        host.run("genisoimage -quiet -o installer.iso halt.img").ok();
+        let spec = |tag| {
+            spec(&format!("cdrom: installer, ignore: [cdrom], tags: {tag}")).replace("halt.img}", "halt.img, installer: installer.iso}")
+        };
+        host.apply(&spec("a"), "").exits(0);
+        host.run("virsh change-media s-box $(virsh domblklist s-box | awk '/base.*iso/ { print $1 }') --eject --live --config").ok();
+        host.apply(&spec("b"), "").exits(0);
+        assert!(host.plan(&spec("b")).is_empty() && !host.virsh("domblklist s-box --inactive").contains(".base."));
+    }
 }

@@ -50,4 +50,13 @@ lab_tests! {
         let log = host.run("steading machine log box").exits(0).says("tiny: ready").stdout;
         assert_eq!(host.run("steading machine log box --lines 1").ok(), log.lines().last().unwrap().trim());
     }
+
+    fn an_old_definition_that_is_put_back_causes_no_restart(host) {
+        let spec = |tag| halting_spec(&format!("machines: {{box: {{tags: {tag}}}}}"));
+        host.apply(&spec("a"), "").exits(0);
+        host.run("virsh dumpxml s-box --inactive >old.xml && steading machine reboot box --force && virsh define old.xml").ok();
+        assert_eq!(host.plan(&spec("b")), ["update machine box live"]);
+        host.apply(&spec("b"), "--timeout 5s").exits(0);
+        assert_eq!(host.virsh("domid s-box"), "2");
+    }
 }

@@ -1,6 +1,6 @@
 //! Snapshots and rollbacks.
 
-use steading_tests::{Host, Writer, halting_spec, tiny_spec};
+use steading_tests::{Host, Writer, halting_spec, tiny_spec, wait_until};
 
 /// Fills the start of each file with a byte.
 fn fill(host: &Host<'_>, files: &str, byte: u8) {
@@ -16,6 +16,15 @@ fn snapshots(host: &Host<'_>, machine: &str) -> Vec<String> {
     let listed = host.run(&format!("steading machine snapshot {machine} --list --json")).json();
     listed["snapshots"].as_array().unwrap().iter().map(|snapshot| snapshot["name"].as_str().unwrap().into()).collect()
 }
+
+/// Gives the guest agent a hook that logs each freeze and thaw, and holds up a freeze until `/tmp/go` exists.
+const WATCH_FREEZES: &str = r#"
+printf '#!/bin/sh\necho $1 >>/tmp/freezes\nuntil [ -e /tmp/go ]; do usleep 50000; done\n' >/tmp/hook
+chmod +x /tmp/hook; touch /tmp/freezes
+kill -9 $(pidof qemu-ga); while pidof qemu-ga; do usleep 50000; done
+port=$(basename /sys/class/virtio-ports/*)
+trap '' HUP; qemu-ga -p /dev/$port -F/tmp/hook </dev/null >/dev/null 2>&1 &
+"#;
 
 lab_tests! {
     fn a_writing_guest_is_rolled_back_and_then_replaced_with_its_kept_disk(host) {
@@ -73,5 +82,24 @@ lab_tests! {
         assert_eq!(host.list(state), before);
         host.run("steading destroy s --yes").exits(0);
         assert!(host.list("find /var/lib/libvirt/qemu/nvram /var/lib/libvirt/swtpm -mindepth 1; virsh list --all --name").is_empty());
+    }
+
+    fn a_guest_that_a_killed_agent_left_frozen_is_thawed(host) {
+        host.apply(&tiny_spec("machines: {box: {}}"), "").exits(0);
+        host.write("watch.sh", WATCH_FREEZES);
+        host.run("steading ssh box -- 'cat >/tmp/watch; sh /tmp/watch' <watch.sh").ok();
+        wait_until("the guest agent is back", || host.run("virsh domtime s-box").code == Some(0));
+        let freezes = || host.run("steading ssh box -- cat /tmp/freezes | xargs").ok();
+
+        let snapshot = host.start("steading machine snapshot box first");
+        wait_until("the guest freezes", || freezes() == "freeze");
+        host.kill_local("agent");
+        snapshot.finish().exits(1);
+        wait_until("the guest is reached", || host.run("steading ssh box -- touch /tmp/go").code == Some(0));
+        wait_until("it is thawed", || !host.virsh("dumpxml s-box").contains("urn:steading:frozen"));
+        assert_eq!(freezes(), "freeze thaw");
+
+        host.run("steading machine snapshot box first && steading machine snapshot box --delete first").exits(0);
+        assert_eq!(freezes(), "freeze thaw freeze thaw");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::fence::{self, BEFORE, Fence};
 use super::roles::{self, Role};
-use super::{PLATFORM, files, migration};
+use super::{PLATFORM, files};
 use crate::libvirt::definition::{self, devices};
 use crate::libvirt::notes::Notes;
 use crate::libvirt::tree::Element;
@@ -70,9 +70,9 @@ fn obstacle(
             !matches!(fence, None | Some(Fence::Held | Fence::Migrating)),
             "the copy on this host was left by an earlier move, and is not the one that counts",
         ),
-        (fence.is_none() && migration::has_left(domain)?, "it has been migrated by hand, and this copy is out of date"),
+        (fence.is_none() && power::has_left(domain)?, "it has been migrated by hand, and this copy is out of date"),
         (
-            !Notes::of(saved).snapshots.is_empty() || !domain.list_all_snapshots(0)?.is_empty(),
+            Notes::of(saved).whole_snapshots().next().is_some() || !domain.list_all_snapshots(0)?.is_empty(),
             "it has snapshots; delete them first",
         ),
         (domain.has_managed_save(0)?, "it is suspended to disk; start it first"),

@@ -5,6 +5,7 @@ use super::roles::{self, Role};
 use crate::libvirt::connections::found;
 use crate::libvirt::definition::{self, devices, source};
 use crate::libvirt::tree::{Element, element};
+use crate::libvirt::users::LONGEST_CHAIN;
 use crate::libvirt::volumes::{self, Volume};
 use crate::libvirt::{Fault, domains, ffi};
 use rustix::fs::{Advice, fadvise};
@@ -20,8 +21,6 @@ use virt::stream::Stream;
 use virt::sys;
 
 const NVRAM_POOL: &str = "steading.nvram";
-/// libvirt follows no longer a chain of overlays.
-const LONGEST_CHAIN: usize = 200;
 
 /// Runs `work` with the file's pool and its name there.
 pub fn in_pool<T>(

@@ -7,6 +7,7 @@ use super::departure;
 use super::fence::Fence;
 use super::roles::Role;
 use crate::libvirt::definition::devices;
+use crate::libvirt::power::has_left;
 use crate::libvirt::tree::Element;
 use crate::libvirt::{Fault, domains};
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use steading_model::target::Object;
 use steading_proto::rpc::move_standing::Stage;
 use steading_proto::rpc::{Manifest, MoveStanding};
 use virt::connect::Connect;
-use virt::domain::{Domain, DomainShutoffReason, DomainStateReason, MigrateParameters};
+use virt::domain::{Domain, MigrateParameters};
 use virt::error::Error;
 use virt::sys;
 
@@ -51,10 +52,6 @@ fn unattended(uri: &str) -> String {
 
 pub fn can_reach(uri: &str) -> bool {
     check_migration_uri(uri).is_ok() && Connect::open(Some(&unattended(uri))).is_ok()
-}
-
-pub fn has_left(domain: &Domain) -> Result<bool, Fault> {
-    Ok(domain.state()?.1 == DomainStateReason::Shutoff(DomainShutoffReason::Migrated.into()).into())
 }
 
 /// A failure is worth another attempt if the link was to blame. libvirt has many words for that, so a second
