@@ -43,6 +43,7 @@ pub(crate) struct Draft<'a> {
     /// Of every machine's first-boot data, by ID.
     pub fingerprints: BTreeMap<String, Vec<u8>>,
     pub changed_first_boot: BTreeMap<String, FirstBoot>,
+    pub first_boot_bytes: u64,
     /// By ID: the Kubernetes clusters that the spec has.
     pub clusters: BTreeMap<String, Wish>,
     pub changed_clusters: BTreeMap<String, ClusterData>,
@@ -80,6 +81,7 @@ impl<'a> Draft<'a> {
             routes: BTreeMap::new(),
             fingerprints: BTreeMap::new(),
             changed_first_boot: BTreeMap::new(),
+            first_boot_bytes: 0,
             clusters: BTreeMap::new(),
             changed_clusters: BTreeMap::new(),
             problems,

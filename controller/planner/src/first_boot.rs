@@ -16,7 +16,6 @@ const MAX_FIRST_BOOT: u64 = 64 * MIB;
 
 pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics, inputs: &Inputs<'_>) {
     let renderer = Renderer::new(draft.spec, inputs.ssh_public_key, inputs.secrets, nics);
-    let mut total = 0;
     for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some() && machine.role.is_none()) {
         let Some(wanted) = draft.wanted[id].machine() else { continue };
         let first_boot = match renderer.render(machine, &wanted.instance_id, &wanted.user) {
@@ -26,9 +25,7 @@ pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics,
                 continue;
             }
         };
-        total += first_boot.encoded_len() as u64;
-        if total > MAX_FIRST_BOOT {
-            let message = format!("the stack's first-boot data comes to more than {}", Size(MAX_FIRST_BOOT));
+        if let Err(message) = count(draft, &first_boot) {
             return draft.refuse(
                 Problem::new("machines", &machine.name, "cloud_init", message)
                     .help("have the guests fetch large files"),
@@ -36,6 +33,15 @@ pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics,
         }
         store(draft, id, first_boot, inputs);
     }
+}
+
+/// Adds to the size of the stack's first-boot data, and fails once that is too much.
+pub(crate) fn count(draft: &mut Draft<'_>, first_boot: &FirstBoot) -> Result<(), String> {
+    draft.first_boot_bytes += first_boot.encoded_len() as u64;
+    if draft.first_boot_bytes > MAX_FIRST_BOOT {
+        return Err(format!("the stack's first-boot data comes to more than {}", Size(MAX_FIRST_BOOT)));
+    }
+    Ok(())
 }
 
 pub(crate) fn fingerprint(inputs: &Inputs<'_>, data: &impl Message) -> Vec<u8> {

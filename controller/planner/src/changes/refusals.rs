@@ -22,6 +22,8 @@ pub(super) fn check(draft: &mut Draft<'_>, prior: &Object, object: &Object, revi
         shrinking(prior, object, standing),
         moving_snapshots(draft, prior, object),
         second_making(draft, prior, standing),
+        second_start(draft, prior, object, standing),
+        moving_beside_remnant(draft, prior, object),
     ];
     problems.into_iter().flatten().for_each(|problem| draft.refuse(problem));
 }
@@ -89,4 +91,24 @@ fn second_making(draft: &Draft<'_>, prior: &Object, standing: &Standing) -> Opti
     let message = format!("{kind} {name} is not on host {host} but on {other}, where Steading did not put it");
     let help = format!("move it back and then change `host`, or let it go with `steading machine forget {name}`");
     Some(problem(prior, "", message).help(help))
+}
+
+/// A migration by hand can leave the old definition behind, stopped, and with the same disks.
+fn second_start(draft: &Draft<'_>, prior: &Object, object: &Object, standing: &Standing) -> Option<Problem> {
+    if !standing.is_stopped() || !object.machine()?.is_to_run() {
+        return None;
+    }
+    let is_remnant = |host: &str| draft.remnants(prior).iter().any(|remnant| remnant.host == host);
+    let other = draft.seen.strays(prior).into_iter().find(|host| !is_remnant(host))?;
+    let message =
+        format!("machine {} is not started on {}, as host {other} has a VM with its ID", prior.name, prior.host);
+    Some(problem(prior, "", message).help("migrate that one back, or undefine it if this one counts"))
+}
+
+/// The new storage could be one that the old host shares, where the remnant's deletion would find the real disk.
+fn moving_beside_remnant(draft: &Draft<'_>, prior: &Object, object: &Object) -> Option<Problem> {
+    let changes_storage = prior.host == object.host && storage_of(prior) != storage_of(object);
+    let remnant = draft.remnants(prior).first().filter(|_| changes_storage)?;
+    let message = format!("{} cannot change storage while a move's copy of it is on {}", object.name, remnant.host);
+    Some(problem(object, "storage", message).help("first apply the spec as it was, which deletes that copy"))
 }

@@ -21,6 +21,10 @@ pub(super) fn flag(draft: &Draft<'_>, ledger: &mut Ledger, live: &BTreeSet<Strin
     for object in ledger.target.objects.values_mut().filter(|object| object.remnant_of.is_empty()) {
         let Some(seat) = object.membership() else { continue };
         let cluster = draft.stored_object(&seat.cluster).filter(|cluster| live.contains(&cluster.id));
+        // It was to go with its cluster, which now stays and must be told.
+        if object.tombstone && cluster.is_some_and(|cluster| cluster.tombstone) && !is_new(draft, object) {
+            object.generation += 1;
+        }
         let (prior, change) = (draft.stored_object(&object.id), changes.get_mut(&object.id));
         let needs_turn = match (cluster, change) {
             (Some(cluster), Some(change)) if is_new(draft, object) => {
@@ -85,15 +89,14 @@ pub(super) fn for_successors(draft: &Draft<'_>, ledger: &Ledger, waits: &mut Wai
 
 /// A disk that goes with such a member waits for it.
 pub(super) fn hold_disks(draft: &Draft<'_>, ledger: &mut Ledger) {
-    let attached = departing(draft, ledger).into_iter().flat_map(|gone| {
-        gone.machine()
-            .into_iter()
-            .flat_map(|machine| &machine.extra_disks)
-            .map(|disk| (disk.id.clone(), gone.id.clone()))
+    let attached = departing(draft, ledger).into_iter().filter(|gone| is_new(draft, gone)).flat_map(|gone| {
+        let disks = gone.machine().into_iter().flat_map(|machine| &machine.extra_disks);
+        disks.map(|disk| (disk.id.clone(), gone.id.clone()))
     });
     for (disk, machine) in attached.collect::<Vec<_>>() {
-        let disk = ledger.target.objects.get_mut(&disk).filter(|disk| disk.tombstone && is_new(draft, disk));
+        let disk = ledger.target.objects.get_mut(&disk).filter(|disk| disk.tombstone);
         if let Some(disk) = disk.filter(|disk| !disk.after.contains(&machine)) {
+            disk.generation += u64::from(!is_new(draft, disk));
             disk.after.push(machine);
         }
     }

@@ -25,7 +25,7 @@ use setup::{Earlier, Setup};
 use std::collections::BTreeSet;
 use steading_model::spec::{self, Problem};
 use steading_model::state::Detail;
-use steading_model::target::{ClusterData, FirstBoot, Image, Membership, Object, Role, object::Body};
+use steading_model::target::{Cluster, ClusterData, FirstBoot, Image, Membership, Object, Role, object::Body};
 use steading_spec::Mistake;
 use steading_spec::first_boot::Renderer;
 use steading_talos_config::Config;
@@ -115,30 +115,26 @@ fn want_cluster(
     for (machine, member) in members {
         let Some(wanted) = draft.wanted[member].machine() else { continue };
         let disk = configs::install_disk(wanted.disk_options(), wanted.proxmox.is_some());
-        match configs.render(machine, &wanted.nics, disk, &wanted.instance_id) {
-            Ok(rendered) => {
-                enrol(
-                    draft,
-                    machine,
-                    member,
-                    Membership {
-                        cluster: id.clone(),
-                        role: machine.role().into(),
-                        hostname: rendered.hostname.clone(),
-                        needs_turn: false,
-                    },
-                    &setup,
-                );
-                diffs.hide(&rendered.secret_paths);
-                let old = store(draft, member, &rendered, inputs);
-                let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
-                if reboots || upgrade.is_some() {
-                    problems.extend(refusals::manual_restart(draft, member));
-                }
-                setup.remarks(machine, &nics[&machine.name], &rendered.config).for_each(|it| draft.notice(it));
+        let rendered = match configs.render(machine, &wanted.nics, disk, &wanted.instance_id) {
+            Ok(rendered) => rendered,
+            Err(problem) => {
+                problems.push(problem);
+                continue;
             }
-            Err(problem) => problems.push(problem),
+        };
+        first_boot::count(draft, &rendered.first_boot).map_err(|message| {
+            vec![problem(name, "talos", Mistake::new(message).help("move large `inlineManifests` to `manifests`"))]
+        })?;
+        let (cluster, hostname) = (id.clone(), rendered.hostname.clone());
+        let seat = Membership { cluster, role: machine.role().into(), hostname, needs_turn: false };
+        enrol(draft, machine, member, seat, &setup);
+        diffs.hide(&rendered.secret_paths);
+        let old = store(draft, member, &rendered, inputs);
+        let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
+        if reboots || upgrade.is_some() {
+            problems.extend(refusals::manual_restart(draft, member));
         }
+        setup.remarks(machine, &nics[&machine.name], &rendered.config).for_each(|it| draft.notice(it));
     }
     if !problems.is_empty() {
         return Err(problems);
@@ -149,14 +145,13 @@ fn want_cluster(
     let mut details = diff::of_manifests(stored, &data, |notice| draft.notice(notice));
     details.extend(diffs.details(members));
     let reboots = upgrade.is_some() || diffs.reboots();
-    draft
-        .clusters
-        .insert(id.clone(), Wish { fingerprint: fingerprint(inputs, &data), data, details, reboots, upgrade });
+    let wish = Wish { fingerprint: fingerprint(inputs, &data), data, details, reboots, upgrade };
+    draft.clusters.insert(id.clone(), wish);
     draft.want(id, name, name.into(), "", Body::Cluster(body));
     Ok(())
 }
 
-fn installer(cluster: &steading_model::target::Cluster) -> Option<&String> {
+fn installer(cluster: &Cluster) -> Option<&String> {
     cluster.talos().map(|talos| &talos.installer)
 }
 
@@ -179,7 +174,7 @@ fn store(draft: &mut Draft<'_>, id: &str, rendered: &Rendered, inputs: &Inputs<'
     old.filter(|_| same.is_none() && draft.stored_object(id).is_some_and(|prior| draft.is_pinned(prior)))
 }
 
-fn note_quorum(draft: &mut Draft<'_>, name: &str, running: Option<&Object>) {
+fn note_quorum<'a>(draft: &mut Draft<'a>, name: &str, running: Option<&'a Object>) {
     let count = draft.spec.clusters[name].control_plane.len();
     if count.is_multiple_of(2) {
         draft.notice(format!(
@@ -187,7 +182,7 @@ fn note_quorum(draft: &mut Draft<'_>, name: &str, running: Option<&Object>) {
             count - 1
         ));
     }
-    let Some(running) = running.and_then(|running| draft.stored_object(&running.id)) else { return };
+    let Some(running) = running else { return };
     let mut made =
         stored_members(draft, running).filter(|it| is_control_plane(it) && draft.facts(it).created).peekable();
     if made.peek().is_some() && made.all(|it| draft.presence(it) == Presence::Absent && !draft.is_under_way(it)) {

@@ -31,7 +31,6 @@ pub(super) fn check_cluster(
 }
 
 fn last_control_plane(draft: &Draft<'_>, prior: &Object, staying: &[&Object]) -> Option<Problem> {
-    let prior = draft.stored_object(&prior.id)?;
     let holds_data = |it: &&Object| draft.facts(it).created && draft.presence(it) != Presence::Absent;
     let existing: Vec<_> = stored_members(draft, prior).filter(|it| is_control_plane(it)).filter(holds_data).collect();
     (!existing.is_empty() && existing.iter().all(|old| staying.iter().all(|new| new.id != old.id))).then(|| {
@@ -54,7 +53,7 @@ fn endpoint(
     let (name, address) = (&prior.name, address_of(&old.endpoint).map(|address| address.to_string()));
     let has_it =
         |member: &&Object| member.machine().is_some_and(|it| it.addresses().any(|own| Some(own) == address.as_deref()));
-    let holder = stored_members(draft, draft.stored_object(&prior.id)?).filter(|it| !it.tombstone).find(has_it);
+    let holder = stored_members(draft, prior).filter(|it| !it.tombstone).find(has_it);
     if old.endpoint != setup.endpoint {
         let help = match (old.endpoint_kind(), &address) {
             (EndpointKind::Vip, Some(vip)) => format!("put back `endpoint: {{vip: {vip}}}`"),

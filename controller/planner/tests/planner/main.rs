@@ -17,5 +17,6 @@ mod proxmox;
 mod restarts;
 mod routes;
 mod spread;
+mod stories;
 mod turns;
 mod whole;

@@ -158,3 +158,19 @@ fn a_machine_that_turns_up_on_another_host_is_not_made_a_second_time() {
     lab.host("b").machines.push(found);
     assert_refused(lab.plan(&db("a", "")), "machines.db", "not on host a but on b");
 }
+
+#[test]
+fn the_copy_that_a_migration_by_hand_left_is_not_started() {
+    let mut lab = with_db("");
+    let migrated = lab.host("a").machines[0].clone();
+    lab.host("a").machines[0].set_power(steading_model::inventory::Power::Stopped);
+    assert_says(lab.plan(&db("a", "")), "power: stopped -> running");
+    lab.host("b").machines.push(migrated);
+    assert_refused(lab.plan(&db("a", "")), "machines.db", "host b has a VM with its ID");
+}
+
+#[test]
+fn storage_does_not_change_until_the_remnants_are_gone() {
+    let elsewhere = db("b", "").replace("storage: fast", "storage: default");
+    assert_refused(with_remnants().plan(&elsewhere), "machines.db.storage", "a move's copy");
+}

@@ -5,6 +5,9 @@ use steading_model::spec::Value;
 use steading_model::spec::value::Kind;
 use steading_model::target::Nic;
 
+/// Runs at every boot, so that the lines follow a change of address.
+const SET_HOSTS: &str = r#"sed -i '/ # steading$/d' /etc/hosts; printf '%s\n' "$@" >>/etc/hosts"#;
+
 /// The machine's names and SSH keys, and when its network is set up.
 pub fn base(hostname: &str, first_nic: Option<&Nic>, keys: Vec<String>) -> Value {
     let mut config = vec![("hostname", value::text(hostname))];
@@ -17,13 +20,12 @@ pub fn base(hostname: &str, first_nic: Option<&Nic>, keys: Vec<String>) -> Value
     // sudo wants the host name to resolve. cloud-init would map it to a loopback address, which a server that
     // looks up its own name would then advertise, so that is only for a machine whose address is not known yet.
     let addresses = first_nic.iter().flat_map(|nic| &nic.addresses);
-    let hosts: String = addresses.map(|address| format!("{} {names}\n", address.ip)).collect();
+    let hosts: Vec<_> = addresses.map(|address| format!("{} {names} # steading", address.ip)).collect();
     if hosts.is_empty() {
         config.push(("manage_etc_hosts", value::text("localhost")));
     } else {
-        let file =
-            [("path", value::text("/etc/hosts")), ("append", value::literal(true)), ("content", value::text(hosts))];
-        config.extend([("manage_etc_hosts", value::literal(false)), ("write_files", value::list([value::map(file)]))]);
+        let command = ["sh", "-c", SET_HOSTS, "sh"].map(String::from).into_iter().chain(hosts).map(value::text);
+        config.extend([("manage_etc_hosts", value::literal(false)), ("bootcmd", value::list([value::list(command)]))]);
     }
     // So that edited NICs are set up at the next boot. A new instance always is, whatever this lists.
     let every_boot = value::map([("when", value::list([value::text("boot")]))]);

@@ -23,7 +23,9 @@ impl Reader<'_> {
         let mut clusters = BTreeMap::new();
         for (name, entry) in entries.into_iter().flatten() {
             self.report.check(entry.key_span, names::name(name));
-            let Some(fields) = self.fields(&entry.value, &keys::CLUSTER) else {
+            // What Talos asks of its members does not hold for a kind of cluster that was refused.
+            let is_talos = |fields: &Fields| fields.get("talos").is_some() || !fields.has_refused;
+            let Some(fields) = self.fields(&entry.value, &keys::CLUSTER).filter(is_talos) else {
                 roster.is_open = true;
                 continue;
             };
@@ -60,7 +62,6 @@ impl Reader<'_> {
     ) -> Option<Cluster> {
         let talos = match fields.get("talos") {
             Some(node) => self.talos(node),
-            None if fields.has_refused => None,
             None => self.refuse(
                 fields.span,
                 Mistake::new("a cluster needs `talos`").help("write it like `talos: {version: v1.12.6}`"),
