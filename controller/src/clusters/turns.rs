@@ -124,8 +124,9 @@ impl Work<'_> {
                 return self.finish_turn(&holder).await;
             }
         }
-        // If it still needs the turn, it is the first to get it.
-        self.wind_up().await
+        // If it still needs the turn, it is the first to get it. One that is to reboot stays cordoned until then, or
+        // the pods that have been evicted would come back.
+        if turn.purpose() == Purpose::Task { self.wind_up().await } else { Ok(()) }
     }
 
     async fn end_others_turn(&self, next: &Member) -> Result<()> {
