@@ -80,12 +80,18 @@ async fn plan(controller: &Controller, state: &State, stack: &Stack) -> Option<P
     let objects = stack.target().objects.values();
     let hosts: BTreeSet<_> = objects.flat_map(|object| guests::possible_hosts(state, object)).collect();
     let query = Query { for_plan: false, ..steading_planner::query(name, None, state) };
-    let inventories = controller.links.observe(hosts, &query).await;
-    let world = World { state, inventories: &inventories };
-    let proposal = steading_planner::operate(name, Operation::Repair, false, world, random()).ok()?.proposal;
+    let plan_on = async |hosts: BTreeSet<&String>| {
+        let inventories = controller.links.observe(hosts, &query).await;
+        let world = World { state, inventories: &inventories };
+        let proposal = steading_planner::operate(name, Operation::Repair, false, world, random()).ok()?.proposal;
+        Some(proposal).filter(|proposal| !proposal.changes.is_empty())
+    };
+    plan_on(hosts).await?;
+    // A machine that seems stopped may have been migrated by hand to any other host.
+    let proposal = plan_on(state.hosts.keys().collect()).await?;
     // Nobody has consented to anything more.
     let is_harmless = proposal.changes.iter().all(|change| change.impact() != Impact::Destroy);
-    (!proposal.changes.is_empty() && is_harmless).then_some(proposal)
+    is_harmless.then_some(proposal)
 }
 
 #[cfg(test)]

@@ -165,7 +165,10 @@ impl<'a> Pass<'a> {
     async fn boot(&self, step: &Step<'_>, ensured: Ensured) -> Option<()> {
         if ensured == Ensured::MustStop {
             self.attempt(step, "shutting down", || self.driver.stop(step)).await?;
-            self.prepare(step).await?;
+            if self.prepare(step).await? == Ensured::MustStop {
+                step.finish(Err(DriverError::Failed("something started it again as soon as it had shut down".into())));
+                return None;
+            }
         }
         if !step.object().machine().is_some_and(Machine::is_to_run) {
             step.finish_created();

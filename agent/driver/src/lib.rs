@@ -14,7 +14,7 @@ mod step;
 pub use converge::converge;
 pub use error::{DriverError, Recovery};
 pub use ready::{Answer, connect, is_usable, probe};
-pub use step::{Sink, Step, boot_disk_size, must_stop};
+pub use step::{POWER_CUT, Sink, Step, WIND_DOWN_PATIENCE, boot_disk_size, leaves_disks, must_stop};
 
 use async_trait::async_trait;
 use std::net::IpAddr;

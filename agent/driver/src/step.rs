@@ -182,3 +182,15 @@ pub fn boot_disk_size(machine: &Machine, image_size: u64) -> Result<u64, DriverE
 pub fn must_stop(machine: &Machine, when_last_off: u64) -> bool {
     !machine.is_to_run() || (machine.restart_due && when_last_off < machine.restarts)
 }
+
+/// How long a guest that leaves disks behind gets to shut down before it is deleted. Short, since a guest that hangs is a
+/// common reason for a replacement.
+pub const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(60);
+pub const POWER_CUT: &str = "the guest did not shut down, so its disks are as after a power cut";
+
+/// Whether it is a machine with disks that outlive it. A remnant's copies of them do not.
+pub fn leaves_disks(object: &Object, leaving: &BTreeSet<String>) -> bool {
+    object.machine().filter(|_| object.remnant_of.is_empty()).is_some_and(|machine| {
+        !machine.host_disks.is_empty() || machine.extra_disks.iter().any(|disk| !leaving.contains(&disk.id))
+    })
+}

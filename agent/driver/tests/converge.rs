@@ -60,9 +60,10 @@ impl Driver for Recorder {
     }
     async fn ensure(&self, step: &Step<'_>) -> Result<Ensured, DriverError> {
         self.call("ensure", step.object())?;
+        let stops = self.calls.lock().unwrap().iter().filter(|call| call.starts_with("stop")).count() as u64;
         Ok(match &step.object().body {
             Some(Body::Disk(_)) => Ensured::WithMachine,
-            Some(Body::Machine(machine)) if machine.restarts > 0 => Ensured::MustStop,
+            Some(Body::Machine(machine)) if machine.restarts > stops => Ensured::MustStop,
             _ => Ensured::Done,
         })
     }
@@ -197,4 +198,10 @@ async fn a_disk_that_comes_with_its_machine_shares_its_fate() {
     assert_eq!((calls, &*outcomes["disk"]), (vec!["ensure disk".into(), "ensure a".into()], "reached"));
     let (_, outcomes) = Recorder::failing(vec![("ensure a", broken())]).run(&tasks).await;
     assert_eq!(outcomes["disk"], "failed not attempted, because machine a failed");
+}
+
+#[tokio::test]
+async fn a_machine_that_is_found_running_again_after_its_stop_has_not_been_restarted() {
+    let tasks = [task("a", Body::Machine(Machine { restarts: 2, ..Default::default() }))];
+    assert!(Recorder::default().run(&tasks).await.1["a"].starts_with("failed something started it again"));
 }

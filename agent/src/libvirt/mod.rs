@@ -216,7 +216,7 @@ impl Driver for Libvirt {
     }
 
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
-        let writers = steps.iter().filter(|step| removal::leaves_disks(step.object(), step.leaving()));
+        let writers = steps.iter().filter(|step| steading_driver::leaves_disks(step.object(), step.leaving()));
         let shutdowns = writers.map(|step| self.work(step, |_, libvirt, job| removal::wind_down(libvirt, &job)));
         // A guest that cannot be asked is deleted all the same, unless a newer plan may want it to stay.
         futures::stream::iter(Vec::from_iter(shutdowns)).buffer_unordered(removal::STOPS_AT_ONCE).count().await;

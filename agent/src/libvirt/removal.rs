@@ -9,9 +9,8 @@ use super::relocation::void_marker;
 use super::users::Users;
 use super::volumes;
 use super::{Context, Fault, bases, console, disks, firmware, networks, pools, power, snapshots};
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-use steading_driver::DriverError;
+use std::collections::BTreeMap;
+use steading_driver::{DriverError, POWER_CUT, WIND_DOWN_PATIENCE};
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
@@ -19,15 +18,6 @@ use virt::sys;
 
 /// libvirt looks only every 200 ms whether QEMU has gone, so stopping machines is mostly waiting.
 pub const STOPS_AT_ONCE: usize = 16;
-/// Short, since a guest that hangs is a common reason for a replacement.
-const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(60);
-
-/// Whether it is a machine with disks that outlive it. A remnant's copies of them do not.
-pub fn leaves_disks(object: &Object, leaving: &BTreeSet<String>) -> bool {
-    object.machine().filter(|_| object.remnant_of.is_empty()).is_some_and(|machine| {
-        !machine.host_disks.is_empty() || machine.extra_disks.iter().any(|disk| !leaving.contains(&disk.id))
-    })
-}
 
 /// Asks a guest that has been writing to such disks to shut down, as it may hold more for them in its memory.
 pub fn wind_down(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
@@ -43,8 +33,7 @@ pub fn wind_down(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
         return Ok(());
     }
     job.transferring("shutting down", 0, 0);
-    power::shut_down(&domain, job, WIND_DOWN_PATIENCE.min(job.shutdown_patience))
-        .inspect_err(|_| job.remark("the guest did not shut down, so its disks are as after a power cut"))
+    power::shut_down(&domain, job, WIND_DOWN_PATIENCE.min(job.shutdown_patience)).inspect_err(|_| job.remark(POWER_CUT))
 }
 
 pub fn remove(

@@ -4,7 +4,7 @@ use super::{Job, Work};
 use crate::node::{Loose, Method, Node, Parameters, Result, parameters, says, unless};
 use crate::vm::Vm;
 use std::time::Duration;
-use steading_driver::{DriverError, Step};
+use steading_driver::{DriverError, POWER_CUT, Step, WIND_DOWN_PATIENCE};
 use tokio::time::{Instant, sleep};
 
 /// A guest that is still booting misses a request to shut down, so it is asked again after this long.
@@ -42,8 +42,24 @@ impl Job<'_> {
             let kind = self.run(Method::POST, &vm.path("/status/shutdown"), &request, "shutting down").await?;
             return self.await_power(&kind, &vm, false).await;
         }
-        let deadline = Instant::now() + self.step.shutdown_patience();
-        while self.node.is_running(&vm).await? {
+        self.shut_down(&vm, self.step.shutdown_patience()).await
+    }
+
+    /// Before a deletion. The guest may hold more for the disks that outlive it in its memory.
+    pub(super) async fn wind_down(&self, vm: &Vm) -> Result<()> {
+        if !steading_driver::leaves_disks(self.object, self.step.leaving()) {
+            return Ok(());
+        }
+        match self.shut_down(vm, WIND_DOWN_PATIENCE.min(self.step.shutdown_patience())).await {
+            Err(DriverError::Failed(_)) => self.step.remark(POWER_CUT),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    async fn shut_down(&self, vm: &Vm, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        while self.node.is_running(vm).await? {
             let round = SHUTDOWN_ROUND.min(deadline.saturating_duration_since(Instant::now())).as_secs();
             if self.step.superseded.is_cancelled() {
                 return Err(Step::overtaken());
@@ -54,7 +70,7 @@ impl Job<'_> {
                 .run(Method::POST, &vm.path("/status/shutdown"), &parameters([("timeout", &round)]), "shutting down")
                 .await
             {
-                Ok(kind) => self.await_power(&kind, &vm, false).await?,
+                Ok(kind) => self.await_power(&kind, vm, false).await?,
                 Err(error) if says(&error, "got timeout") => {}
                 Err(error) => return Err(error),
             }

@@ -61,6 +61,7 @@ impl Job<'_> {
         }
         let fence = vm.mark.fence;
         self.node.fence(&mut vm, fence, false).await?;
+        self.wind_down(&vm).await?;
         self.pull_plug(&vm).await?;
         forsaken.lock().await.insert(vm.mark.base);
         // A remnant's attached disks have gone along with the machine.
