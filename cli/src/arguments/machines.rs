@@ -31,6 +31,9 @@ pub enum MachineCommand {
     Replace {
         #[command(flatten)]
         name: MachineName,
+        /// Delete a cluster's member at once, without draining it or checking the cluster's health
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         run: RunOptions,
     },

@@ -160,7 +160,10 @@ async fn restore(SnapshotFile { cluster, file }: &SnapshotFile, yes: bool, json:
     const ATTEMPTS: usize = 4;
     let (size, sha256) = check_file(file)?;
     let full_name = client::connect().await?.cluster_health(named(cluster)).await?.into_inner().cluster;
-    let warning = format!("All that has changed in cluster {full_name} since the snapshot will be lost.");
+    let warning = format!(
+        "All that has changed in cluster {full_name} since the snapshot will be lost, and so will any volumes on its \
+         control planes' boot disks."
+    );
     confirm_by_name(&warning, cluster.as_deref().or(full_name.rsplit('/').next()).unwrap_or_default(), yes)?;
     let (board, mut attempts) = (Board::new(), 1..ATTEMPTS);
     while let Err(error) = send(client::connect_at(Pace::Patient).await?, &full_name, file, size, &board).await {

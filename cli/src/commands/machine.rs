@@ -16,7 +16,9 @@ pub async fn machine(command: MachineCommand, json: bool) -> anyhow::Result<Exit
         MachineCommand::Start { name, run } => return switch(Goal::Start(name.machine), false, run, json).await,
         MachineCommand::Stop(it) => return switch(Goal::Stop(it.name.machine), it.force, it.run, json).await,
         MachineCommand::Reboot(it) => return switch(Goal::Reboot(it.name.machine), it.force, it.run, json).await,
-        MachineCommand::Replace { name, run } => return discard(Goal::Replace, &name.machine, &run, json).await,
+        MachineCommand::Replace { name, force, run } => {
+            return discard(Goal::Replace, &name.machine, force, &run, json).await;
+        }
         MachineCommand::Show(name) => show(name.machine, json).await?,
         MachineCommand::Log { name, lines } => log(name.machine, lines, json).await?,
         MachineCommand::Forget { name, yes } => forget(name.machine, yes).await?,
@@ -32,7 +34,7 @@ pub async fn machine(command: MachineCommand, json: bool) -> anyhow::Result<Exit
 
 pub async fn disk(command: DiskCommand, json: bool) -> anyhow::Result<Exit> {
     match command {
-        DiskCommand::Remove { disk, run } => discard(Goal::RemoveDisk, &disk, &run, json).await,
+        DiskCommand::Remove { disk, run } => discard(Goal::RemoveDisk, &disk, false, &run, json).await,
         DiskCommand::List { stack } => {
             let request = StatusRequest { stack: stack.unwrap_or_default() };
             let overview = client::connect().await?.status(request).await?.into_inner();
@@ -50,9 +52,15 @@ async fn switch(goal: Goal, force: bool, options: RunOptions, json: bool) -> any
     pursue(goal, force, refuse_loss, &RunOptions { yes: true, ..options }, json).await
 }
 
-async fn discard(goal: fn(String) -> Goal, name: &str, options: &RunOptions, json: bool) -> anyhow::Result<Exit> {
+async fn discard(
+    goal: fn(String) -> Goal,
+    name: &str,
+    force: bool,
+    options: &RunOptions,
+    json: bool,
+) -> anyhow::Result<Exit> {
     let consent = |_: &Plan| confirm_by_name("This cannot be undone.", name, options.yes);
-    pursue(goal(name.into()), false, consent, options, json).await
+    pursue(goal(name.into()), force, consent, options, json).await
 }
 
 async fn show(machine: String, json: bool) -> anyhow::Result<()> {

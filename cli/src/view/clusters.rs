@@ -6,6 +6,9 @@ use steading_model::state::{Action, Run};
 use steading_model::target::Role;
 use steading_proto::rpc::{Health, Overview, health::Node};
 
+/// `run show` has the rest.
+const LONGEST_NOTE: usize = 100;
+
 pub fn clusters_text(overview: &Overview) -> String {
     let clusters = overview.clusters.iter().map(|it| {
         [
@@ -14,7 +17,7 @@ pub fn clusters_text(overview: &Overview) -> String {
             format!("{} + {}", it.control_planes, it.workers),
             format!("{}, Kubernetes {}", it.distribution, it.kubernetes),
             it.endpoint.clone(),
-            one_line(&it.note),
+            console::truncate_str(&one_line(&it.note), LONGEST_NOTE, "…").into(),
         ]
     });
     table(["CLUSTER", "STATE", "NODES", "VERSIONS", "ENDPOINT", "NOTE"], clusters)
@@ -59,6 +62,7 @@ fn state(node: &Node) -> String {
         Node { stopped: true, .. } => "stopped",
         Node { problems, .. } if !problems.is_empty() => "unhealthy",
         Node { ready: true, .. } => "ready",
+        Node { kubelet, .. } if kubelet.is_empty() => "up",
         _ => "healthy, awaits a CNI",
     };
     format!("{word}{}", if node.cordoned { ", cordoned" } else { "" })

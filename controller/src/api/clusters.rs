@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use std::net::IpAddr;
 use std::sync::Arc;
 use steading_model::state::{Stack, State};
-use steading_model::target::{self, EndpointKind, Object, Role};
+use steading_model::target::{self, EndpointKind, Object, Outcome, Role};
 use steading_model::{GIB, Size};
 use steading_proto::rpc::{Chunk, Health, Text, overview};
 use steading_proto::streams::header;
@@ -98,7 +98,7 @@ pub fn summary(controller: &Controller, state: &State, stack: &Stack, object: &O
         true => (if facts.bootstrapped { "updating" } else { "creating" }, doing()),
         false if let Some(restore) = &facts.restore => ("restoring", restore_in_words(restore, object)),
         false if stack.facts_of(object).failed => {
-            let why = step.map(|step| step.message.as_str()).filter(|why| !why.is_empty());
+            let why = step.filter(|step| step.outcome() == Outcome::Failed).map(|step| &step.message);
             ("unfinished", why.map_or("apply again".into(), |why| format!("failed: {why}")))
         }
         false => ("applied", String::new()),

@@ -2,9 +2,9 @@
 
 use super::member::{self, Member};
 use super::wait::{Fault, Result};
+use crate::Controller;
 use crate::seal::Label;
 use crate::state::{is_unsettled, moves::whereabouts};
-use crate::{Controller, guests};
 use std::net::IpAddr;
 use std::time::Duration;
 use steading_model::inventory::Query;
@@ -66,6 +66,14 @@ impl<'a> Cluster<'a> {
         self.facts().restore.map(|restore| super::restore::in_words(&restore, &self.object))
     }
 
+    /// Whether the latest plan showed a change to this setting.
+    pub(super) fn plan_changes(&self, key: &str) -> bool {
+        let state = self.controller.store.latest();
+        let run = state.stacks.get(&self.object.stack).and_then(|stack| state.runs.get(&stack.run));
+        let change = run.and_then(|run| run.steps.get(&self.object.id)?.change.as_ref());
+        change.is_some_and(|change| change.details.iter().any(|detail| detail.key == key))
+    }
+
     pub(super) fn has_work(&self) -> bool {
         let state = self.controller.store.latest();
         let Some(stack) = state.stacks.get(&self.object.stack) else { return false };
@@ -103,20 +111,29 @@ impl<'a> Cluster<'a> {
         Ok(stored.map(|stored| self.controller.sealer.open_message(label, &stored.sealed)).transpose()?)
     }
 
-    /// What its host sees on its NICs, but for those that are another machine's by the record.
+    /// The addresses that it has come by for itself. Its host has only the guest's word for them, so any that is the
+    /// endpoint's or another machine's is left out, and so is any beside a fixed one.
     pub(super) async fn seen_addresses(&self, member: &Member) -> Vec<IpAddr> {
         let state = self.controller.store.latest();
         let Some(stack) = state.stacks.get(&self.object.stack) else { return Vec::new() };
-        let present = whereabouts(stack.target(), &member.object);
-        let hosts: Vec<_> = guests::possible_hosts(&state, &present).collect();
-        let inventories = self.controller.links.observe(hosts, &Query::default()).await;
+        let inventories = self.controller.links.observe(state.hosts.keys(), &Query::default()).await;
         let sightings = Sightings::new(World { state: &state, inventories: &inventories });
-        let is_own = |mac: &String| present.machine().is_some_and(|it| it.nics.iter().any(|nic| nic.mac == *mac));
-        let nics = sightings.machine(&present).into_iter().flat_map(|found| &found.nics).filter(|nic| is_own(&nic.mac));
-        let others = stack.target().objects.values().filter(|other| other.name != member.name);
-        let taken: Vec<_> = others.filter_map(Object::machine).flat_map(|machine| machine.addresses()).collect();
-        let seen = nics.flat_map(|nic| &nic.addresses).filter(|address| !taken.contains(&address.as_str()));
-        seen.filter_map(|address| address.parse().ok()).filter(steading_driver::is_usable).collect()
+        let endpoint = self.wanted.endpoint.trim_start_matches("https://").rsplit_once(':').unwrap_or_default().0;
+        let (mut own, mut taken) = (Vec::new(), vec![endpoint.trim_matches(['[', ']']).to_owned()]);
+        for object in stack.target().objects.values() {
+            let Some(machine) = object.machine() else { continue };
+            let seen = sightings.machine(&whereabouts(stack.target(), object)).map(|found| found.nics.clone());
+            let is_own = object.id == member.id();
+            taken.extend(machine.addresses().filter(|_| !is_own).map(String::from));
+            for seen in seen.unwrap_or_default() {
+                let Some(nic) = machine.nics.iter().find(|nic| nic.mac == seen.mac) else { continue };
+                let is_free =
+                    |ip: &String| nic.addresses.iter().all(|fixed| fixed.ip.contains(':') != ip.contains(':'));
+                if is_own { &mut own } else { &mut taken }.extend(seen.addresses.into_iter().filter(is_free));
+            }
+        }
+        let own = own.iter().filter(|address| !taken.contains(address));
+        own.filter_map(|address| address.parse().ok()).filter(steading_driver::is_usable).collect()
     }
 
     /// Waits, for as long as hosts take, until `look` finds what it wants. "Not yet" says what for.

@@ -91,9 +91,7 @@ impl Work<'_> {
         let members = self.cluster.members();
         let nodes: Vec<_> = members.iter().map(|member| self.health_of(member, survey.of(member))).collect();
         let facts = self.cluster.facts();
-        let strangers = survey.voters().into_iter().filter(|it| !members.iter().any(|own| own.is_called(&it.hostname)));
-        let mut problems: Vec<_> =
-            strangers.map(|it| format!("etcd has a member that is no machine's: {}", it.hostname)).collect();
+        let mut problems: Vec<_> = survey.strays(&members).collect();
         problems.extend(survey.shared_problem());
         problems.extend((!facts.bootstrapped).then(|| "it has not been bootstrapped".into()));
         problems.extend(self.cluster.restore_need());
@@ -157,6 +155,14 @@ impl Survey {
         self.quorate().take(1).flat_map(|checkup| &checkup.etcd).filter(|it| !it.is_learner).collect()
     }
 
+    /// Such as one that was forgotten. It may be alive, so taking it out is left to the user.
+    pub fn strays(&self, members: &[Member]) -> impl Iterator<Item = String> {
+        let strays = self.voters().into_iter().filter(|it| !members.iter().any(|own| own.is_called(&it.hostname)));
+        strays.map(|EtcdMember { id, hostname, .. }| {
+            format!("etcd's member {hostname} is no machine's; `talosctl etcd remove-member {id:016x}` takes it out")
+        })
+    }
+
     fn shared_problem(&self) -> Option<String> {
         let lists: Vec<_> = self.quorate().map(|checkup| &checkup.etcd).collect();
         if lists.windows(2).any(|pair| pair[0] != pair[1]) {
@@ -208,7 +214,7 @@ impl Survey {
                 return Err(Fault::Failed(format!("{name} is etcd's last member, and the cluster would go with it")));
             }
             Absence::Stop if total <= 2 => {
-                let way = "`steading machine stop --force` stops it all the same";
+                let way = "`steading machine stop --force` stops it all the same, and `machine start` calls this off";
                 return Err(Fault::Failed(format!("etcd has no quorum without {name}; {way}")));
             }
             Absence::Brief if total <= 2 => total - 1,

@@ -20,7 +20,9 @@ pub struct Member {
     pub has_work: bool,
     /// That work needs the turn.
     pub is_queued: bool,
-    /// That work comes after other work that is not done.
+    /// It needs the turn, or failed to get through one, so it may not be as the record wants it.
+    pub lingers: bool,
+    /// Its work comes after other work that is not done.
     pub is_blocked: bool,
     /// The latest run does something to it.
     pub is_in_run: bool,
@@ -44,6 +46,7 @@ pub fn all(state: &State, stack: &Stack, cluster: &str) -> Vec<Member> {
             exists: stack.facts_of(object).complete,
             has_work: is_unsettled(stack, object),
             is_queued: clusters::arbiter(stack, object).is_some(),
+            lingers: membership.needs_turn && (is_unsettled(stack, object) || stack.facts_of(object).failed),
             is_blocked: awaited(stack, object).next().is_some(),
             is_in_run: step.is_some(),
             is_new: step.and_then(|step| step.change.as_ref()).is_some_and(|change| change.action() == Action::Create),
@@ -71,12 +74,12 @@ impl Member {
 
     /// It exists, running or not, and has not been let go.
     pub fn is_present(&self) -> bool {
-        self.exists && (!self.object.tombstone || self.is_queued)
+        self.exists && (!self.object.tombstone || self.lingers)
     }
 
     /// One that is to go stays up until its turn.
     pub fn may_be_up(&self) -> bool {
-        self.exists && (self.is_to_run() || self.is_queued)
+        self.exists && (self.is_to_run() || self.lingers)
     }
 
     pub fn fixed_addresses(&self) -> Vec<IpAddr> {

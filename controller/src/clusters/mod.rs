@@ -4,13 +4,15 @@
 //! this one after a new plan, simply makes another.
 //!
 //! - `converge` is the order of the work, `turns` takes members down one at a time, and `health` says whether it may.
-//!   `upkeep` goes on between runs. These, and `kubernetes`, know no distribution.
+//!   `departure` takes one out, and `upkeep` goes on between runs.
+//!   These, and `kubernetes`, know no distribution.
 //! - `distribution` is what they ask of one, and `talos` answers it.
 //! - `cluster` reads and writes the record, `wait` has the deadlines, and `dial` reaches members.
 //! - `planning` is what the planner cannot do for itself.
 
 mod cluster;
 mod converge;
+mod departure;
 mod dial;
 mod distribution;
 mod health;

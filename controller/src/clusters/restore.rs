@@ -75,6 +75,9 @@ impl Work<'_> {
         let mut check = SnapshotCheck::default();
         check.update(snapshot);
         let sha256 = check.finish().map_err(|broken| refuse(&broken))?;
+        if memmem::find(snapshot, b"/registry/").is_none() {
+            return Err(refuse(&"the snapshot is of an etcd that holds no Kubernetes cluster"));
+        }
         let ca = self.distribution.kubernetes_login()?.ca;
         let first_line = BASE64_STANDARD.encode(ca.get(..PEM_LINE).unwrap_or_default());
         if memmem::find(snapshot, CA_KEY).is_some() && memmem::find(snapshot, first_line.as_bytes()).is_none() {

@@ -83,6 +83,11 @@ impl Work<'_> {
             if is_guarded {
                 self.clear_for_task(&next).await?;
             } else {
+                let facts = self.cluster.facts();
+                if next.object.tombstone && next.is_control_plane() && facts.bootstrapped && facts.restore.is_none() {
+                    let why = "cannot leave etcd while the cluster is stopped; start the cluster first";
+                    return Err(Fault::Failed(format!("{} {why}", next.name)));
+                }
                 self.end_others_turn(&next).await?;
             }
             self.advance(&turn_for(&next, Purpose::Task), Phase::Released).await?;
@@ -164,22 +169,29 @@ impl Work<'_> {
                 let is_dead = node.as_ref().is_some_and(|node| node.is_lost) || began.elapsed() > doubt;
                 require(is_dead, format!("{} {silence}", member.name))?;
             }
-            survey.can_spare(member, absence).map(|()| survey)
+            let strays: String = survey.strays(&self.cluster.members()).map(|stray| format!("; {stray}")).collect();
+            survey.can_spare(member, absence).map(|()| survey).map_err(|fault| fault.map(|why| why + &strays))
         });
         survey.await
     }
 
-    async fn drain(&self, member: &Member, survey: &Survey) -> Result<()> {
-        let Some(checkup) = survey.of(member) else { return Ok(()) };
+    /// That may take minutes, so it ends by passing the gate again.
+    async fn drain(&self, member: &Member, absence: Absence, survey: Survey) -> Result<Survey> {
+        let Some(checkup) = survey.of(member) else { return Ok(survey) };
         let is_up = checkup.vitals.is_ok();
         // The pods of a node that is down are beyond any budget's help, and never say that they have ended.
-        if let Some(node) = checkup.node.as_ref().filter(|node| is_up || node.is_ready) {
+        let Some(node) = checkup.node.as_ref().filter(|node| is_up || node.is_ready) else { return Ok(survey) };
+        if survey.checkups.len() > 1 {
             self.kubernetes.drain(node, is_up).await?;
+        } else {
+            // Its pods have nowhere to go, so no budget could ever let them.
+            self.kubernetes.cordon(node).await?;
         }
+        let survey = self.gate(member, absence, false).await?;
         if is_up && member.is_control_plane() {
             self.distribution.step_down(member).await;
         }
-        Ok(())
+        Ok(survey)
     }
 
     /// All that comes before the member's host may do its work.
@@ -188,7 +200,7 @@ impl Work<'_> {
         let survey = self.gate(member, absence, false).await?;
         self.end_others_turn(member).await?;
         self.advance(&turn, Phase::Draining).await?;
-        self.drain(member, &survey).await?;
+        let survey = self.drain(member, absence, survey).await?;
         match absence {
             Absence::Removal => {
                 self.advance(&turn, Phase::Leaving).await?;
@@ -205,44 +217,6 @@ impl Work<'_> {
             }
             Absence::Brief | Absence::Stop => Ok(()),
         }
-    }
-
-    async fn take_out(&self, member: &Member, survey: &Survey) -> Result<()> {
-        let (name, patience) = (&member.name, self.cluster.patience);
-        if survey.of(member).is_some_and(|checkup| checkup.vitals.is_ok()) {
-            let ask = || async {
-                match self.distribution.vitals(member, false).await {
-                    Ok(vitals) if !vitals.is_going_down => self.distribution.retire(member).await,
-                    _ => Ok(()),
-                }
-            };
-            self.cluster.until(&format!("{name} to begin leaving"), patience, ask).await?;
-            let boot_id = survey.of(member).and_then(|it| Some(&it.vitals.as_ref().ok()?.boot_id));
-            let is_off = || async {
-                let vitals = self.distribution.vitals(member, false).await;
-                require(vitals.as_ref().ok().map(|vitals| &vitals.boot_id) != boot_id, "it is still up")
-            };
-            self.cluster.until(&format!("{name} to leave the cluster"), patience, is_off).await?;
-        }
-        if member.is_control_plane() {
-            self.expel(member, survey, |hostname| member.is_called(hostname)).await?;
-        }
-        self.cluster
-            .until(&format!("{name}'s Node to be deleted"), patience, || self.kubernetes.delete_node(member))
-            .await
-    }
-
-    /// Until a survivor lists no member of such a name.
-    async fn expel(&self, holder: &Member, survey: &Survey, is_gone: impl Fn(&str) -> bool + Sync) -> Result<()> {
-        let survivor = survey.quorate().map(|checkup| &checkup.member).find(|member| member.id() != holder.id());
-        let survivor = survivor.ok_or(Fault::Failed("no other control plane has a quorum in etcd".into()))?;
-        let probe = || async {
-            let listed = self.distribution.etcd_members(survivor).await?;
-            let Some(found) = listed.into_iter().find(|listed| is_gone(&listed.hostname)) else { return Ok(()) };
-            self.distribution.expel(survivor, found.id).await?;
-            Err(Fault::NotYet(format!("it lists {}", found.hostname)))
-        };
-        self.cluster.until("etcd to drop a member that is gone", self.cluster.patience, probe).await
     }
 
     async fn see_task_through(&self, member: &Member) -> Result<()> {
@@ -304,7 +278,7 @@ impl Work<'_> {
     where
         F: Future<Output = Result<()>>,
     {
-        self.drain(member, &survey).await?;
+        self.drain(member, Absence::Brief, survey).await?;
         self.advance(&turn, Phase::Released).await?;
         let (what, limit) = (format!("{} to reboot", member.name), REBOOT_FACTOR * self.cluster.patience);
         let send = || async {

@@ -1,6 +1,6 @@
 //! Approving the serving certificates of our own kubelets, and of nobody else's.
 
-use super::{JSON, Kubernetes, has_condition, items, not_yet, text};
+use super::{JSON, Kubernetes, Reply, has_condition, items, not_yet, text};
 use crate::clusters::member::Member;
 use crate::clusters::wait::{Result, require};
 use base64::Engine;
@@ -70,10 +70,17 @@ impl Kubernetes<'_> {
             return false;
         };
         asked.retain(|address| !member.fixed_addresses().contains(address));
-        asked.is_empty() || {
-            let seen = self.cluster.seen_addresses(member).await;
-            asked.iter().all(|address| seen.contains(address))
+        if asked.is_empty() {
+            return true;
         }
+        // Pods know the API server by this Service's address.
+        let Ok(Ok(service)) = self.get("/api/v1/namespaces/default/services/kubernetes").await.map(Reply::ok) else {
+            return false;
+        };
+        let is_the_apis =
+            |address: &IpAddr| items(&service["spec"]["clusterIPs"]).contains(&address.to_string().into());
+        let seen = self.cluster.seen_addresses(member).await;
+        asked.iter().all(|address| seen.contains(address) && !is_the_apis(address))
     }
 
     /// Others are left pending, for whoever else may approve them.

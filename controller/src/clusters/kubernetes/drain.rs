@@ -46,17 +46,22 @@ impl Kubernetes<'_> {
         Ok(items(&list["items"]).iter().filter(|pod| must_leave(pod)).cloned().collect())
     }
 
-    /// Only a node that `is_up` can say that its pods have ended.
-    pub async fn drain(&self, node: &Node, is_up: bool) -> Result<()> {
-        let (what, patience) = (format!("{} to be drained", node.name), self.cluster.patience);
+    /// Returns the pods that a drain would evict.
+    pub async fn cordon(&self, node: &Node) -> Result<Vec<Value>> {
         let cordon = || async {
             if !node.is_cordoned || node.bears_our_mark {
                 self.set_cordon(node, true).await?;
             }
             self.pods_on(node).await
         };
+        self.cluster.until(&format!("{} to be cordoned", node.name), self.cluster.patience, cordon).await
+    }
+
+    /// Only a node that `is_up` can say that its pods have ended.
+    pub async fn drain(&self, node: &Node, is_up: bool) -> Result<()> {
+        let (what, patience) = (format!("{} to be drained", node.name), self.cluster.patience);
         // A pod that tolerates the cordon may be scheduled here again for ever.
-        let pods = self.cluster.until(&what, patience, cordon).await?;
+        let pods = self.cordon(node).await?;
         let first: BTreeSet<_> = pods.iter().map(|pod| text(&pod["metadata"]["uid"])).collect();
         let evict = || async {
             let mut left = self.pods_on(node).await?;

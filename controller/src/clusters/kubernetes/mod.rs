@@ -213,10 +213,18 @@ impl<'a> Kubernetes<'a> {
         Ok(())
     }
 
-    /// That a control plane's static pod is Ready, and has this value in this annotation.
+    async fn static_pod(&self, member: &Member, name: &str) -> Result<Value> {
+        self.get(&format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node(member).await?.name)).await?.ok()
+    }
+
+    /// What changes whenever a control plane's static pod is replaced.
+    pub async fn static_pod_marks(&self, member: &Member, name: &str) -> Result<String> {
+        Ok(self.static_pod(member, name).await?["metadata"]["annotations"].to_string())
+    }
+
+    /// That it is Ready, and has this value in this annotation.
     pub async fn check_static_pod(&self, member: &Member, name: &str, (key, value): (&str, &str)) -> Result<()> {
-        let path = format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node(member).await?.name);
-        let pod = self.get(&path).await?.ok()?;
+        let pod = self.static_pod(member, name).await?;
         require(pod["metadata"]["annotations"][key] == value, "its pod has the old settings")?;
         require(has_condition(&pod, "Ready"), "its pod is not Ready")
     }

@@ -2,6 +2,8 @@
 
 mod config;
 mod connection;
+mod effects;
+mod kubernetes;
 mod node;
 mod upgrade;
 
@@ -159,6 +161,7 @@ impl Distribution for Talos<'_> {
     /// Talos first, since the rest may need the new one.
     async fn update(&self, work: &Work<'_>) -> Result<()> {
         let mut nodes = self.inspect_all(work).await?;
+        nodes.iter().try_for_each(|node| self.refuse_surprises(node))?;
         self.upgrade_talos(work, &nodes).await?;
         self.configure(work, &mut nodes).await?;
         self.upgrade_kubernetes(work, &mut nodes).await

@@ -23,6 +23,8 @@ use tonic::transport::Channel;
 /// For a call that changes something, and does not wait for the change to take.
 pub const ORDER: Duration = Duration::from_secs(60);
 
+const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
+
 pub fn machine(channel: Channel) -> MachineServiceClient<Channel> {
     MachineServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
 }
@@ -49,21 +51,35 @@ async fn spec<M: Message + Default>(channel: Channel, kind: Kind, id: &str) -> R
     M::decode(bytes.as_slice()).map_err(|_| Status::data_loss(format!("its {} cannot be read", kind.name)))
 }
 
+async fn list(channel: Channel, kind: Kind) -> Result<Vec<String>, Status> {
+    let listed = StateClient::new(channel).max_decoding_message_size(MAX_MESSAGE).list(kind.list()).await?.into_inner();
+    listed.map_ok(|item| item.resource.and_then(|it| it.spec).unwrap_or_default().yaml_spec).try_collect().await
+}
+
+/// Whether a node that lists these links can be the member. It proves nothing, but tells a clash of addresses.
+fn may_be(member: &Member, links: &[String]) -> bool {
+    let mac = member.object.machine().and_then(|machine| machine.nics.first()).map_or("", |nic| &nic.mac);
+    links.is_empty() || links.iter().any(|link| link.contains(mac))
+}
+
 async fn boot_id(channel: Channel) -> Result<String, Status> {
     let chunks = machine(channel).read(ReadRequest { path: BOOT_ID_PATH.into() }).await?.into_inner();
     Ok(String::from_utf8_lossy(&chunks.map_ok(|data| data.bytes).try_concat().await?).trim().into())
 }
 
-async fn etcd_service(channel: Channel) -> Result<Option<ServiceInfo>, Status> {
+pub async fn service(channel: Channel, id: &str) -> Result<Option<ServiceInfo>, Status> {
     let lists = machine(channel).service_list(()).await?.into_inner().messages;
-    Ok(lists.into_iter().flat_map(|list| list.services).find(|service| service.id == "etcd"))
+    Ok(lists.into_iter().flat_map(|list| list.services).find(|service| service.id == id))
 }
 
 fn vitals(member: &Member, status: MachineStatusSpec, etcd: Option<ServiceInfo>, boot_id: String) -> Vitals {
     let (stage, service) = (status.stage(), etcd.unwrap_or_default());
+    let has_run = service.events.iter().flat_map(|log| &log.events).any(|event| event.state == "Running");
     let etcd = match service.state.as_str() {
         "Running" if service.health.is_some_and(|health| health.healthy) => Etcd::Healthy,
         "" | "Initialized" | "Waiting" | "Preparing" => Etcd::Waiting,
+        // It gives up after half an hour of finding nothing to join, and can still be bootstrapped.
+        "Failed" if !has_run => Etcd::Waiting,
         _ => Etcd::Unhealthy,
     };
     let is_going_down = [
@@ -105,7 +121,8 @@ async fn send_config(channel: Channel, yaml: &str, mode: Mode, dry_run: bool) ->
 impl Talos<'_> {
     pub(super) async fn look(&self, member: &Member) -> Result<Vitals, Trouble> {
         let look = |channel: Channel| async move {
-            let etcd = async { if member.is_control_plane() { etcd_service(channel.clone()).await } else { Ok(None) } };
+            let etcd =
+                async { if member.is_control_plane() { service(channel.clone(), "etcd").await } else { Ok(None) } };
             let (status, etcd, boot_id) =
                 tokio::try_join!(spec(channel.clone(), MACHINE_STATUS, MACHINE), etcd, boot_id(channel.clone()))?;
             Ok(vitals(member, status, etcd, boot_id))
@@ -121,6 +138,9 @@ impl Talos<'_> {
             let Some(first_boot) = first_boot.filter(|_| status.stage() == Stage::MachineStageMaintenance) else {
                 return Ok("has no config yet");
             };
+            if !may_be(member, &within(BRIEF, list(unverified.clone(), LINKS)).await.unwrap_or_default()) {
+                return Ok("does not answer: another machine in maintenance mode has its address");
+            }
             match within(ORDER, send_config(unverified, &first_boot.user_data, Mode::Auto, false)).await {
                 // It is busy with the one that it has just been given.
                 Err(busy) if busy.has_code(tonic::Code::FailedPrecondition) => Err(busy.into()),
@@ -153,11 +173,6 @@ impl Talos<'_> {
 
     /// The YAML of each resource of a kind.
     pub(super) async fn list(&self, member: &Member, kind: Kind) -> Result<Vec<String>, Trouble> {
-        let list = |channel| async move {
-            let listed =
-                StateClient::new(channel).max_decoding_message_size(MAX_MESSAGE).list(kind.list()).await?.into_inner();
-            listed.map_ok(|item| item.resource.and_then(|it| it.spec).unwrap_or_default().yaml_spec).try_collect().await
-        };
-        self.call(member, BRIEF, list).await
+        self.call(member, BRIEF, |channel| list(channel, kind)).await
     }
 }

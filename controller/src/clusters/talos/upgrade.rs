@@ -17,14 +17,15 @@ use steading_talos_api::machine::lifecycle_service_client::LifecycleServiceClien
 use steading_talos_api::machine::lifecycle_service_install_progress::Response as Progress;
 use steading_talos_api::machine::*;
 use steading_talos_api::resources::EXTENSIONS;
-use steading_talos_config::{Config, Schematic};
+use steading_talos_config::{Component, Config, Schematic, Version};
 use tonic::Code;
 
 pub struct Inspected {
     pub member: Member,
     pub config: Config,
     pub wanted: Config,
-    is_outdated: bool,
+    /// What it runs, if that is not what is wanted.
+    shortfall: Option<String>,
 }
 
 fn containerd(namespace: ContainerdNamespace) -> Option<ContainerdInstance> {
@@ -48,12 +49,7 @@ impl Talos<'_> {
     async fn inspect(&self, member: &Member) -> Result<Option<Inspected>> {
         let seen = tokio::try_join!(self.config(member), self.shortfall(member));
         let (config, shortfall) = seen.map_err(|fault| fault.map(|why| format!("{} {why}", member.name)))?;
-        Ok(self.wanted(member)?.map(|wanted| Inspected {
-            member: member.clone(),
-            config,
-            wanted,
-            is_outdated: shortfall.is_some(),
-        }))
+        Ok(self.wanted(member)?.map(|wanted| Inspected { member: member.clone(), config, wanted, shortfall }))
     }
 
     /// What it runs, if that is not what the installer would give it.
@@ -74,9 +70,35 @@ impl Talos<'_> {
         Ok(is_other.then(|| format!("schematic {schematic}")))
     }
 
+    /// What the plan has not shown is put back only where that is harmless. A node may be ahead of the record because of
+    /// talosctl, or because the record is from a backup.
+    pub(super) fn refuse_surprises(&self, node: &Inspected) -> Result<()> {
+        let minor = |text: &str| text.parse::<Version>().ok().map(|version| (version.major, version.minor));
+        let tag = |config: &'_ Config| Some(config.image(Component::Kubelet)?.rsplit(':').next()?.to_owned());
+        let name = &node.member.name;
+        for (key, planned_as, runs, wanted) in [
+            ("version", "talos", node.shortfall.clone(), Some(self.settings.version.clone())),
+            ("kubernetes", "kubernetes", tag(&node.config), tag(&node.wanted)),
+        ] {
+            let Some((runs, wanted)) = runs.zip(wanted) else { continue };
+            if minor(&runs).zip(minor(&wanted)).is_some_and(|(runs, wanted)| runs > wanted)
+                && !self.cluster.plan_changes(planned_as)
+            {
+                return Err(Fault::Failed(format!(
+                    "{name} runs {runs}, and is not taken back to {wanted}; set `talos.{key}` to what it runs"
+                )));
+            }
+        }
+        let is_manual = node.member.object.machine().is_some_and(|machine| machine.manual_restart);
+        if is_manual && (node.shortfall.is_some() || node.config.needs_reboot(&node.wanted)) {
+            return Err(Fault::Failed(format!("{name} must reboot to be as the spec says, but has `restart: manual`")));
+        }
+        Ok(())
+    }
+
     pub(super) async fn upgrade_talos(&self, work: &Work<'_>, nodes: &[Inspected]) -> Result<()> {
         let (installer, last) = (&self.settings.installer, self.cluster.facts().last_turn);
-        let mut due: Vec<_> = nodes.iter().filter(|node| node.is_outdated).map(|node| &node.member).collect();
+        let mut due: Vec<_> = nodes.iter().filter(|node| node.shortfall.is_some()).map(|node| &node.member).collect();
         // One that an earlier attempt has left unwell would keep all others from their turn.
         if let Some(position) = due.iter().position(|member| member.id() == last)
             && work.is_sick(due[position]).await
@@ -88,7 +110,9 @@ impl Talos<'_> {
             let has_lifecycle = self.pull(member, installer, ContainerdNamespace::NsSystem).await?;
             let turn = work.begin_turn(member, Purpose::Upgrade).await?;
             let what = format!("{name} to install Talos {}", self.settings.version);
-            self.cluster.report(format!("waiting for {what}"));
+            if has_lifecycle {
+                self.cluster.report(format!("waiting for {what}"));
+            }
             let is_installed =
                 has_lifecycle && self.cluster.until(&what, self.cluster.patience, || self.install(member)).await?;
             work.reboot(member, turn, || self.switch(member, is_installed)).await?;
@@ -110,7 +134,9 @@ impl Talos<'_> {
     /// An image that cannot be had fails here, before anything is disturbed. Returns whether the node has the services
     /// of Talos 1.13.
     pub(super) async fn pull(&self, member: &Member, image: &str, namespace: ContainerdNamespace) -> Result<bool> {
-        let (what, limit) = (format!("{} to pull {image}", member.name), self.download_patience());
+        // An installer's own name is its schematic's long ID.
+        let short = if image == self.settings.installer { "the installer" } else { image };
+        let (what, limit) = (format!("{} to pull {short}", member.name), self.download_patience());
         let pull = || async {
             let request = ImageServicePullRequest { containerd: containerd(namespace), image_ref: image.into() };
             let pulled = self.call(member, limit, |channel| async {
