@@ -1,0 +1,48 @@
+//! The nocloud platform's data.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use crate::config::{address_in, items};
+
+/// The files of a volume labelled `cidata`. One that is missing is empty.
+#[derive(Debug, Clone, Default)]
+pub struct Seed {
+    pub user_data: String,
+    pub meta_data: String,
+    pub network_config: String,
+}
+
+fn parse(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap_or_default()
+}
+
+impl Seed {
+    pub fn fixed(hostname: &str, address: IpAddr, user_data: &str) -> Self {
+        let network = json!({"version": 2, "ethernets": {"eth0": {"addresses": [format!("{address}/24")]}}});
+        let meta_data = json!({"local-hostname": hostname}).to_string();
+        Self { user_data: user_data.into(), meta_data, network_config: network.to_string() }
+    }
+
+    pub(crate) fn config(&self) -> Option<&str> {
+        Some(self.user_data.as_str()).filter(|text| !text.trim().is_empty() && !text.starts_with("#cloud-config"))
+    }
+
+    /// Talos ignores it unless there is a network config as well.
+    pub(crate) fn hostname(&self) -> Option<String> {
+        let meta = parse(&self.meta_data);
+        let name = meta["hostname"].as_str().or(meta["local-hostname"].as_str())?;
+        (!self.network_config.is_empty()).then(|| name.into())
+    }
+
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        let file = parse(&self.network_config);
+        let network = file.get("network").unwrap_or(&file);
+        if network["version"] == 1 {
+            let mut subnets = items(&network["config"]).flat_map(|link| items(&link["subnets"]));
+            return subnets.find_map(|subnet| address_in(&subnet["address"]));
+        }
+        network["ethernets"].as_object()?.values().flat_map(|link| items(&link["addresses"])).find_map(address_in)
+    }
+}
