@@ -10,6 +10,7 @@ mod outcome;
 mod process;
 pub mod proxmox;
 mod stacks;
+pub mod talos;
 mod web;
 mod writer;
 

@@ -104,6 +104,12 @@ impl Controls {
         self.cluster.state().default_guest = guest;
     }
 
+    /// The guest switches itself off, so there is no task.
+    pub fn halt_guest(&self, vmid: u32) {
+        let process = self.cluster.state().process(vmid);
+        process.inspect(|process| process.kill());
+    }
+
     /// Runs a round of pvestatd now.
     pub fn gather_statistics(&self) {
         self.cluster.gather_statistics();
