@@ -3,10 +3,11 @@
 use super::{Ledger, UNDER_WAY, change, creation, is_new, turns};
 use crate::describe;
 use crate::draft::Draft;
-use crate::kubernetes::Wish;
+use crate::kubernetes::{Wish, is_control_plane};
 use crate::sightings::Presence;
 use std::collections::BTreeSet;
 use steading_model::natural_order;
+use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact, SealedCluster};
 use steading_model::target::{Member, Object, Role};
 
@@ -59,10 +60,13 @@ fn roll(ledger: &Ledger, cluster: &str) -> Vec<Member> {
     roll
 }
 
+fn runs(member: &Object) -> bool {
+    !member.tombstone && member.machine().is_some_and(|machine| machine.is_to_run())
+}
+
 /// Whether this plan gives a member work that the leader must allow, or see to its end.
 fn concerns_cluster(draft: &Draft<'_>, member: &Object) -> bool {
     let Some(prior) = draft.stored_object(&member.id) else { return true };
-    let runs = |object: &Object| !object.tombstone && object.machine().is_some_and(|machine| machine.is_to_run());
     let was_down =
         !runs(prior) || matches!(draft.presence(prior), Presence::Absent | Presence::Present { active: false });
     is_new(draft, member) && (turns::is_flagged(member) || (runs(member) && was_down))
@@ -92,6 +96,7 @@ fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
         return ledger.enter(object, Some(change));
     };
 
+    refuse_stranding(draft, ledger, prior);
     let (facts, is_pending) = (draft.facts(prior), draft.is_pending(prior));
     let was_for_turns = prior.cluster().is_some_and(|old| old.turns_only);
     // A command's generation does nothing about what an apply left undone.
@@ -106,6 +111,22 @@ fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
     }
     let change = (has_work || is_pending).then(|| update(draft, prior, &object, wish, is_retry));
     ledger.enter(object, change);
+}
+
+/// Only a running etcd can be told that a member goes. One that is not told may never have a quorum again.
+fn refuse_stranding(draft: &mut Draft<'_>, ledger: &Ledger, cluster: &Object) {
+    let control_planes = members(ledger, &cluster.id).filter(|it| is_control_plane(it) && draft.facts(it).created);
+    let (leaving, mut staying): (Vec<_>, Vec<_>) = control_planes.partition(|member| member.tombstone);
+    staying.retain(|member| draft.presence(member) != Presence::Absent);
+    let is_stopped = !staying.is_empty() && !staying.iter().any(|member| runs(member));
+    let is_bootstrapped = draft.facts(cluster).cluster.is_some_and(|facts| facts.bootstrapped);
+    let gone = leaving.into_iter().find(|member| turns::is_flagged(member) && is_new(draft, member));
+    if let Some(gone) = gone.filter(|_| is_stopped && is_bootstrapped) {
+        let (member, name) = (&gone.name, &cluster.name);
+        let message =
+            format!("{member} cannot be taken out of cluster {name} while its other control planes are stopped");
+        draft.refuse(Problem::new("", "", "", message).help("start them first, so that etcd can be told"));
+    }
 }
 
 fn update(draft: &Draft<'_>, prior: &Object, object: &Object, wish: Option<Wish>, is_retry: bool) -> Change {

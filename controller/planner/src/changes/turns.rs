@@ -6,10 +6,11 @@ use super::order::Waits;
 use super::{Ledger, is_new};
 use crate::claims::claimed;
 use crate::draft::Draft;
+use crate::kubernetes::is_control_plane;
 use crate::proxmox;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::state::{Action, Change, Impact};
-use steading_model::target::{Object, Role};
+use steading_model::target::Object;
 
 pub(super) fn is_flagged(object: &Object) -> bool {
     object.remnant_of.is_empty() && object.membership().is_some_and(|it| it.needs_turn)
@@ -43,15 +44,14 @@ pub(super) fn flag(draft: &Draft<'_>, ledger: &mut Ledger, live: &BTreeSet<Strin
 }
 
 fn is_disruptive(draft: &Draft<'_>, cluster: &Object, object: &Object, change: &Change) -> bool {
-    let is_control_plane = object.membership().is_some_and(|it| it.role() == Role::ControlPlane);
-    let Some(prior) = draft.stored_object(&object.id) else { return is_control_plane };
+    let Some(prior) = draft.stored_object(&object.id) else { return is_control_plane(object) };
     if object.tombstone {
         // Once it has left the cluster, only its host has anything left to do.
         return if prior.tombstone && !cluster.tombstone { is_flagged(prior) } else { draft.is_pinned(prior) };
     }
     let joins = change.action() == Action::Create || prior.tombstone || prior.membership().is_none();
     let migrates = proxmox::of(object).is_some_and(|proxmox| proxmox.migrate) && draft.is_whole(prior);
-    (is_control_plane && joins)
+    (is_control_plane(object) && joins)
         || change.impact() == Impact::Restart
         || migrates
         || (is_flagged(prior) && draft.is_unfinished(prior))

@@ -58,7 +58,7 @@ fn stored_members<'a>(draft: &Draft<'a>, cluster: &'a Object) -> impl Iterator<I
     draft.stored_objects().filter(belongs).filter(|object| object.remnant_of.is_empty())
 }
 
-fn is_control_plane(object: &Object) -> bool {
+pub(crate) fn is_control_plane(object: &Object) -> bool {
     object.membership().is_some_and(|it| it.role() == Role::ControlPlane)
 }
 

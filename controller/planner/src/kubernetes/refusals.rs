@@ -7,7 +7,7 @@ use crate::draft::{Draft, problem};
 use crate::machines::Drafted;
 use crate::sightings::Presence;
 use steading_model::spec::{self, Problem};
-use steading_model::target::{Cluster, EndpointKind, Machine, Object};
+use steading_model::target::{Cluster, EndpointKind, Machine, Object, Role};
 
 const REBUILD: &str = "take the machine out of the spec, apply that, and put it back";
 
@@ -26,8 +26,25 @@ pub(super) fn check_cluster(
         .filter(|it| setup.spec.control_plane.contains(&it.name))
         .collect();
     let placement = last_control_plane(draft, prior, &staying).or_else(|| endpoint(draft, prior, old, setup, &staying));
-    let problems: Vec<_> = step.into_iter().chain(placement).collect();
+    let is_raised = Versions::of(old).is_some_and(|old| setup.versions.kubernetes.minor > old.kubernetes.minor);
+    let skew = (is_raised && facts.bootstrapped).then(|| skew(draft, prior, members)).flatten();
+    let problems: Vec<_> = step.into_iter().chain(placement).chain(skew).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+/// No kubelet may be newer than an API server, and no API server two minor versions behind another.
+fn skew(draft: &Draft<'_>, prior: &Object, members: &Drafted<'_>) -> Option<Problem> {
+    members.iter().find_map(|(machine, id)| {
+        let (why, help) = if !draft.stored_object(id).is_some_and(|stored| draft.is_whole(stored)) {
+            ("is yet to be made, and would have it before the API servers", "make the one change, and then the other")
+        } else if machine.role() == Role::ControlPlane && !draft.wanted[id].machine()?.is_to_run() {
+            ("is stopped, and would be left behind", "start it first")
+        } else {
+            return None;
+        };
+        let message = format!("Kubernetes cannot go to a new minor version now: {} {why}", machine.name);
+        Some(problem(prior, "talos.kubernetes", message).help(help))
+    })
 }
 
 fn last_control_plane(draft: &Draft<'_>, prior: &Object, staying: &[&Object]) -> Option<Problem> {

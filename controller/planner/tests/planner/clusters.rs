@@ -200,6 +200,16 @@ fn a_running_cluster_refuses_what_it_cannot_take() {
 }
 
 #[test]
+fn kubernetes_goes_to_a_new_minor_version_with_no_new_member_and_no_stopped_control_plane() {
+    let lab = running(TALOS);
+    for (edit, words) in [("count: 5", "cp-3 is yet to be made"), ("count: 3, power: stopped", "cp-0 is stopped")] {
+        let body = edited(&[("count: 3", edit)]);
+        assert_refused(lab.plan(&body.replace("v1.33.4", "v1.34.3")), "clusters.k.talos.kubernetes", words);
+        lab.plan(&body.replace("v1.33.4", "v1.33.5")).unwrap();
+    }
+}
+
+#[test]
 fn a_member_is_renamed_under_its_old_host_name() {
     let mut lab = running(&edited(&[("count: 2", "count: 1")]));
     lab.apply(&edited(&[("w: {count: 2", "x: {renamed_from: w-0, hostname: w-0"), ("workers: w", "workers: x")]));

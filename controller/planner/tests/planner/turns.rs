@@ -142,6 +142,17 @@ fn the_last_control_plane_is_replaced_only_by_force() {
 }
 
 #[test]
+fn no_control_plane_leaves_a_stopped_cluster() {
+    let stopped = |count: &str| edited(&[("count: 3", &format!("count: {count}, power: stopped"))]);
+    let mut lab = running(TALOS);
+    assert_refused(lab.plan(&stopped("1")), "", "other control planes are stopped");
+    lab.apply(&stopped("3"));
+    assert_refused(lab.plan(&stopped("1")), "", "other control planes are stopped");
+    assert_refused(lab.operate(Operation::Replace(&lab.object("cp-0").id)), "", "other control planes are stopped");
+    lab.plan(&edited(&[("count: 3", "count: 1")])).unwrap();
+}
+
+#[test]
 fn a_control_plane_that_was_deleted_by_hand_is_made_again_in_its_turn_with_the_current_config() {
     let mut lab = running(TALOS);
     ["cp-1", "w-1"].into_iter().for_each(|name| lab.remove(&lab.object(name)));
