@@ -230,7 +230,7 @@ impl Work<'_> {
     async fn admit_meanwhile(&self) {
         let admit = |id: String| async move {
             let began = Instant::now();
-            // The founder is looked after, and a second config could make it reboot.
+            // The founder is looked after already.
             let is_waiting = |member: &Member| member.is_to_run() && self.cluster.facts().founder != id;
             while let Some(member) = self.cluster.member(&id).filter(is_waiting) {
                 if member.exists && !matches!(self.answer(&member).await, Err(Fault::NotYet(_))) {

@@ -83,7 +83,7 @@ pub async fn dial(
     Ok(Box::new(timeout(BRIEF, tls.connect(name.map_err(io::Error::other)?, tunnel.into_stream())).await??))
 }
 
-/// Connections, by machine ID.
+/// By machine ID.
 pub struct Kept<T>(Mutex<BTreeMap<String, T>>);
 
 impl<T: Clone> Kept<T> {
@@ -99,9 +99,9 @@ impl<T: Clone> Kept<T> {
         self.all().get(member.id()).cloned()
     }
 
-    pub fn keep(&self, member: &Member, connection: T) -> T {
-        self.all().insert(member.id().into(), connection.clone());
-        connection
+    pub fn keep(&self, member: &Member, value: T) -> T {
+        self.all().insert(member.id().into(), value.clone());
+        value
     }
 
     pub fn forget(&self, member: &Member) {

@@ -24,6 +24,7 @@ use steading_proto::daemon::now;
 use steading_talos_api::common::Data;
 use steading_talos_api::machine::*;
 use steading_talos_config::{Config, Credentials, Secrets};
+use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 use tonic::Code;
 use tonic::transport::Channel;
@@ -36,6 +37,8 @@ pub struct Talos<'a> {
     secrets: Secrets,
     tls: TlsConnector,
     connections: Kept<Channel>,
+    /// When each was last sent its config in maintenance mode.
+    admitted: Kept<Instant>,
     has_network: OnceLock<bool>,
 }
 
@@ -51,7 +54,15 @@ impl<'a> Talos<'a> {
     pub fn new(cluster: &'a Cluster<'a>, settings: &'a target::Talos) -> Result<Self> {
         let secrets = Secrets::parse(&cluster.data.secrets).map_err(unusable)?;
         let tls = dial::mutual(login(secrets.talos_admin(now(), random()).map_err(unusable)?))?;
-        Ok(Self { cluster, settings, secrets, tls, connections: Kept::new(), has_network: OnceLock::new() })
+        Ok(Self {
+            cluster,
+            settings,
+            secrets,
+            tls,
+            connections: Kept::new(),
+            admitted: Kept::new(),
+            has_network: OnceLock::new(),
+        })
     }
 
     fn wanted(&self, member: &Member) -> Result<Option<Config>> {

@@ -17,12 +17,14 @@ use steading_talos_api::machine::{ApplyConfigurationRequest, ReadRequest, Servic
 use steading_talos_api::resources::{ACTIVE, Kind, MACHINE, MACHINE_CONFIG, MACHINE_STATUS};
 use steading_talos_api::{BOOT_ID_PATH, MAX_MESSAGE, MachineConfigSpec, MachineStatusSpec, Stage};
 use steading_talos_config::Config;
+use tokio::time::Instant;
 use tonic::Status;
 use tonic::transport::Channel;
 
 /// For a call that changes something, and does not wait for the change to take.
 pub const ORDER: Duration = Duration::from_secs(60);
 
+const TAKING: &str = "is taking its config";
 const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
 
 pub fn machine(channel: Channel) -> MachineServiceClient<Channel> {
@@ -133,6 +135,10 @@ impl Talos<'_> {
     /// Gives a node in maintenance mode its config. The fault says what it is doing then.
     pub(super) async fn admit(&self, member: &Member, unverified: Channel) -> Fault {
         let admitted = async {
+            // It stays in maintenance mode for a moment after it has taken one.
+            if self.admitted.get(member).is_some_and(|sent| sent.elapsed() < ORDER) {
+                return Ok(TAKING);
+            }
             let status: MachineStatusSpec = within(BRIEF, spec(unverified.clone(), MACHINE_STATUS, MACHINE)).await?;
             let first_boot = self.cluster.first_boot(member)?;
             let Some(first_boot) = first_boot.filter(|_| status.stage() == Stage::MachineStageMaintenance) else {
@@ -147,7 +153,11 @@ impl Talos<'_> {
                 Err(Trouble::Refused(status)) => {
                     Err(Fault::Failed(format!("refuses its config: {}", status.message())))
                 }
-                sent => Ok(sent.map(|()| "is taking its config")?),
+                Err(trouble) => Err(trouble.into()),
+                Ok(()) => {
+                    self.admitted.keep(member, Instant::now());
+                    Ok(TAKING)
+                }
             }
         };
         admitted.await.map_or_else(|fault| fault, |doing| Fault::NotYet(doing.into()))
