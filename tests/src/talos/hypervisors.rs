@@ -13,6 +13,7 @@ pub struct Vm {
     name: String,
     /// Another VM of the same name has another.
     identity: String,
+    mac: String,
     /// While it runs. Each start has its own.
     run: Option<String>,
 }
@@ -66,7 +67,7 @@ impl Wiring {
     fn machine(&self, vm: &Vm) -> Option<Machine> {
         let (head, seed) = self.hypervisor.media(vm)?;
         let (seed, lease) = (seed.as_deref().map(read_seed), self.leases.get(vm.node()).copied());
-        Some(Machine { release: Release::on_disk(&head)?, seed, lease })
+        Some(Machine { release: Release::on_disk(&head)?, seed, mac: vm.mac.clone(), lease })
     }
 }
 
@@ -93,7 +94,8 @@ impl Hypervisor for proxmox::Controls {
             let start = starts.rfind(|task| task.exit_status.as_ref().is_none_or(|status| status == "OK"));
             let run = vm.running.then(|| start.map(|task| task.upid.clone()).unwrap_or_default());
             let identity = format!("{} {}", vm.vmid, vm.config.get("smbios1")?);
-            Some(Vm { name: vm.config.get("name")?.clone(), identity, run })
+            let mac = vm.config.get("net0").and_then(|nic| proxmox::property(nic, "virtio")).unwrap_or_default();
+            Some(Vm { name: vm.config.get("name")?.clone(), identity, mac: mac.to_lowercase(), run })
         };
         vms.into_iter().filter_map(describe).collect()
     }
@@ -151,10 +153,12 @@ impl Hypervisor for Libvirt {
     fn vms(&self) -> Vec<Vm> {
         let describe = |file: &Path| {
             let name = file.file_name()?.to_str()?.strip_suffix(".xml")?.to_owned();
-            let identity = between(&fs::read_to_string(file).ok()?, "<uuid>", '<')?.into();
+            let saved = fs::read_to_string(file).ok()?;
+            let identity = between(&saved, "<uuid>", '<')?.into();
+            let mac = between(&saved, "<mac address='", '\'').unwrap_or_default().into();
             let live = self.live_xml(&name);
             let run = live.and_then(|xml| Some(between(xml.split_once("<domain ")?.1, " id='", '\'')?.into()));
-            Some(Vm { name, identity, run })
+            Some(Vm { name, identity, mac, run })
         };
         let files = fs::read_dir(self.root.join("etc/libvirt/qemu")).into_iter().flatten().flatten();
         files.filter_map(|file| describe(&file.path())).collect()

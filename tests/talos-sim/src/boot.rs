@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use steading_talos_api::resources::STATIC_PODS;
 
 use crate::config::{Config, text};
 use crate::etcd::Etcd;
@@ -12,7 +13,7 @@ use crate::simulator::{Sim, System, random_uuid};
 use crate::world::{Boot, Kubelet, Node, Revision, World};
 use crate::{Ailment, Fact, Seed, Stage, api, kubernetes};
 
-/// The sections of the config for [`steading_talos_api::resources::STATIC_PODS`].
+/// The sections of the config for [`STATIC_PODS`].
 const POD_SETTINGS: [&str; 3] = ["cluster.apiServer", "cluster.controllerManager", "cluster.scheduler"];
 
 pub fn begin(sim: &Arc<Sim>, world: &mut World, name: &str) {
@@ -59,7 +60,8 @@ async fn start(system: System) -> Result<()> {
 
 fn configure_network(Node { machine, boot, .. }: &mut Node) {
     let (config, seed) = (boot.config.as_deref(), machine.seed.as_ref());
-    boot.address = config.and_then(Config::address).or(seed.and_then(Seed::address)).or(machine.lease);
+    let fixed = config.and_then(|it| it.address(&machine.mac)).or(seed.and_then(|it| it.address(&machine.mac)));
+    boot.address = fixed.or(machine.lease);
     let chosen = config.and_then(Config::hostname).map(str::to_owned).or(seed.and_then(Seed::hostname));
     let invented = || format!("talos-{}", boot.address.map(|it| it.to_string().replace('.', "-")).unwrap_or_default());
     boot.hostname = chosen.unwrap_or_else(invented);
@@ -181,6 +183,12 @@ async fn run_static_pod(system: System, index: usize) -> Result<()> {
         let servers = servers.await?;
         let busy = system.sim.busy();
         system.sim.spend(|delays| delays.pod).await;
+        if let Some(flag) = servers.unknown_flag(STATIC_PODS[index].0, &config.at(path)["extraArgs"]).await? {
+            system.sim.note(&system.name, Fact::Trouble(format!("{}: unknown flag: --{flag}", revision.image)));
+            drop(busy);
+            until_changed(&system, &config, path).await?;
+            continue;
+        }
         if index == 0 {
             let own =
                 system.read(|_, node| (node.boot.address.map(|it| it.to_string()), node.boot.hostname.clone()))?;

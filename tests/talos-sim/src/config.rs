@@ -76,14 +76,20 @@ impl Config {
         document.or(self.at("machine.network.hostname").as_str())
     }
 
-    pub fn address(&self) -> Option<IpAddr> {
-        let old = items(self.at("machine.network.interfaces")).flat_map(|link| items(&link["addresses"]));
+    /// Without those that select another NIC.
+    fn interfaces(&self, mac: &str) -> impl Iterator<Item = &Value> {
+        let selects = move |link: &&Value| link["deviceSelector"]["hardwareAddr"].as_str().is_none_or(|it| it == mac);
+        items(self.at("machine.network.interfaces")).filter(selects)
+    }
+
+    pub fn address(&self, mac: &str) -> Option<IpAddr> {
+        let old = self.interfaces(mac).flat_map(|link| items(&link["addresses"]));
         let new = self.of_kind("LinkConfig").flat_map(|link| items(&link["addresses"])).map(|it| &it["address"]);
         old.chain(new).find_map(address_in)
     }
 
-    pub fn vip(&self) -> Option<IpAddr> {
-        let old = items(self.at("machine.network.interfaces")).map(|link| &link["vip"]["ip"]);
+    pub fn vip(&self, mac: &str) -> Option<IpAddr> {
+        let old = self.interfaces(mac).map(|link| &link["vip"]["ip"]);
         old.chain(self.of_kind("Layer2VIPConfig").map(|document| &document["name"])).find_map(address_in)
     }
 

@@ -234,7 +234,7 @@ impl World {
         let leader = up.iter().find(|it| Some(it.id) == cluster.leader).or(up.first()).filter(|_| has_quorum);
         self.clusters[index].leader = leader.map(|member| member.id);
 
-        let has_vip = |name: &&String| self.nodes[*name].boot.config.as_ref().is_some_and(|it| it.vip().is_some());
+        let has_vip = |name: &&String| self.nodes[*name].vip().is_some();
         let cluster = &self.clusters[index];
         let candidates = cluster.vip_holder.iter().chain(cluster.members.iter().map(|member| &member.node));
         self.clusters[index].vip_holder = candidates.filter(|it| self.serves_kubernetes(it)).find(has_vip).cloned();

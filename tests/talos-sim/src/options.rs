@@ -68,6 +68,8 @@ pub struct Machine {
     /// What a new disk holds. A node that has run before keeps its disk.
     pub release: Release,
     pub seed: Option<Seed>,
+    /// Of its first NIC, in lower case.
+    pub mac: String,
     /// What DHCP would offer.
     pub lease: Option<IpAddr>,
 }
@@ -75,6 +77,7 @@ pub struct Machine {
 impl Machine {
     /// With a stock image of this version, such as `v1.12.6`.
     pub fn of(version: &str) -> Self {
-        Self { release: Release { version: version.into(), schematic: None }, seed: None, lease: None }
+        let release = Release { version: version.into(), schematic: None };
+        Self { release, seed: None, mac: "02:00:00:00:00:00".into(), lease: None }
     }
 }

@@ -36,13 +36,15 @@ impl Seed {
         (!self.network_config.is_empty()).then(|| name.into())
     }
 
-    pub(crate) fn address(&self) -> Option<IpAddr> {
+    pub(crate) fn address(&self, mac: &str) -> Option<IpAddr> {
         let file = parse(&self.network_config);
         let network = file.get("network").unwrap_or(&file);
+        let is_own = |wanted: &Value| wanted.as_str().is_none_or(|wanted| wanted.eq_ignore_ascii_case(mac));
         if network["version"] == 1 {
-            let mut subnets = items(&network["config"]).flat_map(|link| items(&link["subnets"]));
-            return subnets.find_map(|subnet| address_in(&subnet["address"]));
+            let links = items(&network["config"]).filter(|link| is_own(&link["mac_address"]));
+            return links.flat_map(|link| items(&link["subnets"])).find_map(|subnet| address_in(&subnet["address"]));
         }
-        network["ethernets"].as_object()?.values().flat_map(|link| items(&link["addresses"])).find_map(address_in)
+        let links = network["ethernets"].as_object()?.values().filter(|link| is_own(&link["match"]["macaddress"]));
+        links.flat_map(|link| items(&link["addresses"])).find_map(address_in)
     }
 }

@@ -90,6 +90,12 @@ pub struct Revision {
     pub image: String,
 }
 
+impl Node {
+    pub fn vip(&self) -> Option<IpAddr> {
+        self.boot.config.as_ref()?.vip(&self.machine.mac)
+    }
+}
+
 impl Boot {
     pub fn is_control_plane(&self) -> bool {
         self.config.as_ref().is_some_and(|config| config.is_control_plane())

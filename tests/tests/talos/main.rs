@@ -20,6 +20,7 @@ mod changes;
 mod crashes;
 mod creation;
 mod example;
+mod guards;
 mod mishaps;
 mod recovery;
 mod scaling;

@@ -1,6 +1,7 @@
 //! Runs that are cancelled or taken over, control planes that are lost, and what the user gets wrong.
 
 use crate::site::{Site, call};
+use steading_tests::proxmox::{Pve, Version, options};
 use steading_tests::talos::{Ailment, Code, Effect, Fact};
 use steading_tests::wait_until;
 
@@ -108,6 +109,37 @@ talos_tests! {
         site.found(1, 0);
         host.steading("cluster restore saved.db --yes").exits(1).says("other secrets");
         site.nodes.take_violations();
+    }
+
+    fn a_node_with_another_clusters_config_is_named_and_left_alone(host) {
+        let site = Site::new(host);
+        site.nodes.lease("cp-0", "192.0.2.50");
+        host.with_tools("talosctl gen config other https://192.0.2.50:6443").ok();
+        let ours = site.nodes.on_call("ApplyConfiguration", Effect::Hold);
+        let apply = site.pve.begin_apply(&site.nodes.spec(1, 0).replace("disk: 10GiB", "disk: 10GiB, first_boot: none"));
+        wait_until("it is in maintenance mode", || ours.reached());
+
+        host.with_tools("talosctl apply-config --insecure --nodes 192.0.2.50 --file controlplane.yaml").ok();
+
+        apply.finish().exits(3).says("cp-0 answers with another cluster's certificate");
+        assert_eq!(site.nodes.etcd_clusters().len(), 0);
+    }
+
+    fn members_leave_a_drained_host_in_turn_and_a_named_endpoint_is_given_its_records(host) {
+        let site = Site::on(Pve::start(host, options(Version::V9, &["pve1", "pve2"])));
+        host.steading("host drain pve2 --yes").exits(0);
+        let spec = site.nodes.spec(1, 2).replace("vip: 192.0.2.10", "address: api.example.net");
+        host.apply(&spec, "").exits(0).says("api.example.net. IN A 192.0.2.50");
+        host.steading("host resume pve2 --yes").exits(0);
+
+        let story = site.during(|| _ = host.steading("host drain pve1 --yes").exits(0));
+
+        let cordons = story.0.iter().filter(|entry| [Fact::Cordoned, Fact::Uncordoned].contains(&entry.fact));
+        let expected = ["cp-0", "cp-0", "w-0", "w-0", "w-1", "w-1"];
+        assert_eq!(cordons.map(|entry| &entry.node).collect::<Vec<_>>(), expected);
+        assert!(expected.iter().all(|name| site.pve.vm(&format!("s-{name}")).node == "pve2"));
+        host.steading("cluster health").exits(0);
+        host.assert_settled(&spec);
     }
 
     fn manifests_go_in_in_the_order_that_they_need_and_errors_show_no_secret(host) {

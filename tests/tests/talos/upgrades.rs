@@ -41,6 +41,18 @@ talos_tests! {
         site.assert_whole(1, 2);
     }
 
+    fn a_new_cluster_of_1_14_gets_the_contract_of_1_12_and_is_rebooted_by_a_call_of_its_own(host) {
+        let site = Site::new(host);
+        let spec = site.nodes.spec(1, 1).replace("v1.12.6", "v1.14.0");
+        host.apply(&spec, "").exits(0).says("contract: 1.12");
+
+        let story = site.converge(&format!("{spec}      worker_patches: [{{machine: {{env: {{MODE: calm}}}}}}]\n"));
+
+        story.assert_took_turns(&["w-0"]);
+        assert_eq!(story.who(&call("Reboot")), ["w-0"]);
+        assert!(site.nodes.node("w-0").config.unwrap().contains("calm"));
+    }
+
     fn kubernetes_is_upgraded_component_by_component_without_a_reboot(host) {
         let site = Site::new(host);
         let spec = site.found(3, 1);

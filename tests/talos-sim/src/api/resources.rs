@@ -16,10 +16,11 @@ use crate::simulator::System;
 use crate::world::Node;
 
 const DEFINITIONS: Kind = Kind { namespace: "meta", name: "ResourceDefinitions.meta.cosi.dev" };
+const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
 
 fn kinds() -> impl Iterator<Item = Kind> {
     let single = [known::MACHINE_STATUS, known::MACHINE_CONFIG, known::MANIFESTS, known::NODENAMES, known::EXTENSIONS];
-    single.into_iter().chain(known::STATIC_PODS.map(|(_, kind)| kind)).chain([DEFINITIONS])
+    single.into_iter().chain(known::STATIC_PODS.map(|(_, kind)| kind)).chain([LINKS, DEFINITIONS])
 }
 
 fn definition(kind: Kind) -> ResourceDefinitionSpec {
@@ -49,7 +50,7 @@ fn resource(kind: Kind, id: &str, version: u64, proto_spec: Vec<u8>, spec: &Valu
     Resource { metadata: Some(metadata), spec: Some(Spec { proto_spec, yaml_spec }) }
 }
 
-fn list(Node { boot, disk, .. }: &Node, kind: Kind) -> Vec<Resource> {
+fn list(Node { boot, disk, machine, .. }: &Node, kind: Kind) -> Vec<Resource> {
     let plain = |id: &str, version, spec| resource(kind, id, version, Vec::new(), &spec);
     match kind {
         DEFINITIONS => {
@@ -79,6 +80,10 @@ fn list(Node { boot, disk, .. }: &Node, kind: Kind) -> Vec<Resource> {
         }
         known::NODENAMES if boot.config.is_some() => {
             vec![plain(known::NODENAME, 1, json!({"nodename": boot.hostname}))]
+        }
+        LINKS => {
+            let links = [("eth0", machine.mac.as_str()), ("lo", "00:00:00:00:00:00")];
+            links.map(|(id, mac)| plain(id, 1, json!({"hardwareAddr": mac}))).into()
         }
         known::EXTENSIONS => {
             let schematic = boot.release.iter().flat_map(|release| &release.schematic);

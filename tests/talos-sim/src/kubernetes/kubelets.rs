@@ -225,6 +225,7 @@ impl Kubelets<'_> {
             }
             self.client.create("/api/v1/namespaces/kube-system/pods", mirror).await?;
         }
+        let has_stopped = |pod: &Value| !mirrors.iter().any(|mirror| name_of(mirror) == name_of(pod));
         for pod in pods {
             let can_run = match is_mirror(pod) {
                 true => mirrors.iter().any(|mirror| is_same_mirror(pod, mirror)),
@@ -232,6 +233,8 @@ impl Kubelets<'_> {
             };
             if is_terminating(pod) || (can_run && readiness(pod) != "True") {
                 self.start_or_end(it, pod).await?;
+            } else if is_mirror(pod) && readiness(pod) == "True" && has_stopped(pod) {
+                self.client.patch(&format!("{}/status", path_of(pod)), &condition_patch("False", "", "")).await?;
             }
         }
         Ok(())
@@ -255,12 +258,11 @@ impl Kubelets<'_> {
         if readiness(node) == "Unknown" || !self.has_lasted(name_of(node).into(), self.sim.delays().heartbeat) {
             return Ok(());
         }
-        let status = |it, reason, message| json!({"status": {"conditions": ready_condition(it, reason, message)}});
         self.shape(node, None, Some("unreachable")).await?;
         for pod in pods {
-            self.client.patch(&format!("{}/status", path_of(pod)), &status("False", "", "")).await?;
+            self.client.patch(&format!("{}/status", path_of(pod)), &condition_patch("False", "", "")).await?;
         }
-        let unknown = status("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.");
+        let unknown = condition_patch("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.");
         self.client.patch(&format!("{NODES}/{}/status", name_of(node)), &unknown).await.map(drop)
     }
 

@@ -63,7 +63,7 @@ pub fn expose(system: &System) {
     system.spawn(|system| {
         forward_while(system, |world, name, node| {
             world.member(name)?.0.vip_holder.as_ref().filter(|holder| *holder == name)?;
-            node.boot.config.as_ref()?.vip()
+            node.vip()
         })
     });
 }

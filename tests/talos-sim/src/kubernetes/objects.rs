@@ -49,6 +49,10 @@ pub fn ready_condition(status: &str, reason: &str, message: &str) -> Value {
     json!([{"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": now}])
 }
 
+pub fn condition_patch(status: &str, reason: &str, message: &str) -> Value {
+    json!({"status": {"conditions": ready_condition(status, reason, message)}})
+}
+
 pub fn mirror_pod(component: &str, node: &Value, revision: &Revision) -> Value {
     let hash = format!("{}-{}", revision.version, revision.image);
     json!({

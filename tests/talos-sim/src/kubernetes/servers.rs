@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::KeyPair;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::{net::TcpStream, sync::Mutex};
@@ -180,6 +180,13 @@ impl Servers {
         let output = self.command("etcdctl", arguments).output().await?;
         ensure!(output.status.success(), "etcdctl: {}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(())
+    }
+
+    /// The first of these keys that the real program would not start with.
+    pub async fn unknown_flag(&self, program: &str, flags: &Value) -> Result<Option<String>> {
+        let Some(flags) = flags.as_object() else { return Ok(None) };
+        let help = String::from_utf8(self.command(program, "--help").output().await?.stdout)?;
+        Ok(flags.keys().find(|flag| !help.split_whitespace().any(|word| word == format!("--{flag}"))).cloned())
     }
 
     pub async fn snapshot(&self) -> Result<Vec<u8>> {
