@@ -93,7 +93,8 @@ talos_tests! {
         host.steading("cluster backup kubeconfig").exits(1).says("left as it is");
         site.nodes.kill("cp-0");
 
-        let story = site.during(|| _ = host.steading("machine replace cp-0 --force --yes").exits(3).says("cluster restore"));
+        let replace = "machine replace cp-0 --force --yes";
+        let story = site.during(|| _ = host.steading(replace).exits(3).says("cluster restore"));
         assert_eq!(story.who(&call("Bootstrap")), [""; 0]);
         host.run("echo no | steading cluster restore saved.db").exits(1).says("not its name");
         site.nodes.on_call("EtcdRecover", Effect::Fail(Code::Internal, "the disk is full"));
@@ -116,7 +117,8 @@ talos_tests! {
         site.nodes.lease("cp-0", "192.0.2.50");
         host.with_tools("talosctl gen config other https://192.0.2.50:6443").ok();
         let ours = site.nodes.on_call("ApplyConfiguration", Effect::Hold);
-        let apply = site.pve.begin_apply(&site.nodes.spec(1, 0).replace("disk: 10GiB", "disk: 10GiB, first_boot: none"));
+        let spec = site.nodes.spec(1, 0).replace("disk: 10GiB", "disk: 10GiB, first_boot: none");
+        let apply = site.pve.begin_apply(&spec);
         wait_until("it is in maintenance mode", || ours.reached());
 
         host.with_tools("talosctl apply-config --insecure --nodes 192.0.2.50 --file controlplane.yaml").ok();
@@ -161,7 +163,8 @@ talos_tests! {
 
         host.write("m.yaml", WIDGETS);
         site.nodes.on_call("ApplyConfiguration", Effect::Fail(Code::Internal, "bad value \"hunter22\""));
-        let edited = spec.replace("    manifests", "      patches: [{machine: {nodeLabels: {pin: hunter22}}}]\n    manifests");
+        let patches = "      patches: [{machine: {nodeLabels: {pin: hunter22}}}]";
+        let edited = spec.replace("    manifests", &format!("{patches}\n    manifests"));
         let refused = host.apply(&edited, "").exits(3).says("bad value");
         assert!(!refused.stderr.contains("hunter22"), "{}", refused.stderr);
     }

@@ -92,7 +92,8 @@ impl Kubernetes<'_> {
             if is_pending && self.is_own(&request["spec"], &members).await {
                 let mut approval = request.clone();
                 let message = "The names and addresses are those of a machine of the cluster.";
-                approval["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "Steading", "message": message}]});
+                let condition = json!({"type": "Approved", "status": "True", "reason": "Steading", "message": message});
+                approval["status"] = json!({"conditions": [condition]});
                 let path = format!("{PATH}/{}/approval", super::manifests::escaped(text(&request["metadata"]["name"])));
                 self.send(Method::PUT, &path, Some((JSON, &approval))).await?.if_found()?;
             } else if !has_condition(request, "Approved") {

@@ -53,8 +53,8 @@ impl Talos<'_> {
         next
     }
 
-    /// A node that is well gets a change only once all that have it are well, so a bad one breaks only the first, however
-    /// often it is tried. Those that are unwell come first and are not waited for: a cure may take all of them.
+    /// A node that is well gets a change only once all that have it are well, so a bad one breaks only the first,
+    /// however often it is tried. Those that are unwell come first and are not waited for: a cure may take them all.
     pub(super) async fn configure(&self, work: &Work<'_>, nodes: &mut [Inspected]) -> Result<()> {
         let (mut unproven, mut due) = (Vec::new(), Vec::new());
         for node in nodes {

@@ -207,7 +207,7 @@ impl Distribution for Talos<'_> {
     }
 
     async fn wipe(&self, member: &Member) -> Result<()> {
-        // From Talos 1.14, etcd may have a volume of its own. Where it has none, that is refused before anything is done.
+        // From Talos 1.14, etcd may have a volume of its own. If it has none, this is refused and nothing is done.
         let may_have_volume = self
             .version(member)
             .await?

@@ -70,8 +70,8 @@ impl Talos<'_> {
         Ok(is_other.then(|| format!("schematic {schematic}")))
     }
 
-    /// What the plan has not shown is put back only where that is harmless. A node may be ahead of the record because of
-    /// talosctl, or because the record is from a backup.
+    /// What the plan has not shown is put back only where that is harmless. A node may be ahead of the record because
+    /// of talosctl, or because the record is from a backup.
     pub(super) fn refuse_surprises(&self, node: &Inspected) -> Result<()> {
         let minor = |text: &str| text.parse::<Version>().ok().map(|version| (version.major, version.minor));
         let tag = |config: &'_ Config| Some(config.image(Component::Kubelet)?.rsplit(':').next()?.to_owned());
