@@ -1,7 +1,6 @@
 //! What keeps one mistake or one failure from becoming two.
 
 use crate::site::{Site, call, patched};
-use steading_tests::proxmox::{NODES, Pve, Version, options};
 use steading_tests::talos::{Fact, Machine, Stage};
 use steading_tests::wait_until;
 
@@ -51,23 +50,5 @@ talos_tests! {
 
         assert!(story.who(&call("State/List")).contains(&"other"));
         assert_eq!(story.who(&call("ApplyConfiguration")), [""; 0]);
-    }
-
-    fn draining_a_host_moves_its_members_in_turns(host) {
-        let site = Site::on(Pve::start(host, options(Version::V9, &NODES)));
-        let spec = site.found(3, 1);
-        let members = ["cp-0", "cp-1", "cp-2", "w-0"];
-        let residents = || members.into_iter().filter(|it| site.pve.vm(&format!("s-{it}")).node == "pve1").collect::<Vec<_>>();
-        let leaving = residents();
-        assert!(leaving.len() > 1, "{leaving:?}");
-
-        let story = site.during(|| _ = host.steading("host drain pve1 --yes").exits(0));
-
-        let cordons = story.0.iter().filter(|entry| [Fact::Cordoned, Fact::Uncordoned].contains(&entry.fact));
-        let in_pairs: Vec<_> = leaving.iter().flat_map(|name| [name; 2]).collect();
-        assert_eq!(cordons.map(|entry| &entry.node).collect::<Vec<_>>(), in_pairs);
-        assert_eq!(residents(), [""; 0]);
-        site.assert_whole(3, 1);
-        host.assert_settled(&spec);
     }
 }

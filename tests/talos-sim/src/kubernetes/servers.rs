@@ -165,7 +165,7 @@ impl Servers {
     fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL"]).arg(self.tools.join(program)).args(arguments.split_whitespace());
-        // Proxies are left out with the rest. Less garbage collection halves the time to start.
+        // Proxies are left out with the rest. Less garbage collection trades memory for CPU time.
         command.env_clear().env("PATH", "/usr/bin:/bin").env("GOGC", "400");
         command.current_dir(&self.folder).stdin(Stdio::null()).kill_on_drop(true);
         command
