@@ -51,7 +51,9 @@ async fn main() {
     let Arguments { state_dir, command, proxmox } = Arguments::parse();
     daemon::init_logging();
     let result = match command {
-        Command::Join { token, site, name } => steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await,
+        Command::Join { token, site, name } => {
+            steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await
+        }
         Command::Run { migration_uri, local, detach } => {
             if detach {
                 daemon::detach();

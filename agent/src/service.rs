@@ -13,7 +13,8 @@ use steading_model::target::{Assignment, Object, Progress, Task};
 use steading_proto::daemon::chain;
 use steading_proto::rpc::agent_server::{self, AgentServer};
 use steading_proto::rpc::{
-    Addresses, Chunk, Empty, Findings, ImageUpload, Journal, LogRequest, Report, SnapshotRequest, Snapshots, Text, Ticket, TunnelEnd, snapshot_request::Action,
+    Addresses, Chunk, Empty, Findings, ImageUpload, Journal, LogRequest, Report, SnapshotRequest, Snapshots, Text,
+    Ticket, TunnelEnd, snapshot_request::Action,
 };
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -104,7 +105,7 @@ impl agent_server::Agent for Service {
         Ok(Response::new(Findings { findings: self.0.driver.diagnose().await }))
     }
 
-        async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {
+    async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {
         let LogRequest { machine, lines } = request.into_inner();
         let text = self.0.driver.console_log(&self.machine(&machine)?, lines as usize).await.map_err(refusal)?;
         Ok(Response::new(Text { text }))
@@ -131,7 +132,7 @@ impl agent_server::Agent for Service {
         Ok(Response::new(Snapshots { snapshots }))
     }
 
-async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
+    async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
         let connection = session::dial(&self.0, request.get_ref().number)
             .await
             .map_err(|error| Status::unavailable(chain(&error)))?;
