@@ -34,6 +34,11 @@ pub fn looks_ours(boot_disk: &Volume, machine: &Machine) -> bool {
     machine.image.is_none() || !boot_disk.backing.is_empty() || boot_disk.size >= machine.disk_size
 }
 
+/// qemu-img names an overlay's base last, so a crash can leave a blank disk in its place.
+fn is_half_made(boot_disk: &Volume, machine: &Machine) -> bool {
+    machine.image.is_some() && boot_disk.backing.is_empty() && boot_disk.is_unwritten
+}
+
 pub fn starts_with_host(machine: &Machine) -> bool {
     machine.autostart && machine.is_to_run()
 }
@@ -80,7 +85,8 @@ pub fn needs(libvirt: &Connect, job: &Job) -> Result<Needs, Fault> {
         if let Some(pool) = pools::lookup(libvirt, storage)?
             && pool.is_active()?
         {
-            needs.boot_disk &= volumes::disk(&pool, &boot_disk_name(job.object()))?.is_none();
+            let found = volumes::disk(&pool, &boot_disk_name(job.object()))?;
+            needs.boot_disk &= found.is_none_or(|disk| is_half_made(&disk, machine));
         }
     }
     Ok(needs)
@@ -113,6 +119,9 @@ fn create(
     let (object, pool, boot_name) =
         (job.object(), pools::open(libvirt, machine.storage())?, boot_disk_name(job.object()));
     let found = volumes::disk(&pool, &boot_name)?;
+    if let Some(blank) = found.as_ref().filter(|disk| unfinished.is_some() && is_half_made(disk, machine)) {
+        blank.handle.delete(0)?;
+    }
     if unfinished.is_none() && machine.earlier_storages.is_empty() && found.is_some_and(|it| !looks_ours(&it, machine))
     {
         return Err(DriverError::NotOurs { kind: "volume", name: boot_name }.into());

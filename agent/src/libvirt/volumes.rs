@@ -12,6 +12,8 @@ use virt::sys;
 
 /// libvirt's limit on one message of a stream, in every version.
 pub const PACKET: usize = 256 * 1024 - 24;
+/// A header, two tables of counts and the top table, of a cluster each.
+const QCOW2_TABLES: u64 = 4 << 16;
 
 #[derive(Clone)]
 pub struct Volume {
@@ -23,6 +25,8 @@ pub struct Volume {
     pub size: u64,
     /// The path of the volume that it is an overlay of, or empty.
     pub backing: String,
+    /// It is a qcow2 file too short to hold a single cluster of data.
+    pub is_unwritten: bool,
 }
 
 fn describe(handle: StorageVol) -> Result<Volume, Fault> {
@@ -32,6 +36,8 @@ fn describe(handle: StorageVol) -> Result<Volume, Fault> {
         format: attribute(volume, "target/format", "type"),
         size: text(volume, "capacity").parse().unwrap_or(0),
         backing: text(volume, "backingStore/path"),
+        is_unwritten: attribute(volume, "target/format", "type") == "qcow2"
+            && text(volume, "physical").parse().is_ok_and(|length: u64| length <= QCOW2_TABLES),
         handle,
     })
 }

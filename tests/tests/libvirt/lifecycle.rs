@@ -108,11 +108,15 @@ lab_tests! {
         let (uuid, files) = (host.virsh("domuuid s-box"), host.list(FILES));
         assert!(host.machine("box")["note"].as_str().unwrap().starts_with("failed"));
 
+        // This is what a qemu-img that is killed can leave of an overlay.
+        host.run("qemu-img create -f qcow2 /var/lib/libvirt/p/s-box.*.qcow2 10G && virsh pool-refresh s-p").ok();
+
         // It has never run, so it can still be given another size.
         host.run("rm /run/refuse").ok();
         host.apply(&halting_spec("machines: {box: {memory: 48MiB}}"), "").exits(0);
         assert_eq!((host.virsh("domuuid s-box"), host.list(FILES), host.running()), (uuid, files, vec!["s-box".into()]));
         assert!(host.virsh("dominfo s-box").contains("49152 KiB"));
+        host.run("qemu-img compare -U /var/lib/libvirt/p/s-box.*.qcow2 halt.img").exits(0);
     }
 
     fn what_was_stopped_or_deleted_by_hand_waits_for_the_next_apply(host) {
