@@ -197,7 +197,7 @@ impl Driver for Libvirt {
                 Some(Body::Network(network)) => networks::ensure(context, libvirt, &job, network),
                 Some(Body::Pool(pool)) => pools::ensure(context, libvirt, &job, pool),
                 Some(Body::Disk(disk)) => disks::ensure(context, libvirt, &job, disk),
-                Some(Body::Cluster(_)) | None => Err(Fault::failed("this agent does not know that kind of object")),
+                _ => Err(Fault::failed("this agent does not know that kind of object")),
             }
             .map(|()| Ensured::Done)
         });

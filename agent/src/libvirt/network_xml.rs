@@ -83,6 +83,7 @@ pub fn describe(network: Node<'_, '_>, active: bool) -> inventory::Network {
         gateways: select(network, "ip").into_iter().filter_map(gateway).map(|net| net.to_string()).collect(),
         reservations: select(network, "ip/dhcp/host").into_iter().map(reservation).collect(),
         bridge: attribute(network, "bridge", "name"),
+        ..Default::default()
     }
 }
 

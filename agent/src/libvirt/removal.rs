@@ -75,7 +75,7 @@ pub fn remove(
             Some(Body::Disk(_)) => remove_disk(&pools, object, &mut users),
             Some(Body::Network(_)) => remove_network(libvirt, object, &users),
             Some(Body::Pool(_)) => remove_pool(context, libvirt, object, &users),
-            Some(Body::Cluster(_)) | None => Err(Fault::failed("this agent does not know that kind of object")),
+            _ => Err(Fault::failed("this agent does not know that kind of object")),
         }?;
         Ok(storages(object).next().filter(|_| pools.is_empty()).map_or(remark, pool_is_gone))
     });

@@ -48,7 +48,7 @@ impl Segment {
 pub(crate) fn on_proxmox(network: &spec::Network) -> Option<spec::Network> {
     let device = match network.mode() {
         Mode::Nat if network.implicit => PROXMOX_BRIDGE,
-        Mode::Nat => return None,
+        Mode::Nat | Mode::Private => return None,
         Mode::Bridge | Mode::Existing => &network.device,
     };
     Some(spec::Network { mode: Mode::Bridge.into(), device: device.into(), ..network.clone() })
@@ -82,7 +82,9 @@ pub(crate) fn resolve(draft: &mut Draft<'_>, hosts: &Hosts) -> Segments {
             continue;
         };
         let segment = match network.mode() {
-            Mode::Nat => nat(draft, &name, &network, &host, left.get(name.as_str()).copied(), &segments),
+            Mode::Nat | Mode::Private => {
+                nat(draft, &name, &network, &host, left.get(name.as_str()).copied(), &segments)
+            }
             Mode::Bridge | Mode::Existing => provided(draft, &network, &host),
         };
         segments.insert((name, host), segment);
@@ -255,6 +257,7 @@ pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, ni
             dhcp: segment.spec.dhcp,
             forwarders: segment.spec.dns.clone(),
             reservations,
+            ..Default::default()
         };
         draft.want(draft.id("network", name, host), name, segment.device.clone(), host, Body::Network(network));
     }

@@ -59,7 +59,7 @@ impl<'a> Work<'a> {
     pub fn on(cluster: &'a Cluster<'a>) -> Result<Self> {
         let distribution = match &cluster.wanted.distribution {
             Some(Kind::Talos(settings)) => Box::new(talos::Talos::new(cluster, settings)?),
-            None => return Err(Fault::Failed("this version of Steading does not know its distribution".into())),
+            _ => return Err(Fault::Failed("this version of Steading does not know its distribution".into())),
         };
         Ok(Self { cluster, kubernetes: Kubernetes::new(cluster, distribution.kubernetes_login()?)?, distribution })
     }

@@ -1,7 +1,7 @@
 //! Accessors for clusters and their members.
 
 use crate::state::{ClusterFacts, Stack};
-use crate::target::{Cluster, Member, Membership, Object, Role, Talos, cluster::Distribution, object::Body};
+use crate::target::{Cluster, K0s, Member, Membership, Object, Okd, Role, Talos, cluster::Distribution, object::Body};
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -17,7 +17,15 @@ impl Object {
 
 impl Cluster {
     pub fn talos(&self) -> Option<&Talos> {
-        self.distribution.as_ref().map(|Distribution::Talos(talos)| talos)
+        if let Some(Distribution::Talos(talos)) = &self.distribution { Some(talos) } else { None }
+    }
+
+    pub fn k0s(&self) -> Option<&K0s> {
+        if let Some(Distribution::K0s(k0s)) = &self.distribution { Some(k0s) } else { None }
+    }
+
+    pub fn okd(&self) -> Option<&Okd> {
+        if let Some(Distribution::Okd(okd)) = &self.distribution { Some(okd) } else { None }
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Member> {

@@ -1,6 +1,7 @@
 //! The messages that Steading's parts exchange and store, with no runtime or transport.
 #![forbid(unsafe_code)]
 
+mod clouds;
 mod clusters;
 mod digest;
 mod names;
@@ -14,6 +15,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/messages.rs"));
 }
 
+pub use clouds::{cloud_host, cloud_of, is_cloud};
 pub use digest::{BadDigest, Hasher, normalise_digest};
 pub use generated::steading::{inventory::v1 as inventory, spec::v1 as spec, state::v1 as state, target::v1 as target};
 pub use names::{is_name, name_from, natural_order};

@@ -2,8 +2,8 @@
 
 use crate::state::{Action, Facts, Impact, RunState, Stack, Target};
 use crate::target::{
-    AttachedDisk, Cluster, Disk, DiskOptions, FirstBoot, HostDisk, Image, Machine, Network, Nic, Object, Placement,
-    Pool, Reference, Task, image, nic, object::Body,
+    AttachedDisk, Cluster, Disk, DiskOptions, FirstBoot, HostDisk, Image, LoadBalancer, Machine, Network, Nic, Object,
+    Placement, Pool, Reference, SecurityGroup, ServerGroup, Task, image, nic, object::Body,
 };
 use crate::{inventory, spec};
 use std::fmt;
@@ -25,7 +25,16 @@ macro_rules! bodies {
         }
     };
 }
-bodies!(pool: Pool, network: Network, disk: Disk, machine: Machine, cluster: Cluster);
+bodies!(
+    pool: Pool,
+    network: Network,
+    disk: Disk,
+    machine: Machine,
+    cluster: Cluster,
+    load_balancer: LoadBalancer,
+    security_group: SecurityGroup,
+    server_group: ServerGroup
+);
 
 /// Protobuf makes every nested message optional. These are always set, and read as empty if not.
 macro_rules! always_set {
@@ -116,6 +125,7 @@ impl fmt::Display for Image {
             Some(image::Source::Url(url)) => f.write_str(url.split('?').next().unwrap_or(url)),
             Some(image::Source::Volume(volume)) => write!(f, "volume {} of pool {}", volume.name, volume.pool),
             Some(image::Source::ProxmoxTemplate(template)) => write!(f, "template {template}"),
+            Some(image::Source::Glance(image)) => write!(f, "Glance image {image}"),
             None => f.write_str("no image"),
         }
     }
@@ -167,4 +177,4 @@ macro_rules! debug_redacted {
         })*
     };
 }
-debug_redacted!(FirstBoot, crate::target::ClusterData, spec::Value);
+debug_redacted!(FirstBoot, crate::target::ClusterData, crate::target::CloudLogin, spec::Value);

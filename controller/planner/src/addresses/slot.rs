@@ -146,5 +146,6 @@ pub(super) fn nic(slot: &Slot<'_>, mac: String) -> Nic {
         domain: slot.segment.domain.clone(),
         vlan: network.vlan,
         mtu: slot.spec.mtu,
+        ..Default::default()
     }
 }

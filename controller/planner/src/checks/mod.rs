@@ -42,7 +42,11 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
         let mut check = Check { draft, target, object, prior, seen };
         match (&object.body, change.action()) {
             (Some(Body::Network(_)), Action::Delete) => check.network_is_unused(),
-            (_, Action::Delete) | (Some(Body::Cluster(_)) | None, _) => {}
+            (_, Action::Delete)
+            | (
+                Some(Body::Cluster(_) | Body::LoadBalancer(_) | Body::SecurityGroup(_) | Body::ServerGroup(_)) | None,
+                _,
+            ) => {}
             // A sibling knows the names in the cluster, and no more.
             (Some(Body::Machine(_)), _) if is_silent => check.name(),
             _ if is_silent => {}

@@ -103,6 +103,7 @@ impl Settings {
         let kind = match cluster.endpoint_kind() {
             EndpointKind::Vip => " (a VIP)",
             EndpointKind::Member => " (the control plane)",
+            EndpointKind::Balancer => " (a load balancer)",
             EndpointKind::Address => "",
         };
         self.add("endpoint", format!("{}{kind}", cluster.endpoint), Edit::Definition, false);
@@ -244,6 +245,7 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     settings.add(NAME_ON_HOST, &object.platform_name, renaming, true);
     match &object.body {
         Some(Body::Machine(machine)) => settings.machine(machine),
+        Some(Body::LoadBalancer(_) | Body::SecurityGroup(_) | Body::ServerGroup(_)) => {}
         Some(Body::Pool(pool)) => settings.add("path", &pool.path, Edit::Data, false),
         Some(Body::Disk(disk)) => {
             settings.size("size", disk.size, Edit::Live, false);

@@ -141,7 +141,12 @@ fn want_cluster(
     }
 
     note_quorum(draft, name, running);
-    let data = ClusterData { secrets: setup.bundle.clone(), manifests, secret_paths: diffs.secret_paths() };
+    let data = ClusterData {
+        secrets: setup.bundle.clone(),
+        manifests,
+        secret_paths: diffs.secret_paths(),
+        ..Default::default()
+    };
     let mut details = diff::of_manifests(stored, &data, |notice| draft.notice(notice));
     details.extend(diffs.details(members));
     let reboots = upgrade.is_some() || diffs.reboots();

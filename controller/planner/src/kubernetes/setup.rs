@@ -90,6 +90,7 @@ impl<'s> Setup<'s> {
         let endpoint_kind = match self.spec.endpoint.as_ref().and_then(|endpoint| endpoint.kind.as_ref()) {
             Some(Kind::Vip(_)) => EndpointKind::Vip,
             Some(Kind::Address(_)) => EndpointKind::Address,
+            Some(Kind::LoadBalancer(_)) => EndpointKind::Balancer,
             None => EndpointKind::Member,
         };
         let talos = Talos {

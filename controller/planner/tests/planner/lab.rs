@@ -195,7 +195,7 @@ impl Lab {
     pub fn make(&mut self, object: &Object) {
         let (seen, id, name) = (self.host(&object.host), object.identity().to_owned(), object.platform_name.clone());
         match object.body.clone().unwrap() {
-            Body::Cluster(_) => {}
+            Body::Cluster(_) | Body::LoadBalancer(_) | Body::SecurityGroup(_) | Body::ServerGroup(_) => {}
             Body::Pool(pool) => seen.storages.push(storage(&id, &name, &pool.path)),
             Body::Disk(disk) => {
                 let volume =

@@ -77,7 +77,14 @@ impl Reader<'_> {
             return self.refuse(fields.span, mistake.help(help));
         }
         let distribution = Some(Distribution::Talos(talos?));
-        Some(Cluster { distribution, endpoint, control_plane, workers: workers?, manifests: manifests? })
+        Some(Cluster {
+            distribution,
+            endpoint,
+            control_plane,
+            workers: workers?,
+            manifests: manifests?,
+            ..Default::default()
+        })
     }
 
     fn endpoint(&mut self, node: &Node) -> Option<Endpoint> {
@@ -95,7 +102,7 @@ impl Reader<'_> {
             (None, None) if fields.has_refused => return None,
             (None, None) => return self.refuse(fields.span, needed),
         };
-        Some(Endpoint { kind: Some(kind) })
+        Some(Endpoint { kind: Some(kind), ..Default::default() })
     }
 
     /// Which versions there are, and which go together, is for the planner: a running cluster has a say in it.

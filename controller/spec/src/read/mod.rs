@@ -102,6 +102,7 @@ pub fn spec(
         documents: reader.documents.into_published(),
         repair_drift: repair_drift.unwrap_or(false),
         clusters,
+        ..Default::default()
     };
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }

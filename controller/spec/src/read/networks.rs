@@ -86,6 +86,7 @@ impl Network {
             dhcp: self.dhcp,
             vlan: self.vlan,
             implicit,
+            ..Default::default()
         }
     }
 }
@@ -151,7 +152,7 @@ impl Reader<'_> {
 
     fn device(&mut self, mode: Mode, name: &str, fields: &Fields) -> Option<String> {
         match mode {
-            Mode::Nat => Some(String::new()),
+            Mode::Nat | Mode::Private => Some(String::new()),
             Mode::Bridge => self.require(fields, "bridge", names::bridge),
             Mode::Existing => Some(self.optional(fields, "name", names::on_host)?.unwrap_or_else(|| name.into())),
         }

@@ -171,6 +171,7 @@ impl Reader<'_> {
             addresses: given.iter().map(ToString::to_string).collect(),
             mac: nic.mac.value(),
             mtu: nic.mtu.value().unwrap_or(0),
+            ..Default::default()
         }
     }
 

@@ -12,7 +12,8 @@ use steading_spec::{defaults, manifests};
 const CLUSTER: &str = "clusters:\n  k:\n    control_plane: cp\n    talos:\n      version: 1.12.6\n";
 
 fn talos(spec: &Spec) -> &Talos {
-    spec.clusters["k"].distribution.as_ref().map(|Distribution::Talos(talos)| talos).unwrap()
+    let Some(Distribution::Talos(talos)) = &spec.clusters["k"].distribution else { panic!("not Talos") };
+    talos
 }
 
 fn texts(spec: &Spec, contents: &[Content]) -> Vec<String> {

@@ -77,7 +77,11 @@ impl Host {
                     ..Default::default()
                 }),
                 Body::Machine(_) => seen.machines.push(defined.observe(assigned.get(id.as_str()).copied())),
-                Body::Disk(_) | Body::Cluster(_) => {}
+                Body::Disk(_)
+                | Body::Cluster(_)
+                | Body::LoadBalancer(_)
+                | Body::SecurityGroup(_)
+                | Body::ServerGroup(_) => {}
             }
         }
         for pool in seen.storages.iter().filter(|pool| pool.active) {
