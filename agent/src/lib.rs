@@ -1,24 +1,16 @@
 //! The agent: it keeps its host's assignment in a journal, and converges on it whether or not a controller is there.
 //!
-//! - `session` dials the controller and serves `service` on that connection, again and again.
-//! - `journal` holds the assignment and each object's progress.
-//! - `work` runs a pass of the driver for each stack that has unfinished objects.
-//! - `collection` removes the images that nothing needs from the cache.
+//! `session` dials the controller and serves a [`Worker`] on that connection, again and again.
 
-mod collection;
 mod join;
-mod journal;
 #[cfg(feature = "libvirt")]
 mod libvirt;
-mod moves;
-mod service;
 mod session;
-mod work;
 
 pub use join::join;
 
 use anyhow::Context;
-use journal::Journal;
+use session::Session;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use steading_driver::Driver;
@@ -26,19 +18,9 @@ use steading_images::Cache;
 use steading_proto::daemon::{StateLock, stop_requested};
 use steading_proto::identity::controller_set;
 use steading_proto::keyring::Keyring;
+use steading_worker::{Journal, Passages, Worker, collection};
 
 const CREDENTIALS_FILE: &str = "credentials";
-
-/// What every task of a running agent shares.
-struct Agent {
-    keyring: Keyring,
-    /// Where a local controller, whose port changes with each start, writes its address.
-    address_file: Option<PathBuf>,
-    journal: Journal,
-    images: Arc<Cache>,
-    driver: Arc<dyn Driver>,
-    passages: moves::Passages,
-}
 
 pub async fn run(
     directory: &Path,
@@ -58,24 +40,24 @@ pub async fn run(
     } else {
         libvirt_driver(directory, &controller_set, images.clone())?
     };
-    let agent = Arc::new(Agent {
+    let session = Arc::new(Session { keyring, address_file });
+    let worker = Arc::new(Worker {
         driver,
         journal: Journal::open(directory.join("journal"), controller_set)?,
-        passages: moves::Passages::new(migration_uri),
-        keyring,
-        address_file,
-        images,
+        passages: Passages::new(migration_uri),
+        uplink: Some(session.clone()),
+        images: images.clone(),
     });
-    let image_age = collection::age()?;
+    let (image_age, assignments) = (collection::age()?, worker.journal.assignments());
     tokio::select! {
-        () = collection::keep_collected(&agent, image_age) => {}
-        () = session::keep_connected(&agent) => {}
-        () = session::keep_certified(&agent) => {}
-        () = work::supervise(&agent) => {}
-        () = agent.journal.keep_saved() => {}
+        () = collection::keep_collected(&images, image_age, assignments, |held| images.named_by(&held.tasks)) => {}
+        () = session.keep_connected(&worker) => {}
+        () = session.keep_certified() => {}
+        () = steading_worker::supervise(&worker) => {}
+        () = worker.journal.keep_saved() => {}
         stopped = stop_requested() => stopped?,
     }
-    Ok(agent.journal.save().await?)
+    Ok(worker.journal.save().await?)
 }
 
 #[cfg(feature = "libvirt")]

@@ -26,7 +26,7 @@ pub enum AcceptError {
 
 pub struct Journal {
     /// Locked while the file is written, so that an older content never lands on a newer.
-    path: Mutex<PathBuf>,
+    path: Mutex<Option<PathBuf>>,
     controller_set: String,
     assignment: watch::Sender<Arc<Assignment>>,
     /// By object ID.
@@ -42,12 +42,22 @@ impl Journal {
             .filter(|stored| stored.assignment.as_ref().is_some_and(|held| held.controller_set == controller_set));
         let rpc::Journal { assignment, progress } = stored.unwrap_or_default();
         Ok(Self {
-            path: Mutex::new(path),
-            controller_set,
+            path: Mutex::new(Some(path)),
             assignment: watch::Sender::new(Arc::new(assignment.unwrap_or_default())),
             progress: watch::Sender::new(progress),
-            unsaved: Notify::new(),
+            ..Self::in_memory(controller_set)
         })
+    }
+
+    /// For the leader, who has the assignment in Raft, and may not write first-boot data to its disk unsealed.
+    pub fn in_memory(controller_set: String) -> Self {
+        Self {
+            path: Mutex::default(),
+            controller_set,
+            assignment: watch::Sender::default(),
+            progress: watch::Sender::default(),
+            unsaved: Notify::new(),
+        }
     }
 
     /// Nothing is done about an assignment until it is on the disk.
@@ -64,7 +74,9 @@ impl Journal {
         if let Some(lacking) = assignment.needs.iter().find(|need| !CAPABILITIES.contains(&need.as_str())) {
             return Err(AcceptError::Lacks(lacking.clone()));
         }
-        tokio::task::block_in_place(|| FORMAT.write(&path, &self.stored(&assignment)))?;
+        if let Some(path) = &*path {
+            tokio::task::block_in_place(|| FORMAT.write(path, &self.stored(&assignment)))?;
+        }
         let open: BTreeMap<_, _> = assignment
             .tasks
             .iter()
@@ -103,7 +115,8 @@ impl Journal {
     }
 
     pub async fn save(&self) -> Result<(), FileError> {
-        let path = self.path.lock().await;
+        let locked = self.path.lock().await;
+        let Some(path) = &*locked else { return Ok(()) };
         let (path_copy, stored) = (path.clone(), self.stored(&self.assignment.borrow().clone()));
         let written = tokio::task::spawn_blocking(move || FORMAT.write(&path_copy, &stored)).await;
         written.unwrap_or_else(|error| Err(FileError::Write(path.clone(), error.into())))

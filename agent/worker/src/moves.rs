@@ -1,6 +1,6 @@
 //! What the leader asks of this host to move a machine. It is done only for one that the assignment has in passage.
 
-use crate::Agent;
+use crate::Worker;
 use bytes::Bytes;
 use futures::future::{BoxFuture, join_all};
 use std::collections::BTreeMap;
@@ -47,9 +47,9 @@ impl Passages {
 }
 
 /// Adds how this host and others can reach each other.
-pub async fn with_routes(agent: &Agent, query: &Query, inventory: Inventory) -> Inventory {
-    let Some(carrier) = agent.driver.carrier() else { return inventory };
-    let migration_uri = agent.passages.migration_uri.clone();
+pub async fn with_routes(worker: &Worker, query: &Query, inventory: Inventory) -> Inventory {
+    let Some(carrier) = worker.driver.carrier() else { return inventory };
+    let migration_uri = worker.passages.migration_uri.clone();
     let reached = query.migration_uris.iter().filter(|uri| **uri != migration_uri).map(|uri| async move {
         timeout(REACH_DEADLINE, carrier.can_reach(uri)).await.unwrap_or(false).then(|| uri.clone())
     });
@@ -57,14 +57,14 @@ pub async fn with_routes(agent: &Agent, query: &Query, inventory: Inventory) -> 
     Inventory { migration_uri, reachable_uris, ..inventory }
 }
 
-pub struct Service(Arc<Agent>);
+pub struct Service(Arc<Worker>);
 
-pub fn service(agent: Arc<Agent>) -> MovesServer<Service> {
-    MovesServer::new(Service(agent)).max_decoding_message_size(MAX_MESSAGE)
+pub fn service(worker: Arc<Worker>) -> MovesServer<Service> {
+    MovesServer::new(Service(worker)).max_decoding_message_size(MAX_MESSAGE)
 }
 
 struct Call<'a> {
-    agent: &'a Agent,
+    worker: &'a Worker,
     carrier: &'a dyn Carrier,
     task: Task,
     request: MoveCall,
@@ -85,8 +85,8 @@ type Work<T> = for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<T, DriverError>>;
 
 impl Service {
     async fn call<T: Send + 'static>(&self, request: Request<MoveCall>, sides: &[Passage], work: Work<T>) -> Reply<T> {
-        let (agent, request, sides) = (self.0.clone(), request.into_inner(), sides.to_vec());
-        let turn = agent.passages.turn(&request.machine).lock_owned().await;
+        let (worker, request, sides) = (self.0.clone(), request.into_inner(), sides.to_vec());
+        let turn = worker.passages.turn(&request.machine).lock_owned().await;
         let find = |assignment: &Arc<Assignment>| {
             let is_it = |task: &&Task| {
                 let object = task.object();
@@ -94,7 +94,7 @@ impl Service {
             };
             assignment.tasks.iter().find(is_it).filter(|task| sides.contains(&task.passage())).cloned()
         };
-        let mut assignments = agent.journal.assignments();
+        let mut assignments = worker.journal.assignments();
         let _ =
             timeout(ASSIGNMENT_PATIENCE, async { assignments.wait_for(|it| find(it).is_some()).await.map(drop) }).await;
         let task =
@@ -103,7 +103,7 @@ impl Service {
         let done = tokio::spawn(async move {
             let _turn = turn;
             let unable = || DriverError::Failed("its platform cannot send or receive machines".into());
-            work(Call { agent: &agent, carrier: agent.driver.carrier().ok_or_else(unable)?, task, request }).await
+            work(Call { worker: &worker, carrier: worker.driver.carrier().ok_or_else(unable)?, task, request }).await
         });
         done.await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new).map_err(status)
     }
@@ -149,7 +149,7 @@ impl Moves for Service {
                 if let Some(Body::Machine(machine)) = it.task.object.as_mut().and_then(|object| object.body.as_mut()) {
                     machine.force_stop = false;
                 }
-                done(it.agent.driver.stop(&Step::for_each(&[it.task], &|_| {})[0]).await)
+                done(it.worker.driver.stop(&Step::for_each(&[it.task], &|_| {})[0]).await)
             })
         })
         .await

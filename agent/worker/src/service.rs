@@ -1,7 +1,7 @@
-//! What the controller can ask of the agent.
+//! What the controller can ask of a worker.
 
 use crate::journal::AcceptError;
-use crate::{Agent, moves, session};
+use crate::{Worker, moves};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use std::collections::BTreeMap;
@@ -27,11 +27,11 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(25);
 
 type Reply<T> = Result<Response<T>, Status>;
 
-struct Service(Arc<Agent>);
+struct Service(Arc<Worker>);
 
-pub fn routes(agent: Arc<Agent>) -> Routes {
-    Routes::new(AgentServer::new(Service(agent.clone())).max_decoding_message_size(MAX_MESSAGE))
-        .add_service(moves::service(agent))
+pub fn routes(worker: Arc<Worker>) -> Routes {
+    Routes::new(AgentServer::new(Service(worker.clone())).max_decoding_message_size(MAX_MESSAGE))
+        .add_service(moves::service(worker))
 }
 
 fn refusal(error: DriverError) -> Status {
@@ -72,7 +72,9 @@ impl agent_server::Agent for Service {
     }
 
     async fn introduce(&self, request: Request<Addresses>) -> Reply<Empty> {
-        self.0.keyring.add_addresses(request.into_inner().addresses);
+        if let Some(uplink) = &self.0.uplink {
+            uplink.add_addresses(request.into_inner().addresses);
+        }
         Ok(Response::new(Empty {}))
     }
 
@@ -113,8 +115,8 @@ impl agent_server::Agent for Service {
 
     async fn snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Snapshots> {
         let SnapshotRequest { machine, action } = request.into_inner();
-        let (agent, machine) = (self.0.clone(), self.machine(&machine)?);
-        let mut unfinished = agent.journal.unfinished().into_values().flatten();
+        let (worker, machine) = (self.0.clone(), self.machine(&machine)?);
+        let mut unfinished = worker.journal.unfinished().into_values().flatten();
         if action.is_some() && unfinished.any(|task| task.object().id == machine.id) {
             return Err(Status::failed_precondition("the machine is being changed; wait for its run to end"));
         }
@@ -126,16 +128,16 @@ impl agent_server::Agent for Service {
                 Some(Action::RollBackTo(name)) => SnapshotAction::RollBackTo(name),
                 Some(Action::Delete(name)) => SnapshotAction::Delete(name),
             };
-            agent.driver.snapshot(&machine, action).await
+            worker.driver.snapshot(&machine, action).await
         });
         let snapshots = done.await.map_err(|error| Status::internal(error.to_string()))?.map_err(refusal)?;
         Ok(Response::new(Snapshots { snapshots }))
     }
 
     async fn dial(&self, request: Request<Ticket>) -> Reply<Empty> {
-        let connection = session::dial(&self.0, request.get_ref().number)
-            .await
-            .map_err(|error| Status::unavailable(chain(&error)))?;
+        let uplink = self.0.uplink.as_ref().ok_or_else(|| Status::unimplemented("it runs in the leader"))?;
+        let connection =
+            uplink.dial(request.get_ref().number).await.map_err(|error| Status::unavailable(chain(&error)))?;
         tokio::spawn(connection.serve(routes(self.0.clone())));
         Ok(Response::new(Empty {}))
     }

@@ -1,6 +1,6 @@
 //! Keeps one pass running for each stack that has unfinished tasks. Stacks never wait for each other.
 
-use crate::Agent;
+use crate::Worker;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use std::collections::btree_map::Entry;
@@ -22,13 +22,13 @@ fn generations(tasks: &[Task]) -> Generations {
     tasks.iter().map(|task| (task.object().id.clone(), task.object().generation)).collect()
 }
 
-pub async fn supervise(agent: &Arc<Agent>) {
-    let mut assignments = agent.journal.assignments();
+pub async fn supervise(worker: &Arc<Worker>) {
+    let mut assignments = worker.journal.assignments();
     let mut passes: BTreeMap<String, Pass> = BTreeMap::new();
     let mut running = FuturesUnordered::new();
     loop {
         assignments.mark_unchanged();
-        let unfinished = agent.journal.unfinished();
+        let unfinished = worker.journal.unfinished();
         // Work was added, changed, cancelled or forgotten. The new pass begins when this one has ended.
         for (stack, pass) in &passes {
             if *pass.open.lock().unwrap_or_else(PoisonError::into_inner)
@@ -48,9 +48,9 @@ pub async fn supervise(agent: &Arc<Agent>) {
                             .unwrap_or_else(PoisonError::into_inner)
                             .remove(&(progress.id.clone(), progress.generation));
                     }
-                    agent.journal.report(progress);
+                    worker.journal.report(progress);
                 };
-                steading_driver::converge(&*agent.driver, &tasks, &sink, &superseded).await;
+                steading_driver::converge(&*worker.driver, &tasks, &sink, &superseded).await;
                 stack
             });
         }
