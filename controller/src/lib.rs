@@ -4,7 +4,7 @@
 //!   client's with `api` and enters an agent's in `links`.
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
-//! - `moves`, `repair` and `clusters` are the leader's own work. `guests` and `ssh` reach into machines.
+//! - `moves`, `repair` and `clusters` are the leader's own work. `guests`, `ssh` and `shell` reach into machines.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ mod repair;
 mod rollout;
 mod seal;
 mod server;
+mod shell;
 mod ssh;
 mod state;
 mod store;

@@ -3,11 +3,11 @@
 use crate::seal::Label;
 use crate::{Controller, guests, random};
 use anyhow::{Context, anyhow, ensure};
-use russh::ChannelMsg;
 use russh::client::{self, Handle};
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{Channel, ChannelMsg};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use steading_model::state::{Stack, command};
@@ -103,10 +103,15 @@ impl Session {
         Ok(())
     }
 
+    pub async fn start(&self, command: &str) -> anyhow::Result<Channel<client::Msg>> {
+        let channel = self.handle.channel_open_session().await?;
+        channel.exec(true, command).await?;
+        Ok(channel)
+    }
+
     /// The command's exit status and standard output.
     pub async fn run(&self, command: &str) -> anyhow::Result<(u32, Vec<u8>)> {
-        let mut channel = self.handle.channel_open_session().await?;
-        channel.exec(true, command).await?;
+        let mut channel = self.start(command).await?;
         let (mut status, mut output) = (None, Vec::new());
         while let Some(message) = channel.wait().await {
             match message {
