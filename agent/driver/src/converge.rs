@@ -14,14 +14,12 @@ use tokio_util::sync::CancellationToken;
 const RETRY_PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const WAIT_PAUSE: Duration = Duration::from_secs(2);
-/// Bounds what a new target must wait for, and leaves the platform room to answer questions.
-const CALLS_IN_FLIGHT: usize = 16;
 
 /// Gives every task an outcome, unless `superseded` fires: then it returns as soon as the calls in flight have ended.
 pub async fn converge(driver: &dyn Driver, tasks: &[Task], sink: Sink<'_>, superseded: &CancellationToken) {
     let mut steps = Step::for_each(tasks, sink);
     steps.iter_mut().for_each(|step| step.superseded = superseded.clone());
-    Pass { driver, steps, superseded, calls: Semaphore::new(CALLS_IN_FLIGHT) }.run().await;
+    Pass { driver, steps, superseded, calls: Semaphore::new(driver.calls_in_flight()) }.run().await;
 }
 
 struct Pass<'a> {
@@ -35,10 +33,10 @@ impl<'a> Pass<'a> {
     async fn run(&self) {
         self.superseded.run_until_cancelled(self.stage()).await;
         // What goes makes room (names, subnets, addresses, memory) for what comes.
-        for kind in ["machine", "disk", "network", "pool"] {
-            self.remove(kind).await;
-        }
-        futures::join!(self.ensure("network"), async {
+        self.remove("machine").await;
+        join_all(["disk", "network", "security_group", "server_group"].map(|kind| self.remove(kind))).await;
+        self.remove("pool").await;
+        futures::join!(join_all(["network", "security_group", "server_group"].map(|kind| self.ensure(kind))), async {
             self.ensure("pool").await;
             self.ensure("disk").await;
         });
@@ -220,7 +218,13 @@ fn uses(object: &Object) -> BTreeSet<&str> {
                 _ => None,
             });
             let disks = machine.extra_disks.iter().map(|disk| &disk.id);
-            networks.chain(disks).chain([&machine.storage().id]).map(String::as_str).collect()
+            let groups = machine.server.iter().flat_map(|it| it.security_groups.iter().chain(&it.server_group));
+            networks
+                .chain(disks)
+                .chain(groups.map(|group| &group.id))
+                .chain([&machine.storage().id])
+                .map(String::as_str)
+                .collect()
         }
         _ => BTreeSet::new(),
     }

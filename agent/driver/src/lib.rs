@@ -76,6 +76,11 @@ pub trait Driver: Send + Sync {
 
     async fn diagnose(&self) -> Vec<Finding>;
 
+    /// Bounds what a new target must wait for, and leaves the platform room to answer questions.
+    fn calls_in_flight(&self) -> usize {
+        16
+    }
+
     /// Set if its machines can be moved to and from other hosts by the leader.
     fn carrier(&self) -> Option<&dyn carrier::Carrier> {
         None
