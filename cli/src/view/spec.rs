@@ -88,7 +88,7 @@ fn machine_json(machine: &Machine) -> Value {
         "nics": nics.collect::<Value>(),
         "disk_options": options_json(machine.disk_options.as_ref()),
         "extra_disks": disks.chain(host_disks).collect::<Value>(),
-        "first_boot": machine.cloud_init.map_or("none", |_| if machine.role.is_some() { "talos" } else { "cloud_init" }),
+        "first_boot": machine.cloud_init.map_or("none", |_| if machine.runs_talos() { "talos" } else { "cloud_init" }),
         "user": machine.user.as_deref().unwrap_or(defaults::USER),
         "ready": machine.ready().to_string(),
         "firmware": machine.firmware().to_string(),

@@ -16,7 +16,7 @@ const MAX_FIRST_BOOT: u64 = 64 * MIB;
 
 pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics, inputs: &Inputs<'_>) {
     let renderer = Renderer::new(draft.spec, inputs.ssh_public_key, inputs.secrets, nics);
-    for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some() && machine.role.is_none()) {
+    for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some() && !machine.runs_talos()) {
         let Some(wanted) = draft.wanted[id].machine() else { continue };
         let first_boot = match renderer.render(machine, &wanted.instance_id, &wanted.user) {
             Ok(first_boot) => first_boot,

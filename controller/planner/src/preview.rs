@@ -25,14 +25,14 @@ pub fn preview(spec: &Spec, machine: &str) -> Result<FirstBoot, Vec<Problem>> {
         let known = listed("machines", spec.machines.iter().take(20).map(|machine| &machine.name));
         return Err(vec![Problem::new("", "", "", format!("the spec has no machine named `{name}`")).help(known)]);
     };
-    if machine.cloud_init.is_none() && machine.role.is_none() {
+    if machine.cloud_init.is_none() && !machine.runs_talos() {
         return Err(vec![Problem::new("machines", name, "first_boot", format!("{name} has no first-boot data"))]);
     }
 
     let nics = stand_in_nics(spec)?;
     let renderer = Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics);
-    if machine.role.is_some() {
-        return kubernetes::preview(spec, machine, &nics, &renderer);
+    if machine.runs_talos() {
+        return kubernetes::talos::preview(spec, machine, &nics, &renderer);
     }
     render(&renderer, machine).map_err(|problem| vec![problem])
 }
@@ -43,7 +43,7 @@ pub fn rehearse(spec: &Spec) -> Result<(), Vec<Problem>> {
     let renderer = Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics);
     // Machines with the same documents fail alike, so one of them is enough.
     let mut tried = BTreeSet::new();
-    let distinct = spec.machines.iter().filter(|machine| machine.role.is_none()).filter(|machine| {
+    let distinct = spec.machines.iter().filter(|machine| !machine.runs_talos()).filter(|machine| {
         machine.cloud_init.as_ref().is_some_and(|data| tried.insert((data.ssh_keys, data.user_data)))
     });
     let mut problems: Vec<_> = distinct.filter_map(|machine| render(&renderer, machine).err()).collect();

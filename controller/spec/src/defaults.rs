@@ -8,15 +8,15 @@ use steading_model::target::Role;
 pub const USER: &str = "steading";
 
 pub fn cpus(machine: &Machine) -> u32 {
-    if machine.role.is_some() { 2 } else { 1 }
+    if machine.runs_talos() { 2 } else { 1 }
 }
 
 pub fn memory(machine: &Machine) -> u64 {
-    if machine.role.is_some() { 2 * least_memory(machine.role()) } else { GIB }
+    if machine.runs_talos() { 2 * least_memory(machine.role()) } else { GIB }
 }
 
 pub fn disk(machine: &Machine) -> u64 {
-    if machine.role.is_some() { 2 * LEAST_DISK } else { 10 * GIB }
+    if machine.runs_talos() { 2 * LEAST_DISK } else { 10 * GIB }
 }
 
 /// What Talos requires, like `least_memory`.

@@ -24,8 +24,8 @@ pub fn make_secrets(spec: Option<&Spec>, state: &State) -> JoinHandle<BTreeMap<S
         let stack = spec.and_then(|spec| state.stacks.get(&spec.name));
         let mut stored = stack.into_iter().flat_map(|stack| stack.target().objects.values());
         let is_stored = stored.any(|it| it.cluster().is_some() && it.name == *name && !it.tombstone);
-        let is_given = matches!(&cluster.distribution, Some(Distribution::Talos(talos)) if talos.secrets.is_some());
-        names.extend((!is_stored && !is_given).then(|| name.clone()));
+        let lacks = matches!(&cluster.distribution, Some(Distribution::Talos(talos)) if talos.secrets.is_none());
+        names.extend((!is_stored && lacks).then(|| name.clone()));
     }
     let make = |name| (name, Secrets::generate(now(), random()).to_yaml());
     tokio::task::spawn_blocking(move || names.into_iter().map(make).collect())

@@ -1,7 +1,10 @@
 //! Accessors for clusters and their members.
 
+use crate::spec;
 use crate::state::{ClusterFacts, Stack};
-use crate::target::{Cluster, K0s, Member, Membership, Object, Okd, Role, Talos, cluster::Distribution, object::Body};
+use crate::target::{
+    Cluster, Flavour, K0s, Member, Membership, Object, Okd, Role, Talos, cluster::Distribution, object::Body,
+};
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -30,6 +33,19 @@ impl Cluster {
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.role() == Role::ControlPlane)
+    }
+}
+
+impl spec::Machine {
+    /// Talos has no login and no cloud-init. The members of other clusters are machines like any other.
+    pub fn runs_talos(&self) -> bool {
+        self.flavour == Some(Flavour::Talos.into())
+    }
+}
+
+impl crate::target::Machine {
+    pub fn runs_talos(&self) -> bool {
+        self.membership.as_ref().is_some_and(|seat| seat.flavour() == Flavour::Talos)
     }
 }
 

@@ -131,21 +131,19 @@ fn refuse_stranding(draft: &mut Draft<'_>, ledger: &Ledger, cluster: &Object) {
 
 fn update(draft: &Draft<'_>, prior: &Object, object: &Object, wish: Option<Wish>, is_retry: bool) -> Change {
     let facts = draft.facts(prior).cluster.unwrap_or_default();
-    let (old, new) = (prior.cluster().cloned().unwrap_or_default(), object.cluster().cloned().unwrap_or_default());
-    let is_upgrade = wish.as_ref().is_some_and(|wish| wish.upgrade.is_some());
-    let catches_up = facts.behind && facts.bootstrapped && !new.turns_only;
-    let reboots = catches_up || wish.as_ref().is_some_and(|wish| wish.reboots);
+    let wish = wish.unwrap_or_default();
+    let catches_up = facts.behind && facts.bootstrapped && object.cluster().is_some_and(|new| !new.turns_only);
+    let reboots = catches_up || wish.reboots;
     let mut details: Vec<_> = describe::differences(prior, object).into_iter().map(|(detail, _)| detail).collect();
-    details.extend(wish.into_iter().flat_map(|wish| wish.details));
+    details.extend(wish.details);
     let notes = [
         (prior.tombstone, "its deletion is called off"),
         (is_retry && !prior.tombstone, "the last attempt was not finished, and is tried again"),
         (draft.is_under_way(prior), UNDER_WAY),
         (catches_up, "members that lack the last change get it, and may reboot"),
-        (is_upgrade, "Talos is upgraded in place, and the members reboot one at a time"),
-        (facts.bootstrapped && old.kubernetes != new.kubernetes, "Kubernetes is upgraded in place, with no reboot"),
     ];
-    let mut notes: Vec<_> = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+    let mut notes: Vec<_> =
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).chain(wish.notes).collect();
     if notes.is_empty() && details.is_empty() {
         notes.push("it sees its members through their changes");
     }

@@ -97,7 +97,6 @@ fn sort_edits(draft: &Draft<'_>, object: &Object, revision: &mut Revision) {
         let ignored = revision.edits.iter_mut().filter(|(detail, _)| new.ignores(&detail.key));
         ignored.for_each(|(_, edit)| *edit = Edit::NextBuild);
     }
-    // Its cluster sees to a member's config and version, and shows their changes.
     if let Some(seat) = &new.membership {
         let upgrade = draft.clusters.get(&seat.cluster).and_then(|wish| wish.upgrade.as_ref());
         if upgrade.is_some() && upgrade == new.image.as_ref() && revision.standing.facts.complete {
@@ -105,6 +104,9 @@ fn sort_edits(draft: &Draft<'_>, object: &Object, revision: &mut Revision) {
         }
         // One that was waiting in maintenance mode has its turn to take, though its host has nothing to do.
         revision.has_more_work |= draft.stored_object(&object.id).is_some_and(|prior| prior.membership().is_none());
+    }
+    // Its cluster sees to its config and version, and shows their changes.
+    if new.runs_talos() {
         return;
     }
     // A machine that was to be deleted has no first-boot data to compare with.

@@ -1,15 +1,13 @@
 //! An object as the settings that a user would recognise. Plans are shown and compared in these terms.
 
+mod clusters;
 mod compare;
 
 pub(crate) use compare::{differences, is_same_image};
 
 use steading_model::Size;
 use steading_model::state::Detail;
-use steading_model::target::{
-    Bus, Cluster, DiskOptions, EndpointKind, Image, Machine, Nic, Object, Placement, Spread, device, object::Body,
-};
-use steading_talos_config::Factory;
+use steading_model::target::{Bus, DiskOptions, Image, Machine, Nic, Object, Placement, Spread, device, object::Body};
 
 pub(crate) const NAME_ON_HOST: &str = "name on the host";
 pub(crate) const PLACEMENT: &str = "placement";
@@ -78,8 +76,9 @@ impl Settings {
         machine.nics.iter().for_each(|nic| self.nic(nic, machine.cloud_init));
         let role = machine.membership.as_ref().map(|seat| seat.role());
         self.optional("role", role, Edit::Record);
-        self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || role.is_some());
-        let first_boot = if machine.cloud_init { role.map_or("cloud_init", |_| "talos") } else { "none" };
+        self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || machine.runs_talos());
+        let seed = if machine.runs_talos() { "talos" } else { "cloud_init" };
+        let first_boot = if machine.cloud_init { seed } else { "none" };
         self.add("first_boot", first_boot, Edit::NextBuild, machine.cloud_init);
         self.hardware(machine);
         self.upkeep(machine);
@@ -90,26 +89,6 @@ impl Settings {
                 self.add(format!("proxmox.options.{key}"), value, Edit::Restart, false);
             }
         }
-    }
-
-    fn cluster(&mut self, cluster: &Cluster) {
-        let talos = cluster.talos().cloned().unwrap_or_default();
-        self.add("talos", talos.version, Edit::Restart, false);
-        self.add("extensions", joined(talos.extensions), Edit::Restart, false);
-        self.add("kernel_args", joined(talos.kernel_args), Edit::Restart, false);
-        self.add("factory", &talos.factory, Edit::Restart, talos.factory == Factory::public().url());
-        self.add("contract", talos.contract, Edit::Definition, false);
-        self.add("kubernetes", &cluster.kubernetes, Edit::Live, false);
-        let kind = match cluster.endpoint_kind() {
-            EndpointKind::Vip => " (a VIP)",
-            EndpointKind::Member => " (the control plane)",
-            EndpointKind::Balancer => " (a load balancer)",
-            EndpointKind::Address => "",
-        };
-        self.add("endpoint", format!("{}{kind}", cluster.endpoint), Edit::Definition, false);
-        let control_planes = cluster.control_planes().count();
-        self.add("control planes", control_planes, Edit::Live, false);
-        self.add("workers", cluster.members.len() - control_planes, Edit::Live, false);
     }
 
     fn disks(&mut self, machine: &Machine) {

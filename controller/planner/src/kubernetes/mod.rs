@@ -1,45 +1,75 @@
-//! Kubernetes clusters as the spec wants them: each cluster's object, and its members' configs.
+//! Kubernetes clusters as the spec wants them: what all distributions share, and a module for each.
 //!
-//! `setup` and `configs` need no stored state, so they also serve offline. `refusals` and `diff` hold the result
-//! against a cluster that exists. Generations and turns are decided later, in `changes`.
+//! An `Outline` needs no stored state, so it also serves offline. `refusals` holds it against a cluster that exists.
+//! Generations and turns are decided later, in `changes`.
 
-mod configs;
-mod diff;
-mod offline;
+mod endpoint;
+mod manifests;
 mod refusals;
-mod setup;
-mod versions;
+pub(crate) mod talos;
 pub(crate) mod vip;
-
-pub(crate) use offline::{preview, rehearse};
 
 use crate::Inputs;
 use crate::addresses::Nics;
 use crate::draft::Draft;
-use crate::first_boot::{self, fingerprint};
+use crate::first_boot::fingerprint;
 use crate::machines::Drafted;
 use crate::sightings::Presence;
-use configs::{Configs, Rendered};
-use diff::Diffs;
-use setup::{Earlier, Setup};
 use std::collections::BTreeSet;
-use steading_model::spec::{self, Problem};
-use steading_model::state::Detail;
-use steading_model::target::{Cluster, ClusterData, FirstBoot, Image, Membership, Object, Role, object::Body};
+use steading_model::spec::{self, Content, Problem, Spec, cluster::Distribution};
+use steading_model::state::{ClusterFacts, Detail};
+use steading_model::target::{Cluster, ClusterData, Image, Membership, Object, Role, object::Body};
 use steading_spec::Mistake;
 use steading_spec::first_boot::Renderer;
-use steading_talos_config::Config;
 
 /// What a plan wants for a cluster, besides its object.
+#[derive(Default)]
 pub(crate) struct Wish {
     pub data: ClusterData,
     pub fingerprint: Vec<u8>,
     /// The changes to manifests and configs.
     pub details: Vec<Detail>,
-    /// Some member is upgraded, or gets a config that takes a reboot.
+    /// How the changes come about.
+    pub notes: Vec<&'static str>,
+    /// An upgrade or a new config takes some member down for a while.
     pub reboots: bool,
-    /// The factory's image, if an upgrade takes the members to it.
+    /// The image that an upgrade takes the members to.
     pub upgrade: Option<Image>,
+}
+
+/// What the spec alone says about a cluster.
+struct Outline<'o> {
+    stack: &'o Spec,
+    name: &'o str,
+    spec: &'o spec::Cluster,
+    nics: &'o Nics,
+    renderer: &'o Renderer<'o>,
+    endpoint: String,
+}
+
+/// What there is of a cluster already.
+#[derive(Clone, Copy)]
+struct Past<'p> {
+    /// None until one of its members may have run. Until then anything about it can change.
+    running: Option<&'p Object>,
+    data: Option<&'p ClusterData>,
+    facts: &'p ClusterFacts,
+}
+
+impl<'o> Outline<'o> {
+    fn new(stack: &'o Spec, name: &'o str, nics: &'o Nics, renderer: &'o Renderer<'o>) -> Result<Self, Vec<Problem>> {
+        let endpoint = endpoint::url(stack, name, nics).map_err(|mistake| vec![problem(name, "endpoint", mistake)])?;
+        Ok(Self { stack, name, spec: &stack.clusters[name], nics, renderer, endpoint })
+    }
+
+    fn unknown_kind(&self) -> Vec<Problem> {
+        vec![problem(self.name, "", Mistake::new("this controller does not know the cluster's kind"))]
+    }
+}
+
+/// What a plan calls a patch or a manifest.
+fn origin(content: &Content) -> &str {
+    if content.file.is_empty() { &content.key } else { &content.file }
 }
 
 fn problem(cluster: &str, key: &str, mistake: Mistake) -> Problem {
@@ -70,13 +100,31 @@ pub(crate) fn want(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics, i
         let drafted: Drafted = machines.iter().filter(|(machine, _)| names.contains(&machine.name)).cloned().collect();
         // A member that could not be drafted has its problem already.
         if drafted.len() == names.len() {
-            let problems = want_cluster(draft, name, &drafted, nics, &renderer, inputs).err();
+            let problems = Outline::new(spec, name, nics, &renderer)
+                .and_then(|it| want_cluster(draft, &it, &drafted, inputs))
+                .err();
             problems.into_iter().flatten().for_each(|problem| draft.refuse(problem));
         }
     }
     for (machine, id) in machines {
         refusals::check_member(draft, machine, id);
     }
+}
+
+/// Finds what would go wrong with the clusters on any host.
+pub(crate) fn rehearse(spec: &Spec, nics: &Nics, renderer: &Renderer<'_>) -> Vec<Problem> {
+    let try_out = |outline: Outline<'_>| {
+        let mut problems = manifests::render(&outline).err().unwrap_or_default();
+        problems.extend(match &outline.spec.distribution {
+            Some(Distribution::Talos(spec)) => talos::rehearse(&outline, spec),
+            _ => outline.unknown_kind(),
+        });
+        problems
+    };
+    spec.clusters
+        .keys()
+        .flat_map(|name| Outline::new(spec, name, nics, renderer).map_or_else(|found| found, try_out))
+        .collect()
 }
 
 /// The stored cluster of this name. Its deletion can be called off while a control plane is left.
@@ -87,96 +135,46 @@ fn forerunner<'a>(draft: &Draft<'a>, name: &str) -> Option<&'a Object> {
 
 fn want_cluster(
     draft: &mut Draft<'_>,
-    name: &str,
+    outline: &Outline<'_>,
     members: &Drafted<'_>,
-    nics: &Nics,
-    renderer: &Renderer<'_>,
     inputs: &Inputs<'_>,
 ) -> Result<(), Vec<Problem>> {
+    let name = outline.name;
     let prior = forerunner(draft, name);
     let id = prior.map_or_else(|| draft.fresh_id("cluster", name, ""), |prior| prior.id.clone());
-    // Until one of its members may have run, anything about it can change.
     let running = prior.filter(|prior| stored_members(draft, prior).any(|member| draft.is_pinned(member)));
-    let stored = inputs.opened.clusters.get(&id);
-    let fresh = inputs.opened.fresh_secrets.get(name).filter(|_| running.is_none());
-    let secrets = stored.map(|stored| &stored.secrets).or(fresh).map(String::as_str);
-    let earlier = Earlier { running: running.and_then(Object::cluster), secrets };
-    let setup = Setup::new(draft.spec, name, earlier, nics, renderer)?;
-    let manifests = setup.manifests(renderer)?;
+    let facts = draft.stored.map(|stack| stack.cluster_facts(&id)).cloned().unwrap_or_default();
+    let past = Past { running, data: inputs.opened.clusters.get(&id), facts: &facts };
+    let manifests = manifests::render(outline)?;
+    if let Some(problem) = running.and_then(|running| refusals::check_cluster(draft, running, outline, members)) {
+        return Err(vec![problem]);
+    }
+    members.iter().for_each(|(machine, member)| enrol(draft, machine, member, &id));
 
-    let body = setup.body();
-    if let Some(running) = running {
-        refusals::check_cluster(draft, running, &setup, members)?;
-    }
-    let upgrade = earlier.running.is_some_and(|old| installer(old) != installer(&body)).then(|| setup.image());
-    let mut configs = Configs::new(&setup, renderer);
-    let mut diffs = Diffs::new(&setup, earlier.running, stored, renderer);
-    let mut problems = Vec::new();
-    for (machine, member) in members {
-        let Some(wanted) = draft.wanted[member].machine() else { continue };
-        let disk = configs::install_disk(wanted.disk_options(), wanted.proxmox.is_some());
-        let rendered = match configs.render(machine, &wanted.nics, disk, &wanted.instance_id) {
-            Ok(rendered) => rendered,
-            Err(problem) => {
-                problems.push(problem);
-                continue;
-            }
-        };
-        first_boot::count(draft, &rendered.first_boot).map_err(|message| {
-            vec![problem(name, "talos", Mistake::new(message).help("move large `inlineManifests` to `manifests`"))]
-        })?;
-        let (cluster, hostname) = (id.clone(), rendered.hostname.clone());
-        let seat = Membership { cluster, role: machine.role().into(), hostname, needs_turn: false };
-        enrol(draft, machine, member, seat, &setup);
-        diffs.hide(&rendered.secret_paths);
-        let old = store(draft, member, &rendered, inputs);
-        let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
-        if reboots || upgrade.is_some() {
-            problems.extend(refusals::manual_restart(draft, member));
-        }
-        setup.remarks(machine, &nics[&machine.name], &rendered.config).for_each(|it| draft.notice(it));
-    }
-    if !problems.is_empty() {
-        return Err(problems);
-    }
-
-    note_quorum(draft, name, running);
-    let data = ClusterData {
-        secrets: setup.bundle.clone(),
-        manifests,
-        secret_paths: diffs.secret_paths(),
-        ..Default::default()
+    // Each gives the distribution's part of the object, and of the wish.
+    let (mut body, mut wish): (Cluster, Wish) = match &outline.spec.distribution {
+        Some(Distribution::Talos(spec)) => talos::want(draft, outline, spec, past, members, inputs)?,
+        _ => return Err(outline.unknown_kind()),
     };
-    let mut details = diff::of_manifests(stored, &data, |notice| draft.notice(notice));
-    details.extend(diffs.details(members));
-    let reboots = upgrade.is_some() || diffs.reboots();
-    let wish = Wish { fingerprint: fingerprint(inputs, &data), data, details, reboots, upgrade };
+    note_quorum(draft, name, running);
+    (body.endpoint, body.endpoint_kind) = (outline.endpoint.clone(), endpoint::kind(outline.spec).into());
+    wish.data.manifests.splice(..0, manifests);
+    wish.details.splice(..0, manifests::diff(past.data, &wish.data, |notice| draft.notice(notice)));
+    wish.fingerprint = fingerprint(inputs, &wish.data);
     draft.clusters.insert(id.clone(), wish);
     draft.want(id, name, name.into(), "", Body::Cluster(body));
     Ok(())
 }
 
-fn installer(cluster: &Cluster) -> Option<&String> {
-    cluster.talos().map(|talos| &talos.installer)
-}
-
-fn enrol(draft: &mut Draft<'_>, machine: &spec::Machine, id: &str, seat: Membership, setup: &Setup<'_>) {
+fn enrol(draft: &mut Draft<'_>, machine: &spec::Machine, id: &str, cluster: &str) {
     let Some(wanted) = draft.wanted.get_mut(id).and_then(Object::machine_mut) else { return };
-    wanted.membership = Some(seat);
-    if setup::boots_factory_image(machine) {
-        wanted.image = Some(setup.image());
-    }
-}
-
-/// Makes the config the member's first-boot data. Returns the config that it had, if it exists and had another.
-fn store(draft: &mut Draft<'_>, id: &str, rendered: &Rendered, inputs: &Inputs<'_>) -> Option<Config> {
-    let (new, stored) = (&rendered.first_boot, inputs.opened.first_boot.get(id));
-    let old = stored.filter(|old| old.user_data != new.user_data).and_then(|old| Config::parse(&old.user_data).ok());
-    // An earlier Steading may have laid the same config out differently.
-    let same = stored.filter(|_| old.as_ref() == Some(&rendered.config));
-    let user_data = same.unwrap_or(new).user_data.clone();
-    first_boot::store(draft, id, FirstBoot { user_data, ..new.clone() }, inputs);
-    old.filter(|_| same.is_none() && draft.stored_object(id).is_some_and(|prior| draft.is_pinned(prior)))
+    wanted.membership = Some(Membership {
+        cluster: cluster.into(),
+        role: machine.role().into(),
+        hostname: machine.hostname.to_lowercase(),
+        needs_turn: false,
+        flavour: machine.flavour().into(),
+    });
 }
 
 fn note_quorum<'a>(draft: &mut Draft<'a>, name: &str, running: Option<&'a Object>) {

@@ -1,8 +1,7 @@
 //! The edits that a cluster which exists cannot take.
 
-use super::setup::{Setup, address_of};
-use super::versions::Versions;
-use super::{is_control_plane, stored_members};
+use super::endpoint::{self, address_of};
+use super::{Outline, is_control_plane, stored_members};
 use crate::draft::{Draft, problem};
 use crate::machines::Drafted;
 use crate::sightings::Presence;
@@ -14,26 +13,22 @@ const REBUILD: &str = "take the machine out of the spec, apply that, and put it 
 pub(super) fn check_cluster(
     draft: &Draft<'_>,
     prior: &Object,
-    setup: &Setup<'_>,
+    outline: &Outline<'_>,
     members: &Drafted<'_>,
-) -> Result<(), Vec<Problem>> {
-    let (Some(stack), Some(old)) = (draft.stored, prior.cluster()) else { return Ok(()) };
-    let facts = stack.cluster_facts(&prior.id);
-    let step = Versions::of(old).and_then(|old| setup.versions.check_step(setup.name, &old, facts).err());
-    let staying: Vec<_> = members
-        .iter()
-        .map(|(_, id)| &draft.wanted[id])
-        .filter(|it| setup.spec.control_plane.contains(&it.name))
-        .collect();
-    let placement = last_control_plane(draft, prior, &staying).or_else(|| endpoint(draft, prior, old, setup, &staying));
-    let is_raised = Versions::of(old).is_some_and(|old| setup.versions.kubernetes.minor > old.kubernetes.minor);
-    let skew = (is_raised && facts.bootstrapped).then(|| skew(draft, prior, members)).flatten();
-    let problems: Vec<_> = step.into_iter().chain(placement).chain(skew).collect();
-    if problems.is_empty() { Ok(()) } else { Err(problems) }
+) -> Option<Problem> {
+    let old = prior.cluster()?;
+    let seat = stored_members(draft, prior).find_map(Object::membership);
+    if seat.zip(members.first()).is_some_and(|(seat, (machine, _))| seat.flavour() != machine.flavour()) {
+        let message = format!("cluster {} cannot change its distribution", prior.name);
+        return Some(problem(prior, "", message).help("make a new cluster, with another name and other machines"));
+    }
+    let wanted = members.iter().map(|(_, id)| &draft.wanted[id]);
+    let staying: Vec<_> = wanted.filter(|it| outline.spec.control_plane.contains(&it.name)).collect();
+    last_control_plane(draft, prior, &staying).or_else(|| endpoint(draft, prior, old, outline, &staying))
 }
 
 /// No kubelet may be newer than an API server, and no API server two minor versions behind another.
-fn skew(draft: &Draft<'_>, prior: &Object, members: &Drafted<'_>) -> Option<Problem> {
+pub(super) fn skew(draft: &Draft<'_>, prior: &Object, members: &Drafted<'_>, key: &str) -> Option<Problem> {
     members.iter().find_map(|(machine, id)| {
         let (why, help) = if !draft.stored_object(id).is_some_and(|stored| draft.is_whole(stored)) {
             ("is yet to be made, and would have it before the API servers", "make the one change, and then the other")
@@ -43,7 +38,7 @@ fn skew(draft: &Draft<'_>, prior: &Object, members: &Drafted<'_>) -> Option<Prob
             return None;
         };
         let message = format!("Kubernetes cannot go to a new minor version now: {} {why}", machine.name);
-        Some(problem(prior, "talos.kubernetes", message).help(help))
+        Some(problem(prior, key, message).help(help))
     })
 }
 
@@ -64,23 +59,23 @@ fn endpoint(
     draft: &Draft<'_>,
     prior: &Object,
     old: &Cluster,
-    setup: &Setup<'_>,
+    outline: &Outline<'_>,
     staying: &[&Object],
 ) -> Option<Problem> {
     let (name, address) = (&prior.name, address_of(&old.endpoint).map(|address| address.to_string()));
     let has_it =
         |member: &&Object| member.machine().is_some_and(|it| it.addresses().any(|own| Some(own) == address.as_deref()));
     let holder = stored_members(draft, prior).filter(|it| !it.tombstone).find(has_it);
-    if old.endpoint != setup.endpoint {
+    if old.endpoint != outline.endpoint {
         let help = match (old.endpoint_kind(), &address) {
             (EndpointKind::Vip, Some(vip)) => format!("put back `endpoint: {{vip: {vip}}}`"),
             _ => format!("keep `endpoint: {{address: \"{}\"}}`", old.endpoint.trim_start_matches("https://")),
         };
         let message =
-            format!("the endpoint of cluster {name} cannot change (from {} to {})", old.endpoint, setup.endpoint);
+            format!("the endpoint of cluster {name} cannot change (from {} to {})", old.endpoint, outline.endpoint);
         return Some(problem(prior, "endpoint", message).help(help));
     }
-    let holder = holder.filter(|_| setup.body().endpoint_kind() != EndpointKind::Vip && !staying.iter().any(has_it))?;
+    let holder = holder.filter(|_| endpoint::kind(outline.spec) != EndpointKind::Vip && !staying.iter().any(has_it))?;
     let message =
         format!("the endpoint of cluster {name} is the address of {}, which no control plane would have", holder.name);
     Some(problem(prior, "endpoint", message).help(format!("give one of them `ip: {}`", address?)))
@@ -106,7 +101,7 @@ fn reseating(
 ) -> Option<(&'static str, String, String)> {
     let cluster = old.membership.as_ref().and_then(|seat| draft.stored_object(&seat.cluster));
     let Some((seat, cluster)) = old.membership.as_ref().zip(cluster) else {
-        let is_taken = new.membership.is_some() && old.cloud_init && draft.presence(prior) != Presence::Absent;
+        let is_taken = new.runs_talos() && old.cloud_init && draft.presence(prior) != Presence::Absent;
         return is_taken
             .then(|| ("", "was built with other first-boot data, so it cannot join a cluster".into(), REBUILD.into()));
     };

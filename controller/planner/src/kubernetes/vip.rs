@@ -1,6 +1,6 @@
 //! A cluster's virtual IP: which network it is on, and whether all control planes can hold it there.
 
-use super::setup::address_of;
+use super::endpoint::address_of;
 use super::{members, problem};
 use crate::addresses::Nics;
 use crate::draft::Draft;

@@ -9,7 +9,7 @@ pub static DOCUMENT: Shape = Either(&[Text, Map(&CONTENT), Free, Many(&Free)]);
 pub static CLUSTER: Table = Table {
     owner: "a cluster",
     own: &[
-        required("talos", Map(&TALOS), "The version of Talos, and how it is set up."),
+        key("talos", Map(&TALOS), "The version of Talos, and how it is set up."),
         required("control_plane", Many(&Text), "The groups or machines that are its control planes."),
         key("workers", Many(&Text), "The groups or machines that are its workers."),
         key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the only control plane."),

@@ -19,7 +19,7 @@ use crate::places::Origin;
 use crate::report::{Mistake, Span};
 use std::collections::{HashMap, HashSet};
 use steading_model::spec::{Addressing, CloudInit, Machine, Nic};
-use steading_model::target::{Ready, Role};
+use steading_model::target::{Flavour, Ready, Role};
 
 #[derive(Default)]
 pub struct Machines {
@@ -36,13 +36,14 @@ pub struct Merged {
     pub first_boot: Option<FirstBoot>,
     /// Set on a cluster's member.
     pub role: Option<Role>,
+    pub flavour: Option<Flavour>,
 }
 
 impl Merged {
     fn new(draft: Draft, roster: &Roster) -> Self {
         let mut settings = Settings::default();
         draft.layers.iter().for_each(|layer| settings.merge(&layer.settings));
-        let role = roster.role(&draft.name);
+        let (role, flavour) = roster.seat_of(&draft.name).unzip();
         if role.is_none() && roster.is_open && settings.image.is_absent() {
             settings.image = Setting::Invalid;
         }
@@ -50,14 +51,18 @@ impl Merged {
             (Setting::Given(first_boot), _) => Some(*first_boot),
             (Setting::Invalid, _) | (_, Setting::Invalid) => None,
             (_, Setting::Given(_)) => Some(FirstBoot::CloudInit),
-            _ if role.is_some() => {
+            _ if flavour == Some(Flavour::Talos) => {
                 Some(if settings.cdrom.is_absent() { FirstBoot::CloudInit } else { FirstBoot::None })
             }
             // With no disk either, it is the image that is missing.
             _ => has_disk_size(&settings).then_some(FirstBoot::None),
         };
         let origin = Origin::of(draft.layers.iter().map(|layer| layer.node.clone()).collect());
-        Self { draft, origin, settings, first_boot, role }
+        Self { draft, origin, settings, first_boot, role, flavour }
+    }
+
+    pub fn runs_talos(&self) -> bool {
+        self.flavour == Some(Flavour::Talos)
     }
 
     /// Whether it is the machine's entry of `each` that gives a key.
@@ -102,7 +107,7 @@ impl Reader<'_> {
             self.check_membership(&merged, &machine, roster);
             (machine.talos_patches, merged.origin.patches) = self.talos_patches(&merged);
             let is_inherited = merged.origin.written("image").is_some_and(|(layer, _)| layer < merged.draft.inherited);
-            let image = machine.image.clone().filter(|_| is_inherited && merged.role.is_some());
+            let image = machine.image.clone().filter(|_| is_inherited && merged.runs_talos());
             inherited_images.extend(image.map(|image| (image, merged.span_of_omission())));
             if merged.draft.is_stand_in {
                 continue;
@@ -131,7 +136,7 @@ impl Reader<'_> {
         let Merged { draft, settings, first_boot, role, .. } = merged;
         self.check_boot_disk(merged);
         let cloud_init = (*first_boot == Some(FirstBoot::CloudInit) && !draft.is_stand_in).then(|| CloudInit {
-            ssh_keys: settings.ssh_keys.value().filter(|_| role.is_none()).map(|id| self.documents.publish(id)),
+            ssh_keys: settings.ssh_keys.value().filter(|_| !merged.runs_talos()).map(|id| self.documents.publish(id)),
             user_data: user_data.map(|id| self.documents.publish(id)),
         });
         let disk = settings.disk.value().unwrap_or_default();
@@ -157,8 +162,9 @@ impl Reader<'_> {
             autostart: settings.autostart.value().unwrap_or(true),
             guest_agent: settings.guest_agent.value().unwrap_or(true),
             protect: settings.protect.value().unwrap_or(false),
-            user: settings.user.value().filter(|_| role.is_none()),
+            user: settings.user.value().filter(|_| !merged.runs_talos()),
             role: role.map(Into::into),
+            flavour: merged.flavour.map(Into::into),
             description: settings.description.value().unwrap_or_default(),
             tags: settings.tags.value().unwrap_or_default(),
             startup: settings.startup.given().and_then(Startup::to_spec),
@@ -173,14 +179,14 @@ impl Reader<'_> {
     }
 
     fn check_boot_disk(&mut self, merged: &Merged) {
-        if merged.role.is_none() && merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
+        if !merged.runs_talos() && merged.settings.image.is_absent() && !has_disk_size(&merged.settings) {
             let mistake = Mistake::new("a machine needs an `image`, or a `disk` size for a blank disk");
             self.report.add(merged.span_of_omission(), mistake.help("add `image: NAME`, with a name from `images`"));
         }
     }
 
     fn ready(&mut self, merged: &Merged, nics: &[Nic]) -> Ready {
-        if merged.role.is_some() {
+        if merged.runs_talos() {
             return Ready::Started;
         }
         let has_no_first_boot = merged.first_boot == Some(FirstBoot::None);
@@ -202,7 +208,7 @@ impl Reader<'_> {
     }
 
     fn user_data(&mut self, merged: &Merged) -> Option<DocumentId> {
-        if merged.role.is_some() {
+        if merged.runs_talos() {
             return None;
         }
         if merged.first_boot == Some(FirstBoot::None) {

@@ -23,6 +23,7 @@ pub(crate) mod scalars;
 mod settings;
 mod spread;
 mod subnets;
+mod talos;
 mod upkeep;
 
 use crate::keys;

@@ -1,9 +1,9 @@
-//! How the members' configs and the manifests change, each change said once and without secrets.
+//! How the members' configs change, each change said once and without secrets.
 
-use super::problem;
 use super::setup::Setup;
 use super::versions::Versions;
 use crate::describe::detail;
+use crate::kubernetes::problem;
 use crate::machines::Drafted;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Machine, Problem};
@@ -136,28 +136,4 @@ fn whom(names: &[String], members: &Drafted<'_>) -> String {
         count if are_all(Role::Worker) => format!("all {count} workers"),
         _ => names.join(", "),
     }
-}
-
-/// Manifests may hold secrets, so only their names are shown.
-pub(super) fn of_manifests(
-    stored: Option<&ClusterData>,
-    new: &ClusterData,
-    mut notice: impl FnMut(String),
-) -> Vec<Detail> {
-    let old = stored.map_or(&[][..], |stored| &stored.manifests);
-    let mut details = Vec::new();
-    for manifest in new.manifests.iter().filter(|new| old.iter().all(|old| old.yaml != new.yaml)) {
-        let key = format!("manifest {}", manifest.origin);
-        details.push(match old.iter().any(|old| old.origin == manifest.origin) {
-            true => detail(key, "applied", "changed, and applied again"),
-            false => detail(key, "", "applied"),
-        });
-    }
-    for gone in
-        old.iter().filter(|old| new.manifests.iter().all(|new| new.origin != old.origin && new.yaml != old.yaml))
-    {
-        details.push(detail(format!("manifest {}", gone.origin), "applied", ""));
-        notice(format!("the objects of manifest {} stay in the cluster; `kubectl delete` removes them", gone.origin));
-    }
-    details
 }

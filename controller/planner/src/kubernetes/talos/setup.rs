@@ -1,20 +1,15 @@
 //! All that a cluster's members have in common.
 
 use super::versions::Versions;
-use super::{problem, vip};
-use crate::addresses::Nics;
-use std::net::IpAddr;
-use steading_model::spec::{self, Content, Problem, Spec, endpoint::Kind};
-use steading_model::target::{
-    Cluster, EndpointKind, Image, Manifest, Nic, Talos, cluster::Distribution, image::Source,
-};
-use steading_spec::first_boot::{Renderer, as_written};
-use steading_spec::{Mistake, manifests};
+use crate::kubernetes::{Outline, problem};
+use steading_model::spec::{self, Problem};
+use steading_model::target::{Cluster, Image, Nic, Talos, image::Source};
+use steading_spec::Mistake;
+use steading_spec::first_boot::Renderer;
 use steading_talos_config::{Component, Config, Factory, Schematic, Secrets};
 
 const PLATFORM: &str = "nocloud";
 const ARCHITECTURE: &str = "amd64";
-const API_PORT: u16 = 6443;
 const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 /// What does not come from the spec.
@@ -33,7 +28,7 @@ pub(super) struct Setup<'s> {
     pub secrets: Secrets,
     /// `secrets` as it is stored.
     pub bundle: String,
-    pub endpoint: String,
+    pub endpoint: &'s str,
     pub installer: String,
     factory: Factory,
     schematic: Schematic,
@@ -43,37 +38,17 @@ pub(super) fn boots_factory_image(machine: &spec::Machine) -> bool {
     machine.image.is_none() && machine.cdrom.is_none()
 }
 
-/// What a plan calls a patch or a manifest.
-pub(super) fn origin(content: &Content) -> &str {
-    if content.file.is_empty() { &content.key } else { &content.file }
-}
-
-/// The host of an endpoint, if it is an address.
-pub(super) fn address_of(endpoint: &str) -> Option<IpAddr> {
-    endpoint.strip_prefix("https://")?.parse::<std::net::SocketAddr>().ok().map(|socket| socket.ip())
-}
-
 impl<'s> Setup<'s> {
-    pub fn new(
-        stack: &'s Spec,
-        name: &'s str,
-        earlier: Earlier<'_>,
-        nics: &Nics,
-        renderer: &Renderer<'_>,
-    ) -> Result<Self, Vec<Problem>> {
-        let spec = &stack.clusters[name];
-        let Some(spec::cluster::Distribution::Talos(talos)) = &spec.distribution else {
-            return Err(vec![problem(name, "", Mistake::new("this controller does not know the cluster's kind"))]);
-        };
+    pub fn new(outline: &'s Outline<'s>, talos: &'s spec::Talos, earlier: Earlier<'_>) -> Result<Self, Vec<Problem>> {
+        let &Outline { name, spec, renderer, ref endpoint, .. } = outline;
         let factory = talos.factory.as_deref().map_or(Ok(Factory::public()), Factory::parse);
         let parts = (
             Versions::choose(name, talos, earlier.running),
             secrets(name, talos, earlier, renderer).map_err(|mistake| problem(name, "talos.secrets", mistake)),
-            endpoint(spec, nics).map_err(|mistake| problem(name, "endpoint", mistake)),
             factory.map_err(|mistake| problem(name, "talos.factory", mistake)),
         );
-        let (Ok(versions), Ok((secrets, bundle)), Ok(endpoint), Ok(factory)) = parts else {
-            return Err([parts.0.err(), parts.1.err(), parts.2.err(), parts.3.err()].into_iter().flatten().collect());
+        let (Ok(versions), Ok((secrets, bundle)), Ok(factory)) = parts else {
+            return Err([parts.0.err(), parts.1.err(), parts.2.err()].into_iter().flatten().collect());
         };
         let schematic = Schematic { extensions: talos.extensions.clone(), kernel_args: talos.kernel_args.clone() };
         let installer = factory.installer(&schematic.id(), &versions.talos, PLATFORM);
@@ -85,15 +60,8 @@ impl<'s> Setup<'s> {
         Image { source: Some(Source::Url(url)), digest: String::new() }
     }
 
-    /// Without its members.
-    pub fn body(&self) -> Cluster {
-        let endpoint_kind = match self.spec.endpoint.as_ref().and_then(|endpoint| endpoint.kind.as_ref()) {
-            Some(Kind::Vip(_)) => EndpointKind::Vip,
-            Some(Kind::Address(_)) => EndpointKind::Address,
-            Some(Kind::LoadBalancer(_)) => EndpointKind::Balancer,
-            None => EndpointKind::Member,
-        };
-        let talos = Talos {
+    pub fn body(&self) -> Talos {
+        Talos {
             contract: self.versions.contract.to_string(),
             version: self.versions.talos.to_string(),
             installer: self.installer.clone(),
@@ -102,29 +70,7 @@ impl<'s> Setup<'s> {
             schematic: self.schematic.text(),
             extensions: self.schematic.extensions.clone(),
             kernel_args: self.schematic.kernel_args.clone(),
-        };
-        Cluster {
-            endpoint: self.endpoint.clone(),
-            endpoint_kind: endpoint_kind.into(),
-            distribution: Some(Distribution::Talos(talos)),
-            kubernetes: self.versions.kubernetes.to_string(),
-            ..Default::default()
         }
-    }
-
-    pub fn manifests(&self, renderer: &Renderer<'_>) -> Result<Vec<Manifest>, Vec<Problem>> {
-        let (mut all, mut problems) = (Vec::new(), Vec::new());
-        for content in &self.spec.manifests {
-            let checked = renderer.content(content, None).and_then(|filled| match manifests::check(&filled.text) {
-                Err(mistake) if !filled.has_stand_ins => Err(as_written(mistake.within(renderer.title(content)))),
-                _ => Ok(filled.text),
-            });
-            match checked {
-                Ok(yaml) => all.push(Manifest { origin: origin(content).into(), yaml }),
-                Err(mistake) => problems.push(problem(self.name, &content.key, mistake)),
-            }
-        }
-        if problems.is_empty() { Ok(all) } else { Err(problems) }
     }
 
     /// What may not be as the user expects about a member. No remark names it, so each is made once.
@@ -170,20 +116,4 @@ fn secrets(
         .help("leave `secrets` out: the controller keeps the right ones"));
     }
     Ok((secrets, bundle.into()))
-}
-
-fn endpoint(spec: &spec::Cluster, nics: &Nics) -> Result<String, Mistake> {
-    if let Some(Kind::Address(address)) = spec.endpoint.as_ref().and_then(|endpoint| endpoint.kind.as_ref()) {
-        let has_port = address.contains(':') && !address.ends_with(']');
-        return Ok(if has_port { format!("https://{address}") } else { format!("https://{address}:{API_PORT}") });
-    }
-    let first = spec.control_plane.first().map_or("", String::as_str);
-    let own = || nics.get(first)?.iter().flat_map(|nic| &nic.addresses).next()?.ip.parse().ok();
-    let address = vip::of_spec(spec).or_else(own).ok_or_else(|| {
-        Mistake::new(format!(
-            "with no `endpoint`, the cluster is found at the address of {first}, which has no fixed one"
-        ))
-        .help("give it an `ip`, give its network a `range`, or add an `endpoint`")
-    })?;
-    Ok(format!("https://{}", std::net::SocketAddr::new(address, API_PORT)))
 }

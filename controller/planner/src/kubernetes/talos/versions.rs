@@ -1,6 +1,6 @@
 //! Which versions of Talos, Kubernetes and the config format a cluster has, and the steps that it can take.
 
-use super::problem;
+use crate::kubernetes::problem;
 use steading_model::spec::{Problem, Talos};
 use steading_model::state::ClusterFacts;
 use steading_model::target::Cluster;

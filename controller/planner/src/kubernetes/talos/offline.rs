@@ -1,12 +1,12 @@
 //! Members' configs with no controller at hand.
 
 use super::configs::{Configs, Rendered, install_disk};
-use super::members;
 use super::setup::{Earlier, Setup};
 use crate::addresses::Nics;
+use crate::kubernetes::{Outline, members};
 use crate::preview::INSTANCE_ID;
 use std::collections::BTreeSet;
-use steading_model::spec::{Machine, Mode, Problem, Spec};
+use steading_model::spec::{Machine, Mode, Problem, Spec, Talos, cluster::Distribution};
 use steading_model::target::FirstBoot;
 use steading_spec::first_boot::Renderer;
 use steading_talos_config::Secrets;
@@ -19,8 +19,11 @@ pub(crate) fn preview(
 ) -> Result<FirstBoot, Vec<Problem>> {
     let mut clusters = spec.clusters.iter();
     let found = clusters.find(|(_, it)| it.control_plane.contains(&machine.name) || it.workers.contains(&machine.name));
-    let Some((name, _)) = found else { return Ok(FirstBoot::default()) };
-    let setup = setup(spec, name, nics, renderer)?;
+    let Some((name, Some(Distribution::Talos(talos)))) = found.map(|(name, it)| (name, &it.distribution)) else {
+        return Ok(FirstBoot::default());
+    };
+    let outline = Outline::new(spec, name, nics, renderer)?;
+    let setup = setup(&outline, talos)?;
     let rendered = render(&mut Configs::new(&setup, renderer), spec, machine, nics).map_err(|problem| vec![problem])?;
     let mut data = rendered.first_boot;
     if setup.secrets == *Secrets::stand_in() {
@@ -32,29 +35,22 @@ pub(crate) fn preview(
 }
 
 /// Builds every member's config.
-pub(crate) fn rehearse(spec: &Spec, nics: &Nics, renderer: &Renderer<'_>) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    for (name, cluster) in &spec.clusters {
-        let setup = match setup(spec, name, nics, renderer) {
-            Ok(setup) => setup,
-            Err(found) => {
-                problems.extend(found);
-                continue;
-            }
-        };
-        problems.extend(setup.manifests(renderer).err().into_iter().flatten());
-        let mut configs = Configs::new(&setup, renderer);
-        let failures = members(spec, cluster).into_iter().filter_map(|it| render(&mut configs, spec, it, nics).err());
-        // Members with the same patches fail alike.
-        let mut seen = BTreeSet::new();
-        problems.extend(failures.filter(|problem| seen.insert((problem.name.clone(), problem.key.clone()))));
-    }
-    problems
+pub(in crate::kubernetes) fn rehearse(outline: &Outline<'_>, talos: &Talos) -> Vec<Problem> {
+    let setup = match setup(outline, talos) {
+        Ok(setup) => setup,
+        Err(problems) => return problems,
+    };
+    let (spec, mut configs) = (outline.stack, Configs::new(&setup, outline.renderer));
+    let failures =
+        members(spec, outline.spec).into_iter().filter_map(|it| render(&mut configs, spec, it, outline.nics).err());
+    // Members with the same patches fail alike.
+    let mut seen = BTreeSet::new();
+    failures.filter(|problem| seen.insert((problem.name.clone(), problem.key.clone()))).collect()
 }
 
-fn setup<'s>(spec: &'s Spec, name: &'s str, nics: &Nics, renderer: &Renderer<'_>) -> Result<Setup<'s>, Vec<Problem>> {
+fn setup<'s>(outline: &'s Outline<'s>, talos: &'s Talos) -> Result<Setup<'s>, Vec<Problem>> {
     let stand_in = Secrets::stand_in().to_yaml();
-    Setup::new(spec, name, Earlier { running: None, secrets: Some(&stand_in) }, nics, renderer)
+    Setup::new(outline, talos, Earlier { running: None, secrets: Some(&stand_in) })
 }
 
 fn render(configs: &mut Configs<'_>, spec: &Spec, machine: &Machine, nics: &Nics) -> Result<Rendered, Problem> {

@@ -1,7 +1,7 @@
 //! Each member's Talos config: generated, and patched for its cluster, its role, its group and itself.
 
-use super::setup::{Setup, origin};
-use super::vip;
+use super::setup::Setup;
+use crate::kubernetes::{origin, problem, vip};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use steading_model::spec::{Content, Machine, Problem};
@@ -113,7 +113,7 @@ impl<'c> Configs<'c> {
             talos: &setup.versions.talos,
             kubernetes: &setup.versions.kubernetes,
             name: setup.name,
-            endpoint: &setup.endpoint,
+            endpoint: setup.endpoint,
             vip: vip::of_spec(setup.spec),
             installer: &setup.installer,
             sans: &[],
@@ -144,8 +144,8 @@ impl<'c> Configs<'c> {
         match source {
             Some((content, true)) => Problem::new("machines", &machine.name, &content.key, mistake.message)
                 .help(mistake.help.unwrap_or_default()),
-            Some((content, false)) => super::problem(self.setup.name, &content.key, mistake),
-            None => super::problem(self.setup.name, "talos", mistake),
+            Some((content, false)) => problem(self.setup.name, &content.key, mistake),
+            None => problem(self.setup.name, "talos", mistake),
         }
     }
 }

@@ -1,0 +1,32 @@
+//! A cluster's settings.
+
+use super::{Edit, Settings, joined};
+use steading_model::target::{Cluster, EndpointKind, Talos};
+use steading_talos_config::Factory;
+
+impl Settings {
+    pub(super) fn cluster(&mut self, cluster: &Cluster) {
+        if let Some(talos) = cluster.talos() {
+            self.talos(talos.clone());
+        }
+        self.add("kubernetes", &cluster.kubernetes, Edit::Live, false);
+        let kind = match cluster.endpoint_kind() {
+            EndpointKind::Vip => " (a VIP)",
+            EndpointKind::Member => " (the control plane)",
+            EndpointKind::Balancer => " (a load balancer)",
+            EndpointKind::Address => "",
+        };
+        self.add("endpoint", format!("{}{kind}", cluster.endpoint), Edit::Definition, false);
+        let control_planes = cluster.control_planes().count();
+        self.add("control planes", control_planes, Edit::Live, false);
+        self.add("workers", cluster.members.len() - control_planes, Edit::Live, false);
+    }
+
+    fn talos(&mut self, talos: Talos) {
+        self.add("talos", talos.version, Edit::Restart, false);
+        self.add("extensions", joined(talos.extensions), Edit::Restart, false);
+        self.add("kernel_args", joined(talos.kernel_args), Edit::Restart, false);
+        self.add("factory", &talos.factory, Edit::Restart, talos.factory == Factory::public().url());
+        self.add("contract", talos.contract, Edit::Definition, false);
+    }
+}

@@ -1,0 +1,124 @@
+//! What is Talos's own in a cluster: its versions, its secrets, and its members' configs.
+
+mod configs;
+mod diff;
+mod offline;
+mod setup;
+mod versions;
+
+pub(crate) use offline::preview;
+pub(super) use offline::rehearse;
+
+use super::{Outline, Past, Wish, problem, refusals};
+use crate::draft::Draft;
+use crate::machines::Drafted;
+use crate::{Inputs, first_boot};
+use configs::{Configs, Rendered};
+use diff::Diffs;
+use setup::{Earlier, Setup};
+use steading_model::spec::{self, Problem};
+use steading_model::target::{Cluster, ClusterData, FirstBoot, Object, cluster::Distribution};
+use steading_spec::Mistake;
+use steading_talos_config::Config;
+use versions::Versions;
+
+pub(super) fn want(
+    draft: &mut Draft<'_>,
+    outline: &Outline<'_>,
+    talos: &spec::Talos,
+    past: Past<'_>,
+    members: &Drafted<'_>,
+    inputs: &Inputs<'_>,
+) -> Result<(Cluster, Wish), Vec<Problem>> {
+    let &Outline { name, nics, renderer, .. } = outline;
+    let running = past.running.and_then(Object::cluster);
+    let fresh = inputs.opened.fresh_secrets.get(name).filter(|_| running.is_none());
+    let stored = past.data.map(|stored| &stored.secrets).filter(|secrets| !secrets.is_empty());
+    let setup = Setup::new(outline, talos, Earlier { running, secrets: stored.or(fresh).map(String::as_str) })?;
+    check_versions(draft, &setup, past, members)?;
+
+    let upgrade = running.is_some_and(|old| installer(old) != Some(&setup.installer)).then(|| setup.image());
+    let mut configs = Configs::new(&setup, renderer);
+    let mut diffs = Diffs::new(&setup, running, past.data, renderer);
+    let mut problems = Vec::new();
+    for (machine, member) in members {
+        let Some(wanted) = draft.wanted[member].machine() else { continue };
+        let disk = configs::install_disk(wanted.disk_options(), wanted.proxmox.is_some());
+        let rendered = match configs.render(machine, &wanted.nics, disk, &wanted.instance_id) {
+            Ok(rendered) => rendered,
+            Err(problem) => {
+                problems.push(problem);
+                continue;
+            }
+        };
+        first_boot::count(draft, &rendered.first_boot).map_err(|message| {
+            vec![problem(name, "talos", Mistake::new(message).help("move large `inlineManifests` to `manifests`"))]
+        })?;
+        equip(draft, machine, member, &rendered, &setup);
+        diffs.hide(&rendered.secret_paths);
+        let old = store(draft, member, &rendered, inputs);
+        let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
+        if reboots || upgrade.is_some() {
+            problems.extend(refusals::manual_restart(draft, member));
+        }
+        setup.remarks(machine, &nics[&machine.name], &rendered.config).for_each(|it| draft.notice(it));
+    }
+    if !problems.is_empty() {
+        return Err(problems);
+    }
+
+    let kubernetes = setup.versions.kubernetes.to_string();
+    let is_raised = past.facts.bootstrapped && running.is_some_and(|old| old.kubernetes != kubernetes);
+    let notes = [
+        upgrade.as_ref().map(|_| "Talos is upgraded in place, and the members reboot one at a time"),
+        is_raised.then_some("Kubernetes is upgraded in place, with no reboot"),
+    ];
+    let wish = Wish {
+        data: ClusterData { secrets: setup.bundle.clone(), secret_paths: diffs.secret_paths(), ..Default::default() },
+        details: diffs.details(members),
+        notes: notes.into_iter().flatten().collect(),
+        reboots: upgrade.is_some() || diffs.reboots(),
+        upgrade,
+        ..Default::default()
+    };
+    Ok((Cluster { distribution: Some(Distribution::Talos(setup.body())), kubernetes, ..Default::default() }, wish))
+}
+
+fn check_versions(
+    draft: &Draft<'_>,
+    setup: &Setup<'_>,
+    past: Past<'_>,
+    members: &Drafted<'_>,
+) -> Result<(), Vec<Problem>> {
+    let Some((prior, old)) = past.running.and_then(|it| Some((it, Versions::of(it.cluster()?)?))) else {
+        return Ok(());
+    };
+    let step = setup.versions.check_step(setup.name, &old, past.facts).err();
+    let is_raised = setup.versions.kubernetes.minor > old.kubernetes.minor && past.facts.bootstrapped;
+    let skew = is_raised.then(|| refusals::skew(draft, prior, members, "talos.kubernetes")).flatten();
+    let problems: Vec<_> = step.into_iter().chain(skew).collect();
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+fn installer(cluster: &Cluster) -> Option<&String> {
+    cluster.talos().map(|talos| &talos.installer)
+}
+
+fn equip(draft: &mut Draft<'_>, machine: &spec::Machine, id: &str, rendered: &Rendered, setup: &Setup<'_>) {
+    let Some(wanted) = draft.wanted.get_mut(id).and_then(Object::machine_mut) else { return };
+    wanted.membership.get_or_insert_default().hostname = rendered.hostname.clone();
+    if setup::boots_factory_image(machine) {
+        wanted.image = Some(setup.image());
+    }
+}
+
+/// Makes the config the member's first-boot data. Returns the config that it had, if it exists and had another.
+fn store(draft: &mut Draft<'_>, id: &str, rendered: &Rendered, inputs: &Inputs<'_>) -> Option<Config> {
+    let (new, stored) = (&rendered.first_boot, inputs.opened.first_boot.get(id));
+    let old = stored.filter(|old| old.user_data != new.user_data).and_then(|old| Config::parse(&old.user_data).ok());
+    // An earlier Steading may have laid the same config out differently.
+    let same = stored.filter(|_| old.as_ref() == Some(&rendered.config));
+    let user_data = same.unwrap_or(new).user_data.clone();
+    first_boot::store(draft, id, FirstBoot { user_data, ..new.clone() }, inputs);
+    old.filter(|_| same.is_none() && draft.stored_object(id).is_some_and(|prior| draft.is_pinned(prior)))
+}
