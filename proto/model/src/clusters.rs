@@ -16,6 +16,13 @@ impl Object {
     pub fn membership(&self) -> Option<&Membership> {
         self.machine()?.membership.as_ref()
     }
+
+    /// The ID of the cluster or load balancer whose turn this generation of a machine waits for.
+    pub fn arbiter(&self) -> Option<&str> {
+        let machine = self.machine().filter(|_| self.remnant_of.is_empty())?;
+        let cluster = machine.membership.as_ref().filter(|it| it.needs_turn).map(|it| it.cluster.as_str());
+        cluster.or(Some(machine.balancer_turn.as_str()).filter(|id| !id.is_empty()))
+    }
 }
 
 impl Cluster {
