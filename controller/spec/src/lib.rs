@@ -13,6 +13,7 @@ mod keys;
 mod limits;
 pub mod manifests;
 mod places;
+pub mod reach;
 mod read;
 mod schema;
 mod ssh_keys;

@@ -15,6 +15,7 @@ pub const EXTRA_DISKS: usize = 20;
 pub const DEVICES: usize = 14;
 /// Tags, ignored keys or Proxmox options.
 pub const LISTED: usize = 64;
+pub const SECURITY_RULES: usize = 1000;
 pub const OPTION_BYTES: usize = 1024;
 /// The ownership mark shares Proxmox's 8 KiB.
 pub const DESCRIPTION_BYTES: usize = 3900;

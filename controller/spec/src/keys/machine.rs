@@ -1,7 +1,7 @@
 //! The keys of a machine and of its parts.
 
 use super::Shape::{Boolean, Either, Free, Integer, Many, Map, Named, Scalar, Size, Text, Word};
-use super::{DOCUMENT, Table, Words, key, spellings};
+use super::{DOCUMENT, SERVER, Table, Words, key, spellings};
 use steading_model::target::{BootDevice, Bus, Ready, Spread};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +66,9 @@ pub const IGNORABLE: &[&str] = &[
     "host",
     "proxmox.pool",
     "proxmox.options",
+    "openstack.flavor",
+    "openstack.metadata",
+    "openstack.security_groups",
 ];
 
 pub static CONTENT: Table = Table {
@@ -194,8 +197,9 @@ pub static MACHINE: Table = Table {
         key("renamed_from", Text, "The machine's old name; on a group with a count, the group's."),
         key("talos_patches", Many(&DOCUMENT), "Config patches for a cluster's member, after those of the cluster."),
         key("proxmox", Map(&PROXMOX), "What only Proxmox has."),
+        key("openstack", Map(&SERVER), "What only OpenStack has."),
     ],
-    planned: &["flavor", "ignition", "libvirt", "openstack", "security_groups"],
+    planned: &["ignition", "libvirt"],
     base: Some(&NIC),
 };
 

@@ -2,9 +2,11 @@
 
 mod cluster;
 mod machine;
+mod openstack;
 
 pub use cluster::*;
 pub use machine::*;
+pub use openstack::*;
 use steading_model::spec::Mode;
 
 pub struct Table {
@@ -77,7 +79,8 @@ pub fn spellings<T>(words: Words<T>) -> Vec<&'static str> {
     words.iter().map(|(word, _)| *word).collect()
 }
 
-pub const MODES: Words<Mode> = &[("nat", Mode::Nat), ("bridge", Mode::Bridge), ("existing", Mode::Existing)];
+pub const MODES: Words<Mode> =
+    &[("nat", Mode::Nat), ("bridge", Mode::Bridge), ("existing", Mode::Existing), ("private", Mode::Private)];
 /// Whether drift is repaired.
 pub const DRIFTS: Words<bool> = &[("report", false), ("repair", true)];
 
@@ -97,6 +100,8 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("extra_disks", &["disks", "volumes"]),
     ("extra_nics", &["nics", "interfaces"]),
     ("firmware", &["bios"]),
+    ("flavor", &["flavour", "flavor_name", "flavor_id", "instance_type"]),
+    ("from", &["source", "cidr", "remote_ip_prefix", "remote_group"]),
     ("ignore", &["ignore_changes"]),
     ("ip", &["address", "addresses", "ipv4", "ipv6"]),
     ("ipv4", &["subnet", "cidr", "addresses"]),
@@ -106,6 +111,7 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("mode", &["type"]),
     ("patches", &["config_patches"]),
     ("proxmox_template", &["template", "clone"]),
+    ("region", &["region_name"]),
     ("source", &["url", "path", "file"]),
     ("spread", &["anti_affinity"]),
     ("ssh_keys", &["ssh_authorized_keys", "keys"]),
@@ -118,6 +124,9 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
 /// Keys that users put on a machine, and where they belong.
 pub const NOT_OF_A_MACHINE: &[(&str, &str)] = &[
     ("drift", "it is for the whole stack: put it beside `name`"),
+    ("flavor", "write `openstack: {flavor: …}`"),
+    ("floating_ip", "write `openstack: {floating_ip: …}`"),
+    ("security_groups", "write `openstack: {security_groups: …}`"),
     ("vlan", "it belongs on the network, under `networks`"),
     ("vmid", "write `proxmox: {vmid: …}`"),
 ];
@@ -136,18 +145,22 @@ pub static SPEC: Table = Table {
         key("images", Named(&Either(&[Text, Map(&IMAGE)])), "What boot disks are made from, and CD-ROMs."),
         key("pools", Named(&Map(&POOL)), "Folders on the host that hold disks."),
         key("networks", Named(&Map(&NETWORK)), "Networks to create or to join."),
+        key("security_groups", Named(&Many(&Map(&SECURITY_RULE))), "What may reach servers in OpenStack."),
         key("defaults", Map(&MACHINE), "Settings for every machine."),
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
         key("clusters", Named(&Map(&CLUSTER)), "Kubernetes clusters, made of the machines."),
     ],
-    planned: &["load_balancers", "security_groups", "openstack", "libvirt"],
+    planned: &["load_balancers", "libvirt"],
     base: None,
 };
 
 pub static SITE: Table = Table {
     owner: "a site",
-    own: &[key("defaults", Map(&MACHINE), "Settings for the site's machines.")],
-    planned: &["openstack", "libvirt"],
+    own: &[
+        key("openstack", Either(&[Text, Map(&CLOUD)]), "Makes the site an OpenStack region."),
+        key("defaults", Map(&MACHINE), "Settings for the site's machines."),
+    ],
+    planned: &["libvirt"],
     base: None,
 };
 
@@ -158,8 +171,9 @@ pub static IMAGE: Table = Table {
         key("checksum", Text, "sha256:HEX or sha512:HEX, of the file as published."),
         key("volume", Map(&VOLUME), "A volume that is already on the host."),
         key("proxmox_template", Either(&[Text, Integer]), "A template on any node of the cluster, by name or VMID."),
+        key("glance", Text, "An image that OpenStack has, by name or ID. The newest of that name is taken."),
     ],
-    planned: &["glance"],
+    planned: &[],
     base: None,
 };
 
@@ -180,7 +194,7 @@ pub static POOL: Table = Table {
 pub static NETWORK: Table = Table {
     owner: "a network",
     own: &[
-        key("mode", Word(|| spellings(MODES)), "nat (the default) creates a network; the others join one."),
+        key("mode", Word(|| spellings(MODES)), "nat (the default) and private create a network; the others join one."),
         key("bridge", Text, "The host's bridge, for mode: bridge."),
         key("vlan", Integer, "The VLAN tag, from 1 to 4094, for mode: bridge."),
         key("name", Text, "The hypervisor's name for the network, for mode: existing. By default its key."),
@@ -190,8 +204,10 @@ pub static NETWORK: Table = Table {
         key("range", Many(&Text), "FIRST-LAST: the addresses that Steading may hand out. One for each family."),
         key("dns", Many(&Text), "Name servers. On a NAT network, where the host forwards queries."),
         key("domain", Text, "The DNS domain of the network's machines."),
-        key("dhcp", Boolean, "Whether a NAT network runs a DHCP server. By default it does."),
+        key("dhcp", Boolean, "Whether a NAT or private network runs a DHCP server. By default it does."),
+        key("router", Text, "For mode: private, the external network that a router leads to. By default it has none."),
+        key("routes", Named(&Text), "For mode: private, each destination's next hop, or on-link."),
     ],
-    planned: &["portgroup", "routes", "mtu", "openstack", "libvirt"],
+    planned: &["portgroup", "mtu", "libvirt"],
     base: None,
 };

@@ -72,6 +72,9 @@ impl Reader<'_> {
         for (name, entry) in self.named(section)? {
             self.report.check(entry.key_span, names::name(name));
             let fields = self.fields(&entry.value, &keys::SITE);
+            if let Some(cloud) = fields.as_ref().and_then(|fields| fields.get("openstack")) {
+                self.read_cloud(name, cloud);
+            }
             let Some(defaults) = fields.as_ref().and_then(|fields| fields.get("defaults")) else { continue };
             if let Some(site) = defaults.get("site") {
                 self.report.add(site.span, Mistake::new("a site's defaults cannot choose the `site`"));

@@ -46,10 +46,11 @@ impl Reader<'_> {
     pub(super) fn cdrom(&mut self, node: &Node) -> Option<String> {
         let name = self.image_name(node)?;
         match self.image_sources.get(&name) {
-            Some(image::Source::Volume(_) | image::Source::ProxmoxTemplate(_)) => self.refuse(
-                node.span,
-                Mistake::new(format!("a `cdrom` needs an image with a `source`, and `{name}` has none")),
-            ),
+            Some(image::Source::Volume(_) | image::Source::ProxmoxTemplate(_) | image::Source::Glance(_)) => self
+                .refuse(
+                    node.span,
+                    Mistake::new(format!("a `cdrom` needs an image with a `source`, and `{name}` has none")),
+                ),
             _ => Some(name),
         }
     }

@@ -1,7 +1,7 @@
 //! The `images` section.
 
 use super::names::{self, Declared};
-use super::{Reader, proxmox};
+use super::{Reader, openstack, proxmox};
 use crate::report::{Mistake, Quoted};
 use crate::yaml::Node;
 use crate::{files, keys, suggest};
@@ -11,7 +11,7 @@ use std::path::Path;
 use steading_model::normalise_digest;
 use steading_model::target::{Image, Volume, image::Source};
 
-const SOURCES: [&str; 3] = ["source", "volume", "proxmox_template"];
+const SOURCES: [&str; 4] = ["source", "volume", "proxmox_template", "glance"];
 
 impl Reader<'_> {
     pub(super) fn read_images(&mut self, section: Option<&Node>) -> BTreeMap<String, Image> {
@@ -40,10 +40,10 @@ impl Reader<'_> {
                         Mistake::new(format!("a `{key}` is used as it is, so it takes no `checksum`")),
                     );
                 }
-                if key == "volume" {
-                    self.volume(node)
-                } else {
-                    self.scalar(node, proxmox::template).map(Source::ProxmoxTemplate)
+                match key {
+                    "volume" => self.volume(node),
+                    "glance" => self.scalar(node, openstack::name).map(Source::Glance),
+                    _ => self.scalar(node, proxmox::template).map(Source::ProxmoxTemplate),
                 }
             }
             [(one, _), (other, node), ..] => {

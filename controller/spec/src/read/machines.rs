@@ -8,6 +8,7 @@ use super::groups::Draft;
 use super::members::Roster;
 use super::networks::Networks;
 use super::nics::{ONE_EACH, Wiring};
+use super::openstack::Server;
 use super::proxmox::{Proxmox, Startup, TakenVmids};
 use super::settings::{Merge, Setting, Settings};
 use super::spread::Spreading;
@@ -172,6 +173,7 @@ impl Reader<'_> {
             manual_restart: settings.manual_restart.value().unwrap_or(false),
             ignore: settings.ignore.value().unwrap_or_default(),
             proxmox: settings.proxmox.given().and_then(Proxmox::to_spec),
+            openstack: settings.openstack.given().map(Server::to_spec),
             renamed_from: self.old_name(merged),
             ..Machine::default()
         };

@@ -16,10 +16,14 @@ mod members;
 mod names;
 mod networks;
 mod nics;
+mod openstack;
 mod patches;
 mod pools;
+mod private;
 mod proxmox;
 pub(crate) mod scalars;
+mod security;
+mod servers;
 mod settings;
 mod spread;
 mod subnets;
@@ -33,9 +37,9 @@ use crate::vars::Vars;
 use crate::yaml::Node;
 use documents::Documents;
 use names::Declared;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use steading_model::spec::Spec;
+use steading_model::spec::{Cloud, Spec};
 use steading_model::target::image::Source;
 
 /// What reading any part of a spec needs.
@@ -49,6 +53,8 @@ struct Reader<'a> {
     /// Of the images that were read without a mistake.
     image_sources: HashMap<String, Source>,
     networks: Declared,
+    /// By site.
+    clouds: BTreeMap<String, Cloud>,
     documents: Documents,
 }
 
@@ -71,6 +77,7 @@ pub fn spec(
         images: Declared::default(),
         image_sources: HashMap::new(),
         networks: Declared::default(),
+        clouds: BTreeMap::new(),
         documents: Documents::default(),
     };
     let written = reader.fields(root, &keys::SPEC)?;
@@ -88,11 +95,12 @@ pub fn spec(
     let images = reader.read_images(top.get("images"));
     let pools = reader.read_pools(top.get("pools"));
     let networks = reader.read_networks(top.get("networks"));
+    let security_groups = reader.read_security_groups(top.get("security_groups"));
     let drafts = reader.read_groups(&top);
     let (clusters, roster) = reader.read_clusters(&top, &drafts);
     let machines = reader.resolve_machines(drafts, &networks, &roster);
 
-    let spec = Spec {
+    let mut spec = Spec {
         name,
         prefix: reader.prefix,
         vars: vars.to_map(),
@@ -103,8 +111,13 @@ pub fn spec(
         documents: reader.documents.into_published(),
         repair_drift: repair_drift.unwrap_or(false),
         clusters,
+        clouds: reader.clouds,
+        security_groups,
         ..Default::default()
     };
+    if report.is_empty() {
+        servers::settle(&mut spec, &machines.origins, report);
+    }
     Some((spec, Places { root: root.clone(), machines: machines.origins }))
 }
 

@@ -1,13 +1,14 @@
 //! The `networks` section.
 
 use super::addresses::{self, Family};
-use super::fields::{Fields, unsupported};
+use super::fields::Fields;
 use super::names::{self, Declared};
+use super::private::Routing;
 use super::subnets::{self, Plan};
 use super::{Reader, scalars};
 use crate::report::{Mistake, Span};
-use crate::yaml::Node;
-use crate::{keys, limits, suggest};
+use crate::yaml::{Kind, Node};
+use crate::{keys, limits};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use steading_model::spec::{self, Machine, Mode, Range};
@@ -15,9 +16,15 @@ use steading_model::spec::{self, Machine, Mode, Range};
 /// The NAT network of a spec that declares none.
 const IMPLICIT: &str = "default";
 
-/// The keys that only one mode takes.
-const KEYS_OF_ONE_MODE: [(&str, Mode); 4] =
-    [("dhcp", Mode::Nat), ("bridge", Mode::Bridge), ("vlan", Mode::Bridge), ("name", Mode::Existing)];
+/// The keys that only some modes take.
+const KEYS_OF_SOME_MODES: &[(&str, &[Mode])] = &[
+    ("dhcp", &[Mode::Nat, Mode::Private]),
+    ("bridge", &[Mode::Bridge]),
+    ("vlan", &[Mode::Bridge]),
+    ("name", &[Mode::Existing]),
+    ("router", &[Mode::Private]),
+    ("routes", &[Mode::Private]),
+];
 
 pub struct Network {
     pub span: Span,
@@ -30,6 +37,7 @@ pub struct Network {
     pub ipv6: Plan,
     dns: Vec<IpAddr>,
     domain: Option<String>,
+    routing: Routing,
 }
 
 /// The networks that were read without a mistake.
@@ -60,8 +68,8 @@ impl Networks {
 impl Network {
     fn implicit() -> Self {
         let (ipv4, ipv6) = Default::default();
-        let (span, device) = Default::default();
-        Self { span, mode: Mode::Nat, device, vlan: 0, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None }
+        let (span, device, routing) = Default::default();
+        Self { span, mode: Mode::Nat, device, vlan: 0, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None, routing }
     }
 
     pub fn plan(&self, family: Family) -> &Plan {
@@ -86,6 +94,8 @@ impl Network {
             dhcp: self.dhcp,
             vlan: self.vlan,
             implicit,
+            router: self.routing.router,
+            routes: self.routing.routes,
             ..Default::default()
         }
     }
@@ -110,7 +120,9 @@ impl Reader<'_> {
 
     fn network(&mut self, name: &str, node: &Node) -> Option<Network> {
         let fields = self.fields(node, &keys::NETWORK)?;
-        let mode = self.optional(&fields, "mode", mode).map(|mode| mode.unwrap_or(Mode::Nat));
+        let mode = self
+            .optional(&fields, "mode", |text| scalars::word(text, keys::MODES))
+            .map(|mode| mode.unwrap_or(Mode::Nat));
         let mode = mode.filter(|mode| self.keys_suit(*mode, &fields));
         let device = mode.and_then(|mode| self.device(mode, name, &fields));
         let vlan = self.optional(&fields, "vlan", |text| scalars::within(text, limits::VLANS, "a VLAN"));
@@ -121,7 +133,8 @@ impl Reader<'_> {
             .map_or(Some(Vec::new()), |dns| self.many(dns, |reader, server| reader.scalar(server, addresses::address)));
         let [ipv4, ipv6] = self.address_plans(mode, &fields)?;
         let mode = mode?;
-        let dhcp = dhcp?.unwrap_or(mode == Mode::Nat);
+        let dhcp = dhcp?.unwrap_or(matches!(mode, Mode::Nat | Mode::Private));
+        let routing = self.routing(mode, &fields, [&ipv4, &ipv6]);
         Some(Network {
             span: fields.span,
             mode,
@@ -132,17 +145,18 @@ impl Reader<'_> {
             ipv6,
             dns: dns?,
             domain: domain?,
+            routing: routing?,
         })
     }
 
     fn keys_suit(&mut self, mode: Mode, fields: &Fields) -> bool {
         let spelling = |mode| keys::MODES.iter().find(|(_, known)| *known == mode).map_or("", |(word, _)| *word);
         let mut all_suit = true;
-        for (key, own_mode) in KEYS_OF_ONE_MODE {
-            let written = fields.entry(key).filter(|entry| entry.value.as_str().is_some());
-            if let Some(entry) = written.filter(|_| mode != own_mode) {
+        for (key, modes) in KEYS_OF_SOME_MODES {
+            let written = fields.entry(key).filter(|entry| !matches!(entry.value.kind, Kind::Null | Kind::Invalid));
+            if let Some(entry) = written.filter(|_| !modes.contains(&mode)) {
                 let mistake = Mistake::new(format!("`{key}` makes no sense with `mode: {}`", spelling(mode)));
-                let help = format!("remove it, or set `mode: {}`", spelling(own_mode));
+                let help = format!("remove it, or set `mode: {}`", spelling(modes[0]));
                 self.report.add(entry.key_span, mistake.help(help));
                 all_suit = false;
             }
@@ -157,11 +171,4 @@ impl Reader<'_> {
             Mode::Existing => Some(self.optional(fields, "name", names::on_host)?.unwrap_or_else(|| name.into())),
         }
     }
-}
-
-fn mode(text: &str) -> Result<Mode, Mistake> {
-    if text.eq_ignore_ascii_case("private") {
-        return Err(unsupported("mode: private").help(format!("use {}", suggest::one_of(keys::spellings(keys::MODES)))));
-    }
-    scalars::word(text, keys::MODES)
 }

@@ -17,10 +17,10 @@ use steading_model::spec::{Addressing, Mode, Nic};
 
 pub const ONE_EACH: &str = "give each machine its own, under `each`";
 
-/// Where an address must be unique: one of the spec's NAT networks, or a device of the hosts in a site.
+/// Where an address must be unique: one of the spec's own networks, or a device of the hosts in a site.
 #[derive(PartialEq, Eq, Hash)]
 enum Segment<'n> {
-    Nat(&'n str),
+    Own(&'n str),
     Joined { mode: Mode, device: &'n str, vlan: u32, site: Option<String> },
 }
 
@@ -72,7 +72,7 @@ impl<'n> Wiring<'n> {
     ) -> Result<(), Mistake> {
         for Given { address, .. } in given {
             let segment = match network.mode {
-                Mode::Nat => Segment::Nat(name),
+                Mode::Nat | Mode::Private => Segment::Own(name),
                 mode => Segment::Joined {
                     mode,
                     device: &network.device,
@@ -195,7 +195,7 @@ fn check_addressing(
     first_boot: Option<FirstBoot>,
 ) -> Result<(), Mistake> {
     let is_nat = network.mode == Mode::Nat;
-    if addressing == Addressing::Dhcp && is_nat && !network.dhcp {
+    if addressing == Addressing::Dhcp && (is_nat || network.mode == Mode::Private) && !network.dhcp {
         let mistake = Mistake::new(format!("network `{name}` has `dhcp: false`, so nothing would answer"));
         return Err(mistake.help("leave `ip` out, and Steading sets an address statically"));
     }
@@ -226,7 +226,7 @@ fn check_fits(given: Given, name: &str, network: &Network, first_boot: Option<Fi
             }
             Ok(())
         }
-        (None, _) if network.mode == Mode::Nat => {
+        (None, _) if matches!(network.mode, Mode::Nat | Mode::Private) => {
             Err(Mistake::new(format!("a fixed address needs a fixed subnet, and network `{name}` has no `{key}`"))
                 .help(format!("give the network its `{key}` under `networks`, or leave `ip` out")))
         }

@@ -7,6 +7,7 @@ use super::content::CloudInit;
 use super::disks::{self, Disk};
 use super::documents::DocumentId;
 use super::fields::Fields;
+use super::openstack::Server;
 use super::patches::Document;
 use super::proxmox::{Proxmox, Startup};
 use super::{Reader, hardware, names, scalars, upkeep};
@@ -134,6 +135,7 @@ settings!(Settings {
     ignore: Setting<Vec<String>> => replace,
     renamed_from: Setting<String> => replace,
     proxmox: Setting<Proxmox> => merge,
+    openstack: Setting<Server> => merge,
 });
 
 #[derive(Clone)]
@@ -232,6 +234,7 @@ impl Reader<'_> {
             ignore: self.setting(fields, "ignore", |reader, node| reader.set_of(node, upkeep::ignored)),
             renamed_from: self.parsed(fields, "renamed_from", names::name),
             proxmox: self.setting(fields, "proxmox", Self::proxmox),
+            openstack: self.setting(fields, "openstack", Self::server),
         };
         let cloud_init = self.setting(fields, "cloud_init", Self::cloud_init);
         let talos_patches = self.setting(fields, "talos_patches", |reader, node| reader.many(node, Self::document));

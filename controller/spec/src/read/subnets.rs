@@ -4,6 +4,7 @@ use super::Reader;
 use super::addresses::{self, Family, check_host, to_number};
 use super::fields::Fields;
 use super::networks::Network;
+use super::private;
 use crate::report::{Mistake, Quoted, Report, Span};
 use ipnet::IpNet;
 use std::collections::BTreeMap;
@@ -19,10 +20,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// On a NAT network the host takes the first address, unless it is told another.
+    /// On a network of ours the host or router takes the first address, unless it is told another.
     pub fn router(&self, mode: Mode) -> Option<IpAddr> {
         let first_host = |(subnet, _): (IpNet, _)| subnet.hosts().find(|address| *address != subnet.network());
-        self.gateway.or_else(|| self.subnet.filter(|_| mode == Mode::Nat).and_then(first_host))
+        self.gateway.or_else(|| self.subnet.filter(|_| matches!(mode, Mode::Nat | Mode::Private)).and_then(first_host))
     }
 
     /// The first and last address that Steading may hand out, as numbers.
@@ -75,6 +76,7 @@ impl Reader<'_> {
 fn subnet(text: &str, family: Family, mode: Option<Mode>) -> Result<IpNet, Mistake> {
     let subnet = addresses::subnet(text, family)?;
     let (fault, help) = match (subnet, subnet.prefix_len()) {
+        _ if mode == Some(Mode::Private) => return private::check_subnet(subnet),
         _ if mode != Some(Mode::Nat) => return Ok(subnet),
         (IpNet::V4(_), ..16) => ("is too large for a NAT network", "libvirt serves at most a /16"),
         (IpNet::V4(_), 31..) => ("has no room for both the host and a machine", "a /24 is usual"),
@@ -86,10 +88,11 @@ fn subnet(text: &str, family: Family, mode: Option<Mode>) -> Result<IpNet, Mista
 }
 
 fn check_gateway(gateway: IpAddr, subnet: Option<IpNet>, mode: Option<Mode>) -> Result<(), Mistake> {
+    let is_ours = matches!(mode, Some(Mode::Nat | Mode::Private));
     match subnet {
-        _ if mode != Some(Mode::Nat) && is_link_local_v6(gateway) => Ok(()),
+        _ if !is_ours && is_link_local_v6(gateway) => Ok(()),
         Some(subnet) => check_host(gateway, subnet),
-        None if mode == Some(Mode::Nat) => Err(needs_subnet("gateway", gateway)),
+        None if is_ours => Err(needs_subnet("gateway", gateway)),
         None => Ok(()),
     }
 }
@@ -102,7 +105,7 @@ pub fn is_link_local_v6(address: IpAddr) -> bool {
 fn check_range((first, last): (IpAddr, IpAddr), subnet: Option<IpNet>, mode: Option<Mode>) -> Result<(), Mistake> {
     match (subnet, mode) {
         (Some(subnet), _) => check_host(first, subnet).and(check_host(last, subnet)),
-        (None, Some(Mode::Nat | Mode::Bridge)) => Err(needs_subnet("range", first)),
+        (None, Some(Mode::Nat | Mode::Bridge | Mode::Private)) => Err(needs_subnet("range", first)),
         // The host knows an existing network's subnet.
         (None, _) => Ok(()),
     }
