@@ -15,6 +15,8 @@ use steading_planner::{Sightings, World};
 use tokio::sync::mpsc;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
+/// An OKD node fetches its operating system and reboots into it before it joins.
+const OKD_SLOWNESS: u32 = 3;
 
 pub struct Cluster<'a> {
     pub(super) controller: &'a Controller,
@@ -34,12 +36,14 @@ impl<'a> Cluster<'a> {
         let object = stack.target().objects.get(id).ok_or_else(gone)?.clone();
         let sealed = stack.target().clusters.get(id).map(|stored| stored.sealed.as_slice());
         let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
+        let patience = if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) };
+        let is_okd = object.cluster().is_some_and(|cluster| cluster.okd().is_some());
         Ok(Self {
             controller,
             wanted: object.cluster().ok_or_else(gone)?.clone(),
             data: controller.sealer.open_message(Label::Cluster { id }, sealed.unwrap_or_default())?,
             object,
-            patience: if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) },
+            patience: if is_okd { OKD_SLOWNESS * patience } else { patience },
             listener: None,
         })
     }
@@ -72,6 +76,21 @@ impl<'a> Cluster<'a> {
         let run = state.stacks.get(&self.object.stack).and_then(|stack| state.runs.get(&stack.run));
         let change = run.and_then(|run| run.steps.get(&self.object.id)?.change.as_ref());
         change.is_some_and(|change| change.details.iter().any(|detail| detail.key == key))
+    }
+
+    /// When the latest run did, in seconds since 1970.
+    pub(super) fn run_began(&self) -> i64 {
+        let state = self.controller.store.latest();
+        let run = state.stacks.get(&self.object.stack).and_then(|stack| state.runs.get(&stack.run));
+        run.map_or(0, |run| run.started)
+    }
+
+    /// OKD's, which is no member but serves the API until the control planes do.
+    pub(super) fn bootstrap_machine(&self) -> Option<Member> {
+        let state = self.controller.store.latest();
+        let objects = &state.stacks.get(&self.object.stack)?.target().objects;
+        let object = objects.get(&objects.get(&self.object.id)?.cluster()?.okd()?.bootstrap)?;
+        Some(Member { name: object.name.clone(), object: object.clone(), ..Default::default() })
     }
 
     pub(super) fn has_work(&self) -> bool {

@@ -5,7 +5,7 @@ use super::member::Member;
 use super::wait::{Fault, Result};
 use crate::guests;
 use rustls::client::WantsClientCert;
-use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
+use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use std::collections::BTreeMap;
 use std::io;
@@ -21,14 +21,18 @@ pub const BRIEF: Duration = Duration::from_secs(10);
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// All in DER, and the key as PKCS#8.
+/// Certificates and the key are in DER.
+#[derive(Default)]
 pub struct Login {
     pub ca: Vec<u8>,
+    pub other_cas: Vec<Vec<u8>>,
+    /// What the servers are certified for, if that is not their addresses.
+    pub server_name: Option<String>,
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
 }
 
-fn unusable(error: rustls::Error) -> Fault {
+fn unusable(error: impl std::fmt::Display) -> Fault {
     Fault::Failed(format!("the cluster's keys cannot be used: {error}"))
 }
 
@@ -43,9 +47,10 @@ pub fn provider() -> rustls::crypto::CryptoProvider {
 
 pub fn connector(builder: ConfigBuilder<ClientConfig, WantsClientCert>, login: Option<Login>) -> Result<TlsConnector> {
     let mut config = match login {
-        Some(Login { certificate, key, .. }) => builder
-            .with_client_auth_cert(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into())
-            .map_err(unusable)?,
+        Some(Login { certificate, key, .. }) => {
+            let key = PrivateKeyDer::try_from(key).map_err(unusable)?;
+            builder.with_client_auth_cert(vec![certificate.into()], key).map_err(unusable)?
+        }
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![b"h2".into()];
@@ -54,10 +59,11 @@ pub fn connector(builder: ConfigBuilder<ClientConfig, WantsClientCert>, login: O
     Ok(Arc::new(config).into())
 }
 
-/// Trusts the cluster's CA alone.
+/// Trusts the cluster's CAs alone.
 pub fn mutual(login: Login) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add(login.ca.clone().into()).map_err(unusable)?;
+    roots.add_parsable_certificates(login.other_cas.iter().map(|ca| ca.as_slice().into()));
     connector(builder()?.with_root_certificates(roots), Some(login))
 }
 
@@ -73,7 +79,18 @@ pub async fn dial(
     name: &str,
     tls: &TlsConnector,
 ) -> io::Result<Box<dyn Stream>> {
-    let name = member.address().map_or_else(|| ServerName::try_from(name.to_owned()), |address| Ok(address.into()));
+    dial_as(cluster, member, port, &member.address().map_or_else(|| name.into(), |it| it.to_string()), tls).await
+}
+
+/// The server must be certified for this name or address.
+pub async fn dial_as(
+    cluster: &Cluster<'_>,
+    member: &Member,
+    port: u16,
+    name: &str,
+    tls: &TlsConnector,
+) -> io::Result<Box<dyn Stream>> {
+    let name = ServerName::try_from(name.to_owned());
     let tunnel = {
         let state = cluster.controller.store.latest();
         let stack = state.stacks.get(&cluster.object.stack).ok_or(io::ErrorKind::NotFound)?;

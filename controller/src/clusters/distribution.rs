@@ -54,6 +54,10 @@ pub trait Distribution: Send + Sync {
     async fn version(&self, member: &Member) -> Result<String>;
     /// Fails without a quorum.
     async fn etcd_members(&self, member: &Member) -> Result<Vec<EtcdMember>>;
+    /// What is amiss with the cluster as a whole. It is shown, and holds nothing up.
+    async fn problems(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Brings its config up to date, in a cluster that has not been founded.
     async fn prepare(&self, member: &Member) -> Result<()>;
@@ -69,6 +73,10 @@ pub trait Distribution: Send + Sync {
     async fn expel(&self, survivor: &Member, etcd_id: u64) -> Result<()>;
 
     async fn snapshot(&self, member: &Member) -> Result<BoxStream<'static, Result<Bytes>>>;
+    /// Asked before a restore changes anything.
+    fn check_restorable(&self) -> Result<()> {
+        Ok(())
+    }
     /// Tells it to lose its etcd data and reboot.
     async fn wipe(&self, member: &Member) -> Result<()>;
     /// As `found`, from a snapshot.

@@ -93,6 +93,7 @@ impl Work<'_> {
         let facts = self.cluster.facts();
         let mut problems: Vec<_> = survey.strays(&members).collect();
         problems.extend(survey.shared_problem());
+        problems.extend(self.distribution.problems().await);
         problems.extend((!facts.bootstrapped).then(|| "it has not been bootstrapped".into()));
         problems.extend(self.cluster.restore_need());
         Health { cluster: self.cluster.full_name(), problems, nodes: join_all(nodes).await }

@@ -89,6 +89,7 @@ impl Work<'_> {
     /// Another attempt with the same snapshot goes on from where this one is interrupted.
     pub async fn restore(&self, snapshot: Bytes) -> Result<()> {
         let cluster = self.cluster;
+        self.distribution.check_restorable()?;
         let sha256 = tokio::task::block_in_place(|| self.vet(&snapshot))?;
         if !cluster.controller.restores.0.send_if_modified(|ids| ids.insert(cluster.object.id.clone())) {
             return Err(Fault::Failed("a restore of this cluster is under way".into()));

@@ -13,11 +13,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
 
-const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub(super) const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const SIGNER: &str = "kubernetes.io/kubelet-serving";
-const USER_PREFIX: &str = "system:node:";
+pub(super) const USER_PREFIX: &str = "system:node:";
 const GROUP: &str = "system:nodes";
-const USAGES: [&str; 3] = ["server auth", "digital signature", "key encipherment"];
+const KEY_USAGES: [&str; 2] = ["digital signature", "key encipherment"];
 /// After this the requests are listed again, since a connection can die unnoticed.
 const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
@@ -27,41 +27,63 @@ pub struct Requests {
     version: String,
 }
 
+/// All that is in a request for a node's certificate.
+#[derive(Default)]
+pub(super) struct Asked {
+    pub user: String,
+    pub names: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Asked {
+    /// None if it has anything else in it, or another group than the nodes'.
+    pub fn read(spec: &Value) -> Option<Self> {
+        let pem = BASE64_STANDARD.decode(text(&spec["request"])).ok()?;
+        let (rest, pem) = x509_parser::pem::parse_x509_pem(&pem).ok()?;
+        let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok()?;
+        let info = &request.certification_request_info;
+        let extensions: Vec<_> = request.requested_extensions().into_iter().flatten().collect();
+        let names = match (info.attributes().len(), &extensions[..]) {
+            (0, []) => &[][..],
+            (1, [ParsedExtension::SubjectAlternativeName(names)]) => &names.general_names,
+            _ => return None,
+        };
+        let user = info.subject.iter_common_name().next()?.as_str().ok()?.into();
+        let mut asked = Self { user, ..Default::default() };
+        for name in names {
+            match name {
+                GeneralName::DNSName(name) => asked.names.push(name.to_string()),
+                GeneralName::IPAddress(bytes) => {
+                    let ipv4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+                    asked.addresses.push(ipv4.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok()?);
+                }
+                _ => return None,
+            }
+        }
+        let is_plain = rest.trim_ascii().is_empty()
+            && info.subject.iter_attributes().count() == 2
+            && info.subject.iter_organization().next()?.as_str() == Ok(GROUP);
+        is_plain.then_some(asked)
+    }
+}
+
+/// Whether it is for this purpose and no other.
+pub(super) fn has_usages(spec: &Value, purpose: &str) -> bool {
+    let mut usages = items(&spec["usages"]).iter().map(text);
+    usages.clone().any(|usage| usage == purpose) && usages.all(|usage| usage == purpose || KEY_USAGES.contains(&usage))
+}
+
 /// The addresses that a request asks for, if all else in it is the member's own.
 fn addresses_asked(spec: &Value, member: &Member) -> Option<Vec<IpAddr>> {
-    let (user, usages) = (text(&spec["username"]), items(&spec["usages"]));
-    let pem = BASE64_STANDARD.decode(text(&spec["request"])).ok()?;
-    let (rest, pem) = x509_parser::pem::parse_x509_pem(&pem).ok()?;
-    let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok()?;
-    let subject = &request.certification_request_info.subject;
+    let user = text(&spec["username"]);
+    let asked = member.is_called(user.strip_prefix(USER_PREFIX)?).then(|| Asked::read(spec))??;
     let is_in_order = spec["signerName"] == SIGNER
-        && rest.trim_ascii().is_empty()
-        && member.is_called(user.strip_prefix(USER_PREFIX)?)
         && items(&spec["groups"]).contains(&GROUP.into())
-        && usages.contains(&USAGES[0].into())
-        && usages.iter().all(|usage| USAGES.contains(&text(usage)))
-        && subject.iter_attributes().count() == 2
-        && subject.iter_common_name().next()?.as_str() == Ok(user)
-        && subject.iter_organization().next()?.as_str() == Ok(GROUP)
-        && request.certification_request_info.attributes().len() == 1;
-    let extensions: Vec<_> = request.requested_extensions()?.collect();
-    let [ParsedExtension::SubjectAlternativeName(names)] = extensions[..] else { return None };
-    let mut addresses = Vec::new();
-    for name in &names.general_names {
-        match name {
-            GeneralName::DNSName(name) if member.is_called(name) => {}
-            GeneralName::IPAddress(bytes) => {
-                addresses.push(
-                    <[u8; 4]>::try_from(*bytes)
-                        .map(IpAddr::from)
-                        .or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from))
-                        .ok()?,
-                );
-            }
-            _ => return None,
-        }
-    }
-    (is_in_order && !names.general_names.is_empty()).then_some(addresses)
+        && has_usages(spec, "server auth")
+        && asked.user == user
+        && asked.names.iter().all(|name| member.is_called(name))
+        && asked.names.len() + asked.addresses.len() > 0;
+    is_in_order.then_some(asked.addresses)
 }
 
 impl Kubernetes<'_> {
@@ -83,6 +105,15 @@ impl Kubernetes<'_> {
         asked.iter().all(|address| seen.contains(address) && !is_the_apis(address))
     }
 
+    /// It fails if the request has changed since it was read.
+    pub(super) async fn approve(&self, request: &Value, message: &str) -> Result<()> {
+        let mut approval = request.clone();
+        let condition = json!({"type": "Approved", "status": "True", "reason": "Steading", "message": message});
+        approval["status"] = json!({"conditions": [condition]});
+        let path = format!("{PATH}/{}/approval", super::manifests::escaped(text(&request["metadata"]["name"])));
+        self.send(Method::PUT, &path, Some((JSON, &approval))).await?.if_found().map(drop)
+    }
+
     /// Others are left pending, for whoever else may approve them.
     pub async fn approve_certificates(&self) -> Result<Requests> {
         let list = self.get(&format!("{PATH}?fieldSelector=spec.signerName%3D{SIGNER}")).await?.ok()?;
@@ -90,12 +121,7 @@ impl Kubernetes<'_> {
         for request in items(&list["items"]) {
             let is_pending = items(&request["status"]["conditions"]).is_empty();
             if is_pending && self.is_own(&request["spec"], &members).await {
-                let mut approval = request.clone();
-                let message = "The names and addresses are those of a machine of the cluster.";
-                let condition = json!({"type": "Approved", "status": "True", "reason": "Steading", "message": message});
-                approval["status"] = json!({"conditions": [condition]});
-                let path = format!("{PATH}/{}/approval", super::manifests::escaped(text(&request["metadata"]["name"])));
-                self.send(Method::PUT, &path, Some((JSON, &approval))).await?.if_found()?;
+                self.approve(request, "The names and addresses are those of a machine of the cluster.").await?;
             } else if !has_condition(request, "Approved") {
                 continue;
             }
@@ -118,11 +144,11 @@ impl Kubernetes<'_> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
 
-    fn request(common_name: &str, group: &str, names: &[&str], edit: impl Fn(&mut CertificateParams)) -> Value {
+    pub fn request(common_name: &str, group: &str, names: &[&str], edit: impl Fn(&mut CertificateParams)) -> Value {
         let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, group);

@@ -1,5 +1,6 @@
 //! The little of the Kubernetes API that the life cycle needs, spoken to whichever control plane is ready.
 
+mod admission;
 mod certificates;
 mod drain;
 pub mod manifests;
@@ -34,6 +35,7 @@ const MERGE: &str = "application/merge-patch+json";
 pub struct Kubernetes<'a> {
     cluster: &'a Cluster<'a>,
     tls: TlsConnector,
+    server_name: Option<String>,
     connections: Kept<SendRequest<Full<Bytes>>>,
     /// Those that were ready when they were last asked.
     ready: Kept<()>,
@@ -70,15 +72,15 @@ impl Reply {
     }
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a str {
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a str {
     items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).map_or("", |it| text(&it["status"]))
 }
 
@@ -92,7 +94,13 @@ fn not_yet(error: impl Display) -> Fault {
 
 impl<'a> Kubernetes<'a> {
     pub fn new(cluster: &'a Cluster<'a>, login: Login) -> Result<Self> {
-        Ok(Self { cluster, tls: dial::mutual(login)?, connections: Kept::new(), ready: Kept::new() })
+        Ok(Self {
+            cluster,
+            server_name: login.server_name.clone(),
+            tls: dial::mutual(login)?,
+            connections: Kept::new(),
+            ready: Kept::new(),
+        })
     }
 
     pub fn hang_up(&self, member: &Member) {
@@ -110,9 +118,13 @@ impl<'a> Kubernetes<'a> {
         let mut connection = match self.connections.get(member).filter(|kept| !kept.is_closed()) {
             Some(kept) => kept,
             None => {
-                let stream = dial::dial(self.cluster, member, PORT, SERVER_NAME, &self.tls).await.map_err(not_yet)?;
-                let (sender, driver) =
-                    http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.map_err(not_yet)?;
+                let stream = match &self.server_name {
+                    Some(name) => dial::dial_as(self.cluster, member, PORT, name, &self.tls).await,
+                    None => dial::dial(self.cluster, member, PORT, SERVER_NAME, &self.tls).await,
+                };
+                let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream.map_err(not_yet)?))
+                    .await
+                    .map_err(not_yet)?;
                 // It ends with the last sender and stream.
                 tokio::spawn(driver);
                 self.connections.keep(member, sender)
@@ -162,7 +174,8 @@ impl<'a> Kubernetes<'a> {
     /// A ready one, and if possible not the one that has the turn.
     async fn server(&self) -> Result<Member> {
         let holder = self.cluster.facts().turn.map(|turn| turn.machine).unwrap_or_default();
-        let servers = self.cluster.those(|member| member.is_control_plane() && member.may_be_up());
+        let mut servers = self.cluster.those(|member| member.is_control_plane() && member.may_be_up());
+        servers.extend(self.cluster.bootstrap_machine());
         let (holders, others): (Vec<_>, Vec<_>) = servers.into_iter().partition(|member| member.id() == holder);
         let mut fault = not_yet("no control plane is running");
         for candidates in [others, holders].into_iter().filter(|candidates| !candidates.is_empty()).collect::<Vec<_>>()
@@ -185,6 +198,11 @@ impl<'a> Kubernetes<'a> {
 
     async fn get(&self, path: &str) -> Result<Reply> {
         self.send(Method::GET, path, None).await
+    }
+
+    /// The object or the list, if there is one.
+    pub async fn read(&self, path: &str) -> Result<Option<Value>> {
+        self.get(path).await?.if_found()
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {

@@ -47,7 +47,7 @@ fn unusable(error: steading_talos_config::Error) -> Fault {
 }
 
 fn login(Credentials { ca, certificate, key, .. }: Credentials) -> Login {
-    Login { ca, certificate, key }
+    Login { ca, certificate, key, ..Default::default() }
 }
 
 impl<'a> Talos<'a> {
