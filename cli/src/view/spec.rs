@@ -37,15 +37,30 @@ pub fn json(spec: &Spec) -> Value {
 }
 
 fn cluster_json((name, cluster): (&String, &Cluster)) -> Value {
-    let talos = cluster.distribution.as_ref().map(|Distribution::Talos(talos)| {
-        json!({"version": talos.version, "kubernetes": talos.kubernetes, "extensions": talos.extensions})
-    });
+    let (mut talos, mut k0s, mut okd) = (None, None, None);
+    match &cluster.distribution {
+        Some(Distribution::Talos(it)) => {
+            talos = Some(json!({"version": it.version, "kubernetes": it.kubernetes, "extensions": it.extensions}));
+        }
+        Some(Distribution::K0s(it)) => k0s = Some(json!({"version": it.version})),
+        Some(Distribution::Okd(it)) => okd = Some(json!({"bootstrap": it.bootstrap})),
+        None => {}
+    }
     let endpoint = cluster.endpoint.as_ref().and_then(|endpoint| endpoint.kind.as_ref()).map(|kind| match kind {
         endpoint::Kind::Vip(vip) => json!({"vip": vip}),
         endpoint::Kind::Address(address) => json!({"address": address}),
+        endpoint::Kind::LoadBalancer(name) => json!({"load_balancer": name}),
     });
     let (control_plane, workers) = (&cluster.control_plane, &cluster.workers);
-    json!({"name": name, "talos": talos, "endpoint": endpoint, "control_plane": control_plane, "workers": workers})
+    json!({
+        "name": name,
+        "talos": talos,
+        "k0s": k0s,
+        "okd": okd,
+        "endpoint": endpoint,
+        "control_plane": control_plane,
+        "workers": workers,
+    })
 }
 
 fn machine_json(machine: &Machine) -> Value {

@@ -22,8 +22,8 @@ fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String
         (format!("in site {}", site(state, host)), format!("the address {address} of {wire}"))
     };
     if object.cluster().is_some() {
-        let held = vip::held(object, target).into_iter();
-        return held.map(|(host, wire, ip)| (address_at(host, &wire, &ip.to_string()), vip::KEY.into())).collect();
+        let held = vip::held(object, target, state).into_iter();
+        return held.map(|(host, wire, vip)| (address_at(host, &wire, &vip.address.to_string()), vip.key())).collect();
     }
     let on_host = |what: String| (format!("on host {}", object.host), what);
     let in_site = |what: String| (format!("in site {}", site(state, &object.host)), what);

@@ -158,6 +158,9 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     let target = proposal.target.as_ref().unwrap_or(&none);
     let uploads = checks::against_hosts(&mut draft, target, &proposal.changes);
     capacity::check(&mut draft, target, &proposal.changes);
+    if whole {
+        kubernetes::survival::check(&mut draft, target);
+    }
     let internal = claims::duplicates(target, draft.world.state);
     for problem in conflicts(target, draft.world.state).into_iter().chain(internal) {
         draft.refuse(problem);

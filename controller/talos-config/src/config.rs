@@ -130,6 +130,16 @@ impl Config {
         self.text("cluster.network.cni.name") == Some("none")
     }
 
+    pub fn has_kubespan(&self) -> bool {
+        self.main().at("machine.network.kubespan.enabled").is_true()
+    }
+
+    /// Those of its pods and its services.
+    pub fn inner_subnets(&self) -> Vec<ipnet::IpNet> {
+        let subnets = ["podSubnets", "serviceSubnets"].map(|key| self.main().at("cluster.network").get(key).items());
+        subnets.into_iter().flatten().filter_map(|subnet| subnet.text().parse().ok()).collect()
+    }
+
     pub fn runs_kube_proxy(&self) -> bool {
         !self.main().at("cluster.proxy.disabled").is_true()
     }

@@ -4,6 +4,7 @@ use crate::url::Url;
 use crate::value::Value;
 use crate::{Error, Result, Version};
 use ring::digest::{SHA256, digest};
+use std::fmt;
 
 /// What goes into an image. The order of each list is part of its identity.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -80,14 +81,30 @@ impl Factory {
         format!("{}/schematics", self.url)
     }
 
-    /// A raw disk, compressed with xz. `platform` is such as `nocloud`, and `arch` is `amd64` or `arm64`.
-    pub fn image_url(&self, schematic: &str, talos: &Version, platform: &str, arch: &str) -> String {
+    /// A raw disk, compressed with xz. `arch` is `amd64` or `arm64`.
+    pub fn image_url(&self, schematic: &str, talos: &Version, platform: Platform, arch: &str) -> String {
         format!("{}/image/{schematic}/{talos}/{platform}-{arch}.raw.xz", self.url)
     }
 
     /// An upgrade with another schematic or platform would lose the image's extensions or its platform.
-    pub fn installer(&self, schematic: &str, talos: &Version, platform: &str) -> String {
+    pub fn installer(&self, schematic: &str, talos: &Version, platform: Platform) -> String {
         let registry = self.url.split_once("://").map_or("", |(_, rest)| rest);
         format!("{registry}/{platform}-installer/{schematic}:{talos}")
+    }
+}
+
+/// Where a node looks for its config and its addresses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Platform {
+    NoCloud,
+    OpenStack,
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoCloud => "nocloud",
+            Self::OpenStack => "openstack",
+        })
     }
 }

@@ -28,9 +28,9 @@ pub use access::{Merged, kubeconfig, merge_kubeconfig, merge_talosconfig, talosc
 pub use components::Component;
 pub use config::{Config, Role};
 pub use diff::Difference;
-pub use factory::{Factory, Schematic};
+pub use factory::{Factory, Platform, Schematic};
 pub use generate::{Cluster, generate};
-pub use node::{Node, Refusal, first_boot, render};
+pub use node::{CloudController, Node, Refusal, first_boot, render};
 pub use patch::Patch;
 pub use secrets::{Authority, Credentials, Secrets};
 pub use validate::Mode;

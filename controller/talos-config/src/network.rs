@@ -1,5 +1,5 @@
-//! A node's NICs, for the nocloud platform and in its config. They are always found by MAC address, as their names
-//! depend on the image and on kernel arguments.
+//! A node's NICs, for the nocloud platform and in its config. They are found by MAC address wherever that is known,
+//! as their names depend on the image and on kernel arguments.
 
 use crate::value::{Value, list, map};
 use crate::{Config, Node, Role};
@@ -65,20 +65,28 @@ pub fn fill(config: &mut Config, node: &Node, vip: Option<IpAddr>) {
             device.set("dhcp", true);
             device.set("dhcpOptions.routeMetric", LATER_NIC_METRIC + index as u32);
         }
-        if let Some(vip) = vip.filter(|_| index == 0) {
+        for route in &nic.routes {
+            let route = map([("network", (&route.destination).into()), ("gateway", if_filled(&route.next_hop))]);
+            device.place("routes").as_list().push(route);
+        }
+        if let Some(vip) = vip.filter(|_| index == node.peer_nic) {
             device.set("vip.ip", vip.to_string());
         }
         if device.is_filled() {
-            // A VLAN or bond on the NIC has its MAC address too.
-            device.set("deviceSelector", map([("hardwareAddr", (&nic.mac).into()), ("physical", true.into())]));
+            match nic.mac.as_str() {
+                // The cloud chooses it. Images for OpenStack number their NICs in order.
+                "" => device.set("interface", format!("eth{index}")),
+                // A VLAN or bond on the NIC has its MAC address too.
+                mac => device.set("deviceSelector", map([("hardwareAddr", mac.into()), ("physical", true.into())])),
+            }
             config.main_mut().place("machine.network.interfaces").as_list().push(device);
         }
     }
     if !node.seeded {
         fill_name_servers(config, node.nics);
     }
-    if let [first, _, ..] = node.nics {
-        prefer(config, first, node.role);
+    if node.nics.len() > 1 {
+        prefer(config, &node.nics[node.peer_nic], node.role);
     }
 }
 

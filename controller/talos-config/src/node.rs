@@ -15,11 +15,23 @@ pub struct Node<'a> {
     pub role: Role,
     pub hostname: &'a str,
     pub nics: &'a [Nic],
+    /// The index of the NIC that etcd, the kubelet and a VIP use.
+    pub peer_nic: usize,
     pub install_disk: &'a str,
     pub labels: &'a [(String, String)],
     pub patches: &'a [&'a Patch],
     /// It is sure to read the network-config of [`first_boot`]. Otherwise its config carries the addresses.
     pub seeded: bool,
+    pub cloud_controller: CloudController,
+}
+
+/// What its cluster's cloud controller manager has to do with a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CloudController {
+    None,
+    Manages,
+    /// The node is outside the cloud.
+    Elsewhere,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,6 +91,19 @@ fn build(cluster: &Cluster, node: &Node, patches: &[&Patch]) -> Result<Config, R
     network::fill(&mut config, node, cluster.vip.filter(|_| node.role == Role::ControlPlane));
     for (key, value) in node.labels {
         config.main_mut().place("machine.nodeLabels").as_map().entry(key.as_str().into()).or_insert(value.into());
+    }
+    let mut fill = |path: &str, value: Value| {
+        if !config.main().at(path).is_set() {
+            config.main_mut().set(path, value);
+        }
+    };
+    match node.cloud_controller {
+        CloudController::None => {}
+        CloudController::Manages => fill("cluster.externalCloudProvider.enabled", true.into()),
+        // The manager deletes a Node that is down if it has no provider's ID and no server has its name.
+        CloudController::Elsewhere => {
+            fill("machine.kubelet.extraConfig.providerID", format!("steading://{}", node.hostname).into());
+        }
     }
     Ok(config)
 }

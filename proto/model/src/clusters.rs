@@ -71,3 +71,9 @@ impl fmt::Display for Role {
         })
     }
 }
+
+impl Talos {
+    pub fn installer_of(&self, member: &Object) -> &str {
+        if crate::is_cloud(&member.host) { &self.openstack_installer } else { &self.installer }
+    }
+}

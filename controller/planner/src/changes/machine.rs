@@ -98,8 +98,8 @@ fn sort_edits(draft: &Draft<'_>, object: &Object, revision: &mut Revision) {
         ignored.for_each(|(_, edit)| *edit = Edit::NextBuild);
     }
     if let Some(seat) = &new.membership {
-        let upgrade = draft.clusters.get(&seat.cluster).and_then(|wish| wish.upgrade.as_ref());
-        if upgrade.is_some() && upgrade == new.image.as_ref() && revision.standing.facts.complete {
+        let upgrade = draft.clusters.get(&seat.cluster).zip(new.image.as_ref());
+        if upgrade.is_some_and(|(wish, image)| wish.upgrade.contains(image)) && revision.standing.facts.complete {
             revision.edits.retain(|(detail, _)| detail.key != "image");
         }
         // One that was waiting in maintenance mode has its turn to take, though its host has nothing to do.

@@ -1,7 +1,7 @@
 //! A cluster's settings.
 
 use super::{Edit, Settings, joined};
-use steading_model::target::{Cluster, EndpointKind, Talos};
+use steading_model::target::{Cluster, EndpointKind, Spread, Talos};
 use steading_talos_config::Factory;
 
 impl Settings {
@@ -17,6 +17,10 @@ impl Settings {
             EndpointKind::Address => "",
         };
         self.add("endpoint", format!("{}{kind}", cluster.endpoint), Edit::Definition, false);
+        for (site, vip) in &cluster.site_vips {
+            self.add(format!("endpoint.site_vips.{site}"), vip, Edit::Live, false);
+        }
+        self.add("survive", cluster.survive(), Edit::Record, cluster.survive() == Spread::None);
         let control_planes = cluster.control_planes().count();
         self.add("control planes", control_planes, Edit::Live, false);
         self.add("workers", cluster.members.len() - control_planes, Edit::Live, false);

@@ -5,7 +5,9 @@
 
 mod endpoint;
 mod manifests;
+mod reach;
 mod refusals;
+pub(crate) mod survival;
 pub(crate) mod talos;
 pub(crate) mod vip;
 
@@ -33,8 +35,12 @@ pub(crate) struct Wish {
     pub notes: Vec<&'static str>,
     /// An upgrade or a new config takes some member down for a while.
     pub reboots: bool,
-    /// The image that an upgrade takes the members to.
-    pub upgrade: Option<Image>,
+    /// The images that an upgrade takes the members to.
+    pub upgrade: Vec<Image>,
+    /// Its members reach each other through NAT.
+    pub has_mesh: bool,
+    /// Those of its pods and its services.
+    pub inner_subnets: Vec<ipnet::IpNet>,
 }
 
 /// What the spec alone says about a cluster.
@@ -157,6 +163,9 @@ fn want_cluster(
         _ => return Err(outline.unknown_kind()),
     };
     note_quorum(draft, name, running);
+    reach::check(draft, name, members, &wish).map_err(|problem| vec![problem])?;
+    body.survive = outline.spec.survive;
+    body.site_vips = outline.spec.endpoint.iter().flat_map(|endpoint| endpoint.site_vips.clone()).collect();
     (body.endpoint, body.endpoint_kind) = (outline.endpoint.clone(), endpoint::kind(outline.spec).into());
     wish.data.manifests.splice(..0, manifests);
     wish.details.splice(..0, manifests::diff(past.data, &wish.data, |notice| draft.notice(notice)));

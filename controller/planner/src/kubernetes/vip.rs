@@ -1,53 +1,94 @@
-//! A cluster's virtual IP: which network it is on, and whether all control planes can hold it there.
+//! A cluster's virtual IPs: which network each is on, and whether its control planes can hold it there.
 
 use super::endpoint::address_of;
+use super::reach::peer_nic;
 use super::{members, problem};
 use crate::addresses::Nics;
 use crate::draft::Draft;
 use crate::networks::{Segment, Segments, parse, wire};
 use crate::placement::Hosts;
+use crate::world::site;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use steading_model::spec::{self, Machine, Mode, endpoint::Kind};
-use steading_model::state::Target;
+use steading_model::state::{State, Target};
 use steading_model::target::{EndpointKind, Object, Role, Spread};
 use steading_spec::Mistake;
 
-pub(crate) const KEY: &str = "endpoint.vip";
+#[derive(Clone, Copy)]
+pub(crate) struct Vip<'v> {
+    pub address: IpAddr,
+    /// The site whose control planes hold it. None for the endpoint, which all of them do.
+    pub site: Option<&'v str>,
+}
+
+impl Vip<'_> {
+    pub fn key(&self) -> String {
+        self.site.map_or("endpoint.vip".into(), |site| format!("endpoint.site_vips.{site}"))
+    }
+}
+
+fn with_sites(endpoint: Option<IpAddr>, by_site: Option<&BTreeMap<String, String>>) -> impl Iterator<Item = Vip<'_>> {
+    let by_site = by_site.into_iter().flatten();
+    let by_site = by_site.filter_map(|(site, address)| Some(Vip { address: address.parse().ok()?, site: Some(site) }));
+    endpoint.map(|address| Vip { address, site: None }).into_iter().chain(by_site)
+}
+
+pub(crate) fn all(cluster: &spec::Cluster) -> impl Iterator<Item = Vip<'_>> {
+    with_sites(of_spec(cluster), cluster.endpoint.as_ref().map(|endpoint| &endpoint.site_vips))
+}
 
 pub(crate) fn of_spec(cluster: &spec::Cluster) -> Option<IpAddr> {
     if let Some(Kind::Vip(vip)) = &cluster.endpoint.as_ref()?.kind { vip.parse().ok() } else { None }
 }
 
-pub(crate) fn of_object(object: &Object) -> Option<IpAddr> {
-    address_of(&object.cluster().filter(|cluster| cluster.endpoint_kind() == EndpointKind::Vip)?.endpoint)
+pub(crate) fn of_object(object: &Object) -> impl Iterator<Item = Vip<'_>> {
+    let cluster = object.cluster();
+    let endpoint = cluster.filter(|it| it.endpoint_kind() == EndpointKind::Vip).and_then(|it| address_of(&it.endpoint));
+    with_sites(endpoint, cluster.map(|cluster| &cluster.site_vips))
 }
 
-/// A stored cluster's VIP, with a host and the network there that it is on.
-pub(crate) fn held<'t>(object: &Object, target: &'t Target) -> Option<(&'t str, String, IpAddr)> {
-    let vip = of_object(object)?;
-    let member = object.cluster()?.control_planes().find_map(|member| target.objects.get(&member.id))?;
-    let nic = member.machine()?.nics.first()?;
-    Some((&member.host, wire(nic.device(), nic.vlan), vip))
+/// A stored cluster's VIPs, each with a host and the network there that it is on.
+pub(crate) fn held<'t>(object: &'t Object, target: &'t Target, state: &State) -> Vec<(&'t str, String, Vip<'t>)> {
+    let held = of_object(object).filter_map(|vip| {
+        let mut members = object.cluster()?.control_planes().filter_map(|member| target.objects.get(&member.id));
+        let member = members.find(|member| vip.site.is_none_or(|name| name == site(state, &member.host)))?;
+        let nics = &member.machine()?.nics;
+        let nic = nics.iter().find(|nic| nic.address_pairs.contains(&vip.address.to_string())).or(nics.first())?;
+        Some((member.host.as_str(), wire(nic.device(), nic.vlan), vip))
+    });
+    held.collect()
 }
 
-/// Where a control plane would hold the VIP, which is on its first NIC.
+/// Where a control plane would hold a VIP.
 pub(crate) struct Berth<'b> {
     machine: &'b Machine,
-    nic: &'b spec::Nic,
+    /// An index into its NICs.
+    nic: usize,
     pub host: &'b str,
     pub segment: &'b Segment,
 }
 
-pub(crate) fn berths<'b>(
-    spec: &'b spec::Spec,
+impl Berth<'_> {
+    fn network(&self) -> &str {
+        &self.machine.nics[self.nic].network
+    }
+}
+
+pub(crate) fn berths<'a: 'b, 'b>(
+    draft: &Draft<'a>,
     cluster: &spec::Cluster,
+    vip: Vip<'_>,
     hosts: &'b Hosts,
     segments: &'b Segments,
 ) -> Vec<Berth<'b>> {
+    let spec = draft.spec;
     let control_planes = members(spec, cluster).into_iter().filter(|machine| machine.role() == Role::ControlPlane);
     let berths = control_planes.filter_map(|machine| {
-        let (host, nic) = (hosts.get(&machine.name)?, machine.nics.first()?);
-        Some(Berth { machine, nic, host, segment: segments.get(&(nic.network.clone(), host.clone()))? })
+        let (host, nic) = (hosts.get(&machine.name)?, peer_nic(spec, machine));
+        let site = machine.site.as_deref().unwrap_or(draft.world.site(host));
+        let segment = segments.get(&(machine.nics.get(nic)?.network.clone(), host.clone()))?;
+        vip.site.is_none_or(|wanted| wanted == site).then_some(Berth { machine, nic, host, segment })
     });
     berths.collect()
 }
@@ -55,11 +96,21 @@ pub(crate) fn berths<'b>(
 /// Offline, hosts are stand-ins, and so is what they would make of a spec that declares no network.
 pub(crate) fn check(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments, nics: &Nics, is_offline: bool) {
     let spec = draft.spec;
-    for (name, cluster, vip) in spec.clusters.iter().filter_map(|(name, it)| Some((name, it, of_spec(it)?))) {
-        let berths = berths(spec, cluster, hosts, segments);
-        let mut known = berths.iter().filter(|berth| !(is_offline && berth.segment.spec.implicit));
-        let mistake = apart(draft, &berths, is_offline).or_else(|| known.find_map(|berth| misfit(berth, vip, nics)));
-        mistake.into_iter().for_each(|mistake| draft.refuse(problem(name, KEY, mistake)));
+    for (name, cluster) in &spec.clusters {
+        let is_sited =
+            |machine: &&Machine| if is_offline { machine.site.is_some() } else { hosts.contains_key(&machine.name) };
+        let are_sites_known = members(spec, cluster).iter().all(is_sited);
+        for vip in all(cluster) {
+            let berths = berths(draft, cluster, vip, hosts, segments);
+            let unheld =
+                vip.site.filter(|_| berths.is_empty() && are_sites_known && draft.problems.is_empty()).map(|site| {
+                    Mistake::new(format!("site {site} has no control plane to hold this VIP")).help("take the VIP out")
+                });
+            let mut known = berths.iter().filter(|berth| !(is_offline && berth.segment.spec.implicit));
+            let mistake = unheld.or_else(|| apart(draft, &berths, is_offline));
+            let mistake = mistake.or_else(|| known.find_map(|berth| misfit(berth, vip.address, nics)));
+            mistake.into_iter().for_each(|mistake| draft.refuse(problem(name, &vip.key(), mistake)));
+        }
     }
 }
 
@@ -80,7 +131,7 @@ fn apart(draft: &Draft<'_>, berths: &[Berth<'_>], is_offline: bool) -> Option<Mi
         } else if is_spread {
             ("sites, and the control planes have `spread: site`".into(), "use `spread: host` in one `site`")
         } else if first.segment.wire() != other.segment.wire() {
-            let (here, there) = (&first.nic.network, &other.nic.network);
+            let (here, there) = (first.network(), other.network());
             (format!("networks, and {one} is on `{here}` and {two} on `{there}`"), "put them on one network")
         } else if first.host != other.host && is_routed_by_host(draft, first) {
             let (here, there) = (first.host, other.host);
@@ -99,14 +150,14 @@ fn is_routed_by_host(draft: &Draft<'_>, berth: &Berth<'_>) -> bool {
 }
 
 fn misfit(berth: &Berth<'_>, vip: IpAddr, nics: &Nics) -> Option<Mistake> {
-    let (name, network) = (&berth.nic.network, &berth.segment.spec);
+    let (name, network) = (berth.network(), &berth.segment.spec);
     let given = if vip.is_ipv4() { &network.ipv4 } else { &network.ipv6 };
     if network.mode() == Mode::Nat && given.is_none() {
         let key = if vip.is_ipv4() { "ipv4" } else { "ipv6" };
         let mistake = Mistake::new(format!("a VIP needs a fixed subnet, and network `{name}` has no `{key}`"));
         return Some(mistake.help(format!("give the network its `{key}` under `networks`")));
     }
-    let own = nics.get(&berth.machine.name)?.first()?.addresses.iter();
+    let own = nics.get(&berth.machine.name)?.get(berth.nic)?.addresses.iter();
     let own = own.filter_map(|own| parse(&format!("{}/{}", own.ip, own.prefix_length)));
     let own = own.filter(|net| net.prefix_len() < net.max_prefix_len()).map(|net| net.trunc());
     let mut nets = berth.segment.subnets.iter().map(|subnet| subnet.net).chain(own);

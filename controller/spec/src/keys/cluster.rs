@@ -1,7 +1,7 @@
 //! The keys of a cluster.
 
-use super::Shape::{Boolean, Either, Free, Many, Map, Scalar, Text};
-use super::{CONTENT, Shape, Table, key, required};
+use super::Shape::{Boolean, Either, Free, Many, Map, Named, Scalar, Text, Word};
+use super::{CONTENT, SPREADS, Shape, Table, key, required, spellings};
 
 /// A patch or a manifest. A JSON patch is itself a list.
 pub static DOCUMENT: Shape = Either(&[Text, Map(&CONTENT), Free, Many(&Free)]);
@@ -14,8 +14,14 @@ pub static CLUSTER: Table = Table {
         key("workers", Many(&Text), "The groups or machines that are its workers."),
         key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the only control plane."),
         key("manifests", Many(&DOCUMENT), "Kubernetes objects to apply once the API answers."),
+        key(
+            "survive",
+            Word(|| spellings(SPREADS)),
+            "Refuse a plan after which losing one of these would cost etcd its quorum.",
+        ),
+        key("cloud_controller", Map(&CLOUD_CONTROLLER), "The account for the cloud controller manager. Only on Talos."),
     ],
-    planned: &["k0s", "okd", "survive", "cloud_controller"],
+    planned: &["k0s", "okd"],
     base: None,
 };
 
@@ -24,8 +30,13 @@ pub static ENDPOINT: Table = Table {
     own: &[
         key("vip", Text, "A free address on the control planes' network, which one of them holds at a time."),
         key("address", Text, "HOST or HOST:PORT, which you lead to port 6443 of the control planes."),
+        key(
+            "site_vips",
+            Named(&Text),
+            "By site: a VIP that its control planes hold and its workers use. Only on Talos.",
+        ),
     ],
-    planned: &["load_balancer", "site_vips"],
+    planned: &["load_balancer"],
     base: None,
 };
 
@@ -47,6 +58,31 @@ pub static TALOS: Table = Table {
         key("control_plane_patches", Many(&DOCUMENT), "Config patches for the control planes."),
         key("worker_patches", Many(&DOCUMENT), "Config patches for the workers."),
         key("kubespan", Boolean, "Whether the members join a WireGuard mesh."),
+    ],
+    planned: &[],
+    base: None,
+};
+
+pub static CLOUD_CONTROLLER: Table = Table {
+    owner: "`cloud_controller`",
+    own: &[required(
+        "openstack",
+        Map(&CLOUD_ACCOUNT),
+        "The account, which must be good in every region of the cluster.",
+    )],
+    planned: &[],
+    base: None,
+};
+
+const CREDENTIAL: Shape = Either(&[Scalar, Map(&CONTENT)]);
+
+pub static CLOUD_ACCOUNT: Table = Table {
+    owner: "a cloud controller's `openstack`",
+    own: &[
+        key("username", CREDENTIAL, "A user in the domain and the project of your own login."),
+        key("password", CREDENTIAL, "That user's password."),
+        key("application_credential_id", CREDENTIAL, "An application credential, rather than a user."),
+        key("application_credential_secret", CREDENTIAL, "That credential's secret."),
     ],
     planned: &[],
     base: None,

@@ -1,9 +1,11 @@
 //! The `clusters` section.
 
+mod sites;
+
 use super::fields::Fields;
 use super::groups::Draft;
 use super::members::Roster;
-use super::{Reader, addresses, names};
+use super::{Reader, addresses, names, scalars};
 use crate::report::{Mistake, Quoted};
 use crate::yaml::Node;
 use crate::{keys, suggest};
@@ -87,7 +89,19 @@ impl Reader<'_> {
     ) -> Option<Cluster> {
         let endpoint = fields.get("endpoint").map_or(Some(None), |node| self.endpoint(node).map(Some));
         let manifests = self.contents(fields.get("manifests"), "manifests");
+        let survive = self.optional(fields, "survive", |text| scalars::word(text, keys::SPREADS));
+        let cloud_controller =
+            fields.get("cloud_controller").map_or(Some(None), |node| self.cloud_controller(node).map(Some));
         let (control_plane, endpoint) = (control_plane?, endpoint?);
+        let site_vips = fields.get("endpoint").and_then(|endpoint| endpoint.get("site_vips"));
+        let only_for_talos = [("cloud_controller", fields.get("cloud_controller")), ("site_vips", site_vips)];
+        for (key, node) in only_for_talos
+            .into_iter()
+            .filter(|_| distribution.as_ref().is_some_and(|it| !matches!(it, Distribution::Talos(_))))
+        {
+            node.into_iter()
+                .for_each(|node| self.report.add(node.span, Mistake::new(format!("`{key}` is only for Talos"))));
+        }
         let is_k0s = matches!(distribution, Some(Distribution::K0s(_)));
         if control_plane.len() > 1 && endpoint.is_none() && !is_k0s {
             let mistake = Mistake::new("a cluster with several control planes needs an `endpoint`");
@@ -101,7 +115,8 @@ impl Reader<'_> {
             control_plane,
             workers: workers?,
             manifests: manifests?,
-            ..Default::default()
+            survive: survive?.unwrap_or_default().into(),
+            cloud_controller: cloud_controller?,
         })
     }
 
@@ -120,7 +135,11 @@ impl Reader<'_> {
             (None, None) if fields.has_refused => return None,
             (None, None) => return self.refuse(fields.span, needed),
         };
-        Some(Endpoint { kind: Some(kind), ..Default::default() })
+        if let Some(node) = fields.get("site_vips").filter(|_| matches!(kind, Kind::Vip(_))) {
+            let mistake = Mistake::new("a `vip` keeps the control planes in one site, which needs no `site_vips`");
+            return self.refuse(node.span, mistake.help("use `address` for a cluster over several sites"));
+        }
+        Some(Endpoint { kind: Some(kind), site_vips: self.site_vips(fields.get("site_vips"))? })
     }
 
     pub(super) fn conceal(&mut self, node: &Node) {

@@ -97,7 +97,7 @@ impl Talos<'_> {
     }
 
     pub(super) async fn upgrade_talos(&self, work: &Work<'_>, nodes: &[Inspected]) -> Result<()> {
-        let (installer, last) = (&self.settings.installer, self.cluster.facts().last_turn);
+        let last = self.cluster.facts().last_turn;
         let mut due: Vec<_> = nodes.iter().filter(|node| node.shortfall.is_some()).map(|node| &node.member).collect();
         // One that an earlier attempt has left unwell would keep all others from their turn.
         if let Some(position) = due.iter().position(|member| member.id() == last)
@@ -106,7 +106,7 @@ impl Talos<'_> {
             due[..=position].rotate_right(1);
         }
         for member in due {
-            let name = &member.name;
+            let (name, installer) = (&member.name, self.settings.installer_of(&member.object));
             let has_lifecycle = self.pull(member, installer, ContainerdNamespace::NsSystem).await?;
             let turn = work.begin_turn(member, Purpose::Upgrade).await?;
             let what = format!("{name} to install Talos {}", self.settings.version);
@@ -135,7 +135,7 @@ impl Talos<'_> {
     /// of Talos 1.13.
     pub(super) async fn pull(&self, member: &Member, image: &str, namespace: ContainerdNamespace) -> Result<bool> {
         // An installer's own name is its schematic's long ID.
-        let short = if image == self.settings.installer { "the installer" } else { image };
+        let short = if image == self.settings.installer_of(&member.object) { "the installer" } else { image };
         let (what, limit) = (format!("{} to pull {short}", member.name), self.download_patience());
         let pull = || async {
             let request = ImageServicePullRequest { containerd: containerd(namespace), image_ref: image.into() };
@@ -163,7 +163,7 @@ impl Talos<'_> {
 
     /// Puts the new system beside the running one. Returns false if the node cannot do that.
     async fn install(&self, member: &Member) -> Result<bool> {
-        let source = Some(InstallArtifactsSource { image_name: self.settings.installer.clone() });
+        let source = Some(InstallArtifactsSource { image_name: self.settings.installer_of(&member.object).into() });
         let request = LifecycleServiceUpgradeRequest { containerd: containerd(ContainerdNamespace::NsSystem), source };
         let installed = self.call(member, self.download_patience(), |channel| async {
             let progress = LifecycleServiceClient::new(channel).upgrade(request).await?.into_inner();
@@ -196,8 +196,12 @@ impl Talos<'_> {
     async fn switch(&self, member: &Member, is_installed: bool) -> Result<()> {
         // Talos refuses to take one of two members of etcd down, though there is no other way to upgrade them.
         let force = member.is_control_plane() && self.cluster.those(Member::is_control_plane).len() == 2;
-        let request =
-            UpgradeRequest { image: self.settings.installer.clone(), preserve: true, force, ..Default::default() };
+        let request = UpgradeRequest {
+            image: self.settings.installer_of(&member.object).into(),
+            preserve: true,
+            force,
+            ..Default::default()
+        };
         let sent = match is_installed {
             true => ask!(self, member, ORDER, reboot(RebootRequest::default())).await.map(drop),
             false => ask!(self, member, self.download_patience(), upgrade(request)).await.map(drop),

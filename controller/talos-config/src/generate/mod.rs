@@ -57,7 +57,7 @@ pub fn generate(cluster: &Cluster, role: Role, install_disk: &str) -> Result<Con
         main.set("machine.network.kubespan.enabled", true);
     }
     if is_control_plane {
-        let host = (!is_recent).then(|| endpoint.host());
+        let host = (!is_recent).then(|| endpoint.host()).filter(|host| cluster.sans.iter().all(|san| san != host));
         main.set("cluster.apiServer.certSANs", list(host.into_iter().chain(cluster.sans.iter().map(String::as_str))));
         main.set("cluster.apiServer.disablePodSecurityPolicy", (!is_recent).then_some(true));
     }

@@ -26,7 +26,17 @@ pub fn cluster(contract: &str) -> Cluster<'static> {
 }
 
 pub fn node(role: Role, nics: &[Nic]) -> Node<'_> {
-    Node { role, hostname: "node-1", nics, install_disk: "/dev/vda", labels: &[], patches: &[], seeded: true }
+    Node {
+        role,
+        hostname: "node-1",
+        nics,
+        install_disk: "/dev/vda",
+        labels: &[],
+        patches: &[],
+        seeded: true,
+        peer_nic: 0,
+        cloud_controller: steading_talos_config::CloudController::None,
+    }
 }
 
 pub fn static_nic() -> Nic {

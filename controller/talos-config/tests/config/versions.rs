@@ -48,10 +48,10 @@ fn schematics_have_the_ids_that_the_public_factory_gives() {
 fn a_factory_names_images_and_installers() {
     let (factory, talos) = (Factory::parse("http://192.0.2.5:8080/").unwrap(), version("1.12.6"));
     assert_eq!(
-        factory.image_url("ab", &talos, "nocloud", "arm64"),
+        factory.image_url("ab", &talos, Platform::NoCloud, "arm64"),
         "http://192.0.2.5:8080/image/ab/v1.12.6/nocloud-arm64.raw.xz"
     );
-    assert_eq!(factory.installer("ab", &talos, "nocloud"), "192.0.2.5:8080/nocloud-installer/ab:v1.12.6");
+    assert_eq!(factory.installer("ab", &talos, Platform::NoCloud), "192.0.2.5:8080/nocloud-installer/ab:v1.12.6");
     assert_eq!(Factory::parse("factory.talos.dev").unwrap(), Factory::public());
     assert!(Factory::parse("ftp://example.com").is_err());
 }

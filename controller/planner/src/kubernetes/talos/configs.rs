@@ -1,7 +1,8 @@
 //! Each member's Talos config: generated, and patched for its cluster, its role, its group and itself.
 
+use super::seat::Seat;
 use super::setup::Setup;
-use crate::kubernetes::{origin, problem, vip};
+use crate::kubernetes::{origin, problem};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use steading_model::spec::{Content, Machine, Problem};
@@ -51,7 +52,14 @@ impl<'c> Configs<'c> {
         Self { setup, renderer, shared: BTreeMap::new(), named: BTreeMap::new() }
     }
 
-    pub fn render(&mut self, machine: &Machine, nics: &[Nic], disk: &str, instance: &str) -> Result<Rendered, Problem> {
+    pub fn render(
+        &mut self,
+        machine: &Machine,
+        seat: &Seat,
+        nics: &[Nic],
+        disk: &str,
+        instance: &str,
+    ) -> Result<Rendered, Problem> {
         let setup = self.setup;
         let (role, of_role) = match machine.role() {
             Role::ControlPlane => (talos::Role::ControlPlane, &setup.talos.control_plane_patches),
@@ -65,11 +73,20 @@ impl<'c> Configs<'c> {
         }
 
         let seeded = machine.cloud_init.is_some();
-        let node =
-            Node { role, hostname: &machine.hostname, nics, install_disk: disk, labels: &[], patches: &[], seeded };
+        let node = Node {
+            role,
+            hostname: &seat.hostname,
+            nics,
+            peer_nic: seat.peer_nic,
+            install_disk: disk,
+            labels: &seat.labels,
+            patches: &[],
+            seeded,
+            cloud_controller: seat.cloud_controller,
+        };
         let (mut patches, mut left_out): (Vec<_>, Vec<_>) = patches.into_iter().partition(|(_, it)| it.patch.is_some());
         let config = loop {
-            match self.patched(&node, patches.iter().map(|(_, parsed)| &**parsed)) {
+            match self.patched(seat, &node, patches.iter().map(|(_, parsed)| &**parsed)) {
                 Ok(config) => break config,
                 // A stand-in may not have the form that its secret has.
                 Err(Refusal { patch: Some(index), .. }) if patches[index].1.has_stand_ins => {
@@ -90,7 +107,8 @@ impl<'c> Configs<'c> {
             ));
         }
         let public = patches.iter().map(|(_, parsed)| &**parsed).filter(|parsed| !parsed.has_secrets);
-        let secret_paths = match patches.iter().any(|(_, it)| it.has_secrets).then(|| self.patched(&node, public)) {
+        let secret_paths = match patches.iter().any(|(_, it)| it.has_secrets).then(|| self.patched(seat, &node, public))
+        {
             Some(Ok(public)) => public.diff(&config).into_iter().map(|difference| difference.path).collect(),
             Some(Err(_)) => vec![String::new()],
             None => Vec::new(),
@@ -105,7 +123,12 @@ impl<'c> Configs<'c> {
         })
     }
 
-    fn patched<'p>(&self, node: &Node<'_>, patches: impl Iterator<Item = &'p Parsed>) -> Result<Config, Refusal> {
+    fn patched<'p>(
+        &self,
+        seat: &Seat,
+        node: &Node<'_>,
+        patches: impl Iterator<Item = &'p Parsed>,
+    ) -> Result<Config, Refusal> {
         let setup = self.setup;
         let cluster = talos::Cluster {
             secrets: &setup.secrets,
@@ -113,10 +136,10 @@ impl<'c> Configs<'c> {
             talos: &setup.versions.talos,
             kubernetes: &setup.versions.kubernetes,
             name: setup.name,
-            endpoint: setup.endpoint,
-            vip: vip::of_spec(setup.spec),
-            installer: &setup.installer,
-            sans: &[],
+            endpoint: &seat.endpoint,
+            vip: seat.vip,
+            installer: &setup.installer(seat.platform),
+            sans: &setup.sans,
             kubespan: setup.talos.kubespan,
         };
         let patches: Vec<_> = patches.filter_map(|parsed| parsed.patch.as_ref()).collect();

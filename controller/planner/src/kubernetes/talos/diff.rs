@@ -8,7 +8,7 @@ use crate::machines::Drafted;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Machine, Problem};
 use steading_model::state::Detail;
-use steading_model::target::{Cluster, ClusterData, Role};
+use steading_model::target::{Cluster, ClusterData, Role, Talos};
 use steading_spec::first_boot::Renderer;
 use steading_talos_config::{Component, Config, Difference};
 
@@ -69,14 +69,22 @@ impl<'d> Diffs<'d> {
         });
         problems.extend(forbidden.map(|mistake| problem(self.setup.name, "talos.patches", mistake)));
         for Difference { path, before, after } in self.as_upgraded(old, new).diff(new) {
-            let is_upgrade = path == INSTALLER && new.text(INSTALLER) == Some(&self.setup.installer);
-            if !(is_upgrade && old.text(INSTALLER) == self.running.and_then(super::installer).map(String::as_str)) {
+            if !(path == INSTALLER && self.is_upgrade(old, new)) {
                 self.edits.entry((path, before, after)).or_default().push(machine.name.clone());
             }
         }
         let reboots = old.needs_reboot(new);
         self.rebooted.extend(reboots.then(|| machine.name.clone()));
         reboots
+    }
+
+    /// It has Steading's installer before and after.
+    fn is_upgrade(&self, old: &Config, new: &Config) -> bool {
+        let has_one_of = |config: &Config, talos: &Talos| {
+            [&talos.installer, &talos.openstack_installer].iter().any(|it| config.text(INSTALLER) == Some(it))
+        };
+        has_one_of(new, &self.setup.body())
+            && self.running.and_then(Cluster::talos).is_some_and(|it| has_one_of(old, it))
     }
 
     /// An upgrade of Kubernetes is shown as such, and not by the images that it changes.

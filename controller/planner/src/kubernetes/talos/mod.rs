@@ -1,8 +1,10 @@
 //! What is Talos's own in a cluster: its versions, its secrets, and its members' configs.
 
+mod cloud_controller;
 mod configs;
 mod diff;
 mod offline;
+mod seat;
 mod setup;
 mod versions;
 
@@ -15,11 +17,13 @@ use crate::machines::Drafted;
 use crate::{Inputs, first_boot};
 use configs::{Configs, Rendered};
 use diff::Diffs;
+use seat::{Place, Seat};
 use setup::{Earlier, Setup};
+use std::collections::BTreeSet;
 use steading_model::spec::{self, Problem};
-use steading_model::target::{Cluster, ClusterData, FirstBoot, Object, cluster::Distribution};
+use steading_model::target::{Cluster, ClusterData, FirstBoot, Image, Object, cluster::Distribution};
 use steading_spec::Mistake;
-use steading_talos_config::Config;
+use steading_talos_config::{CloudController, Config, Platform};
 use versions::Versions;
 
 pub(super) fn want(
@@ -37,14 +41,18 @@ pub(super) fn want(
     let setup = Setup::new(outline, talos, Earlier { running, secrets: stored.or(fresh).map(String::as_str) })?;
     check_versions(draft, &setup, past, members)?;
 
-    let upgrade = running.is_some_and(|old| installer(old) != Some(&setup.installer)).then(|| setup.image());
+    let is_upgrade =
+        running.is_some_and(|old| old.talos().is_none_or(|old| old.installer != setup.installer(Platform::NoCloud)));
+    let sites: BTreeSet<_> = members.iter().map(|(_, id)| draft.world.site(&draft.wanted[id].host)).collect();
+    let (has_several_sites, mut has_mesh, mut inner_subnets) = (sites.len() > 1, true, Vec::new());
     let mut configs = Configs::new(&setup, renderer);
     let mut diffs = Diffs::new(&setup, running, past.data, renderer);
     let mut problems = Vec::new();
     for (machine, member) in members {
+        let seat = seat_of(draft, &setup, machine, member, has_several_sites);
         let Some(wanted) = draft.wanted[member].machine() else { continue };
         let disk = configs::install_disk(wanted.disk_options(), wanted.proxmox.is_some());
-        let rendered = match configs.render(machine, &wanted.nics, disk, &wanted.instance_id) {
+        let rendered = match configs.render(machine, &seat, &wanted.nics, disk, &wanted.instance_id) {
             Ok(rendered) => rendered,
             Err(problem) => {
                 problems.push(problem);
@@ -54,31 +62,53 @@ pub(super) fn want(
         first_boot::count(draft, &rendered.first_boot).map_err(|message| {
             vec![problem(name, "talos", Mistake::new(message).help("move large `inlineManifests` to `manifests`"))]
         })?;
-        equip(draft, machine, member, &rendered, &setup);
+        equip(draft, machine, member, &rendered, setup.image(seat.platform));
+        (has_mesh, inner_subnets) = (has_mesh && rendered.config.has_kubespan(), rendered.config.inner_subnets());
+        if seat.cloud_controller == CloudController::Manages {
+            note_lost_server(draft, member);
+        }
         diffs.hide(&rendered.secret_paths);
         let old = store(draft, member, &rendered, inputs);
         let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
-        if reboots || upgrade.is_some() {
+        if reboots || is_upgrade {
             problems.extend(refusals::manual_restart(draft, member));
         }
-        setup.remarks(machine, &nics[&machine.name], &rendered.config).for_each(|it| draft.notice(it));
+        setup.remarks(machine, &nics[&machine.name], &rendered.config, seat.platform).for_each(|it| draft.notice(it));
     }
+    let secret = outline.spec.cloud_controller.as_ref().map(|it| cloud_controller::secret(draft, outline, it));
+    let manifests = Vec::from_iter(secret.and_then(|secret| secret.map_err(|problem| problems.push(problem)).ok()));
     if !problems.is_empty() {
         return Err(problems);
+    }
+    if !manifests.is_empty() && outline.spec.manifests.is_empty() {
+        draft.notice(format!(
+            "cluster {name} runs no ordinary pods in OpenStack until a cloud controller manager does; add it to `manifests`"
+        ));
     }
 
     let kubernetes = setup.versions.kubernetes.to_string();
     let is_raised = past.facts.bootstrapped && running.is_some_and(|old| old.kubernetes != kubernetes);
     let notes = [
-        upgrade.as_ref().map(|_| "Talos is upgraded in place, and the members reboot one at a time"),
+        is_upgrade.then_some("Talos is upgraded in place, and the members reboot one at a time"),
         is_raised.then_some("Kubernetes is upgraded in place, with no reboot"),
     ];
     let wish = Wish {
-        data: ClusterData { secrets: setup.bundle.clone(), secret_paths: diffs.secret_paths(), ..Default::default() },
+        data: ClusterData {
+            secrets: setup.bundle.clone(),
+            manifests,
+            secret_paths: diffs.secret_paths(),
+            ..Default::default()
+        },
         details: diffs.details(members),
         notes: notes.into_iter().flatten().collect(),
-        reboots: upgrade.is_some() || diffs.reboots(),
-        upgrade,
+        reboots: is_upgrade || diffs.reboots(),
+        upgrade: [Platform::NoCloud, Platform::OpenStack]
+            .iter()
+            .filter(|_| is_upgrade)
+            .map(|it| setup.image(*it))
+            .collect(),
+        has_mesh,
+        inner_subnets,
         ..Default::default()
     };
     Ok((Cluster { distribution: Some(Distribution::Talos(setup.body())), kubernetes, ..Default::default() }, wish))
@@ -100,15 +130,31 @@ fn check_versions(
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-fn installer(cluster: &Cluster) -> Option<&String> {
-    cluster.talos().map(|talos| &talos.installer)
+fn seat_of(draft: &Draft<'_>, setup: &Setup<'_>, machine: &spec::Machine, id: &str, is_one_of_several: bool) -> Seat {
+    let host = &draft.wanted[id].host;
+    let site = draft.world.site(host);
+    let region =
+        steading_model::is_cloud(host).then(|| cloud_controller::identity(draft, site).map_or(site, |it| it.0));
+    let known = draft.stored_object(id).filter(|prior| draft.is_pinned(prior)).and_then(Object::membership);
+    let has_its_hostname = known.is_some_and(|known| known.hostname.eq_ignore_ascii_case(&machine.hostname));
+    Seat::new(draft.spec, setup, machine, Place { site, region, is_one_of_several, has_its_hostname })
 }
 
-fn equip(draft: &mut Draft<'_>, machine: &spec::Machine, id: &str, rendered: &Rendered, setup: &Setup<'_>) {
+fn note_lost_server(draft: &mut Draft<'_>, id: &str) {
+    let member = &draft.wanted[id];
+    if let Some(seat) = member.membership().filter(|seat| seat.hostname != member.platform_name) {
+        let (node, server) = (&seat.hostname, &member.platform_name);
+        draft.notice(format!(
+            "the cloud controller manager finds the server {server} only if Node {node} has its `spec.providerID`"
+        ));
+    }
+}
+
+fn equip(draft: &mut Draft<'_>, machine: &spec::Machine, id: &str, rendered: &Rendered, image: Image) {
     let Some(wanted) = draft.wanted.get_mut(id).and_then(Object::machine_mut) else { return };
     wanted.membership.get_or_insert_default().hostname = rendered.hostname.clone();
     if setup::boots_factory_image(machine) {
-        wanted.image = Some(setup.image());
+        wanted.image = Some(image);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Members' configs with no controller at hand.
 
 use super::configs::{Configs, Rendered, install_disk};
+use super::seat::{Place, Seat};
 use super::setup::{Earlier, Setup};
 use crate::addresses::Nics;
 use crate::kubernetes::{Outline, members};
@@ -24,7 +25,8 @@ pub(crate) fn preview(
     };
     let outline = Outline::new(spec, name, nics, renderer)?;
     let setup = setup(&outline, talos)?;
-    let rendered = render(&mut Configs::new(&setup, renderer), spec, machine, nics).map_err(|problem| vec![problem])?;
+    let rendered =
+        render(&mut Configs::new(&setup, renderer), &setup, spec, machine, nics).map_err(|problem| vec![problem])?;
     let mut data = rendered.first_boot;
     if setup.secrets == *Secrets::stand_in() {
         data.user_data
@@ -41,8 +43,9 @@ pub(in crate::kubernetes) fn rehearse(outline: &Outline<'_>, talos: &Talos) -> V
         Err(problems) => return problems,
     };
     let (spec, mut configs) = (outline.stack, Configs::new(&setup, outline.renderer));
-    let failures =
-        members(spec, outline.spec).into_iter().filter_map(|it| render(&mut configs, spec, it, outline.nics).err());
+    let failures = members(spec, outline.spec)
+        .into_iter()
+        .filter_map(|it| render(&mut configs, &setup, spec, it, outline.nics).err());
     // Members with the same patches fail alike.
     let mut seen = BTreeSet::new();
     failures.filter(|problem| seen.insert((problem.name.clone(), problem.key.clone()))).collect()
@@ -53,10 +56,20 @@ fn setup<'s>(outline: &'s Outline<'s>, talos: &'s Talos) -> Result<Setup<'s>, Ve
     Setup::new(outline, talos, Earlier { running: None, secrets: Some(&stand_in) })
 }
 
-fn render(configs: &mut Configs<'_>, spec: &Spec, machine: &Machine, nics: &Nics) -> Result<Rendered, Problem> {
+fn render(
+    configs: &mut Configs<'_>,
+    setup: &Setup<'_>,
+    spec: &Spec,
+    machine: &Machine,
+    nics: &Nics,
+) -> Result<Rendered, Problem> {
     // Only a NAT network or a pool tells that the host runs libvirt.
     let mut networks = machine.nics.iter().filter_map(|nic| spec.networks.get(&nic.network));
     let is_libvirt = networks.any(|network| network.mode() == Mode::Nat && !network.implicit) || !spec.pools.is_empty();
-    let disk = install_disk(&machine.disk_options.clone().unwrap_or_default(), !is_libvirt);
-    configs.render(machine, &nics[&machine.name], disk, INSTANCE_ID)
+    let site = machine.site.as_deref().unwrap_or_default();
+    let region = spec.clouds.get(site).map(|cloud| if cloud.region.is_empty() { site } else { &cloud.region });
+    let is_one_of_several = spec.machines.iter().any(|other| other.role.is_some() && other.site != machine.site);
+    let seat = Seat::new(spec, setup, machine, Place { site, region, is_one_of_several, has_its_hostname: false });
+    let disk = install_disk(&machine.disk_options.clone().unwrap_or_default(), !is_libvirt && region.is_none());
+    configs.render(machine, &seat, &nics[&machine.name], disk, INSTANCE_ID)
 }

@@ -1,14 +1,14 @@
 //! All that a cluster's members have in common.
 
 use super::versions::Versions;
+use crate::kubernetes::endpoint::address_of;
 use crate::kubernetes::{Outline, problem};
 use steading_model::spec::{self, Problem};
 use steading_model::target::{Cluster, Image, Nic, Talos, image::Source};
 use steading_spec::Mistake;
 use steading_spec::first_boot::Renderer;
-use steading_talos_config::{Component, Config, Factory, Schematic, Secrets};
+use steading_talos_config::{Component, Config, Factory, Platform, Schematic, Secrets};
 
-const PLATFORM: &str = "nocloud";
 const ARCHITECTURE: &str = "amd64";
 const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
@@ -29,7 +29,8 @@ pub(super) struct Setup<'s> {
     /// `secrets` as it is stored.
     pub bundle: String,
     pub endpoint: &'s str,
-    pub installer: String,
+    /// Further names for the certificates of both APIs.
+    pub sans: Vec<String>,
     factory: Factory,
     schematic: Schematic,
 }
@@ -51,12 +52,19 @@ impl<'s> Setup<'s> {
             return Err([parts.0.err(), parts.1.err(), parts.2.err()].into_iter().flatten().collect());
         };
         let schematic = Schematic { extensions: talos.extensions.clone(), kernel_args: talos.kernel_args.clone() };
-        let installer = factory.installer(&schematic.id(), &versions.talos, PLATFORM);
-        Ok(Self { name, spec, talos, versions, secrets, bundle, endpoint, installer, factory, schematic })
+        let host = endpoint.trim_start_matches("https://").rsplit_once(':').map(|(host, _)| host);
+        let domain = host.filter(|_| address_of(endpoint).is_none()).map(String::from);
+        let sans =
+            domain.into_iter().chain(spec.endpoint.iter().flat_map(|it| it.site_vips.values().cloned())).collect();
+        Ok(Self { name, spec, talos, versions, secrets, bundle, endpoint, sans, factory, schematic })
     }
 
-    pub fn image(&self) -> Image {
-        let url = self.factory.image_url(&self.schematic.id(), &self.versions.talos, PLATFORM, ARCHITECTURE);
+    pub fn installer(&self, platform: Platform) -> String {
+        self.factory.installer(&self.schematic.id(), &self.versions.talos, platform)
+    }
+
+    pub fn image(&self, platform: Platform) -> Image {
+        let url = self.factory.image_url(&self.schematic.id(), &self.versions.talos, platform, ARCHITECTURE);
         Image { source: Some(Source::Url(url)), digest: String::new() }
     }
 
@@ -64,7 +72,8 @@ impl<'s> Setup<'s> {
         Talos {
             contract: self.versions.contract.to_string(),
             version: self.versions.talos.to_string(),
-            installer: self.installer.clone(),
+            installer: self.installer(Platform::NoCloud),
+            openstack_installer: self.installer(Platform::OpenStack),
             factory: self.factory.url().into(),
             schematic_id: self.schematic.id(),
             schematic: self.schematic.text(),
@@ -74,11 +83,17 @@ impl<'s> Setup<'s> {
     }
 
     /// What may not be as the user expects about a member. No remark names it, so each is made once.
-    pub fn remarks(&self, machine: &spec::Machine, nics: &[Nic], config: &Config) -> impl Iterator<Item = String> {
+    pub fn remarks(
+        &self,
+        machine: &spec::Machine,
+        nics: &[Nic],
+        config: &Config,
+        platform: Platform,
+    ) -> impl Iterator<Item = String> {
         let (name, version) = (self.name, self.versions.kubernetes.to_string());
         let has_no_agent = !machine.guest_agent
             || (boots_factory_image(machine) && self.talos.extensions.iter().all(|it| it != GUEST_AGENT));
-        let lost = (has_no_agent && nics.iter().all(|nic| nic.addresses.is_empty())).then(|| {
+        let lost = (has_no_agent && platform == Platform::NoCloud && nics.iter().all(|nic| nic.addresses.is_empty())).then(|| {
             format!(
                 "members of cluster {name} get their addresses by DHCP, which Steading may learn only from the guest \
                  agent; add `{GUEST_AGENT}` to `extensions`, or give their network a `range`"
