@@ -57,7 +57,12 @@ fn impact_style(impact: Impact) -> Style {
 
 /// Such as `machine web-0`. What a move leaves behind, whose ID is `ID@HOST`, must not read as the machine itself.
 pub fn subject(change: &Change) -> String {
-    format!("{}{} {}", if change.id.contains('@') { "spare copy of " } else { "" }, change.kind, change.name)
+    format!(
+        "{}{} {}",
+        if change.id.contains('@') { "spare copy of " } else { "" },
+        change.kind.replace('_', " "),
+        change.name
+    )
 }
 
 fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
@@ -67,7 +72,11 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
         Action::Delete => ('-', Style::new().red()),
     };
     let title = colour.apply_to(format!("{sign} {}", subject(change)));
-    let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
+    let place = match steading_model::cloud_of(&change.host) {
+        Some((_, site)) => format!(" in site {site}"),
+        None if change.host.is_empty() => String::new(),
+        None => format!(" on {}", change.host),
+    };
     writeln!(text, "{title}{place} {}", impact_style(change.impact()).apply_to(format!("[{}]", change.impact())))?;
     // An old value may be what somebody typed into the hypervisor.
     let details = change.details.iter().map(|Detail { key, old, new }| [key, old, new].map(|part| one_line(part)));

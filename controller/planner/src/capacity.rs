@@ -53,7 +53,7 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) 
         }
     }
     for (host, objects) in by_host {
-        if let Some(seen) = draft.world.inventory(host) {
+        if let Some(seen) = draft.world.inventory(host).filter(|seen| seen.region.is_none()) {
             memory(draft, target, seen, &objects);
             disks(draft, target, seen, &objects);
         }

@@ -39,7 +39,7 @@ fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String
     let Some(machine) = object.machine() else { return claims };
     claims.extend(passed_through(machine).into_iter().map(|(key, name)| (on_host(format!("the device {name}")), key)));
     for nic in &machine.nics {
-        claims.push((in_site(format!("the MAC {}", nic.mac)), nic.key("mac")));
+        claims.extend((!nic.mac.is_empty()).then(|| (in_site(format!("the MAC {}", nic.mac)), nic.key("mac"))));
         let wire = wire(nic.device(), nic.vlan);
         claims
             .extend(nic.addresses.iter().map(|address| (address_at(&object.host, &wire, &address.ip), nic.key("ip"))));

@@ -8,8 +8,8 @@ use crate::world::World;
 use ring::digest::{Context, SHA256};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::{Facts, Move, Stack};
-use steading_model::target::{ClusterData, FirstBoot, Object, object::Body};
+use steading_model::state::{Cloud, Facts, Move, Stack};
+use steading_model::target::{CloudLogin, ClusterData, FirstBoot, Object, object::Body};
 
 /// Kind, name and host: what makes a wanted object the same as a stored one.
 type Key = (&'static str, String, String);
@@ -47,6 +47,8 @@ pub(crate) struct Draft<'a> {
     /// By ID: the Kubernetes clusters that the spec has.
     pub clusters: BTreeMap<String, Wish>,
     pub changed_clusters: BTreeMap<String, ClusterData>,
+    /// By site: those whose login is new or has changed.
+    pub new_clouds: BTreeMap<String, (Cloud, CloudLogin)>,
     pub problems: Vec<Problem>,
     pub notices: Vec<String>,
     priors: BTreeMap<Key, &'a Object>,
@@ -84,6 +86,7 @@ impl<'a> Draft<'a> {
             first_boot_bytes: 0,
             clusters: BTreeMap::new(),
             changed_clusters: BTreeMap::new(),
+            new_clouds: BTreeMap::new(),
             problems,
             notices: Vec::new(),
             priors: BTreeMap::new(),

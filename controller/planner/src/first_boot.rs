@@ -2,13 +2,14 @@
 
 use crate::Inputs;
 use crate::addresses::Nics;
+use crate::cloud::servers;
 use crate::draft::Draft;
 use crate::machines::Drafted;
 use prost::Message;
 use ring::hmac;
 use steading_model::spec::Problem;
 use steading_model::target::FirstBoot;
-use steading_model::{MIB, Size};
+use steading_model::{MIB, Size, is_cloud};
 use steading_spec::first_boot::Renderer;
 
 /// All of a stack's first-boot data travels in one Raft entry.
@@ -49,6 +50,13 @@ pub(crate) fn fingerprint(inputs: &Inputs<'_>, data: &impl Message) -> Vec<u8> {
 }
 
 pub(crate) fn store(draft: &mut Draft<'_>, id: &str, first_boot: FirstBoot, inputs: &Inputs<'_>) {
+    let first_boot = match draft.wanted.get(id).filter(|object| is_cloud(&object.host)) {
+        Some(server) => match servers::user_data(draft.spec, &server.name, first_boot) {
+            Ok(first_boot) => first_boot,
+            Err(problem) => return draft.refuse(problem),
+        },
+        None => first_boot,
+    };
     let without_network = FirstBoot { network_config: String::new(), ..first_boot.clone() };
     let fingerprint = [fingerprint(inputs, &without_network), fingerprint(inputs, &first_boot)].concat();
     let stored = draft.stored.and_then(|stack| stack.target().first_boot.get(id));

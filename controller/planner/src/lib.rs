@@ -2,7 +2,7 @@
 //! has no I/O, clock or randomness of its own.
 //!
 //! A [`draft::Draft`] collects the objects that the spec asks for, with every choice made (`placement`, `networks`,
-//! `addresses`, `storage`, `machines`, `kubernetes`, `proxmox`); for a command, `operations` fills it from the stored target.
+//! `addresses`, `storage`, `machines`, `kubernetes`, `proxmox`, `cloud`); for a command, `operations` fills it from the stored target.
 //! `changes` compares them with what is stored, and `checks`, `capacity` and `claims` hold the result against the
 //! hosts and the other stacks.
 #![forbid(unsafe_code)]
@@ -12,6 +12,7 @@ mod capacity;
 mod changes;
 mod checks;
 mod claims;
+mod cloud;
 mod clusters;
 mod describe;
 mod draft;
@@ -38,7 +39,7 @@ use draft::Draft;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Detail, Proposal};
-use steading_model::target::{ClusterData, FirstBoot, Object};
+use steading_model::target::{CloudLogin, ClusterData, FirstBoot, Object};
 use steading_spec::first_boot::Secrets;
 
 /// What the planner cannot make for itself.
@@ -74,6 +75,8 @@ pub struct Plan {
     pub inherited_first_boot: BTreeMap<String, String>,
     /// Cluster data that is new or has changed, by cluster ID. It too is still to be sealed.
     pub clusters: BTreeMap<String, ClusterData>,
+    /// Logins that are new or have changed, by site. They too are still to be sealed.
+    pub clouds: BTreeMap<String, CloudLogin>,
     pub uploads: Vec<Upload>,
     /// See [`migration_uris`].
     pub migration_uris: Vec<String>,
@@ -101,6 +104,7 @@ pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, V
     proxmox::routes::choose(&mut draft, machines.iter().map(|(_, id)| id));
     storage::want_unused_pools(&mut draft);
     first_boot::render(&mut draft, &machines, &nics, &inputs);
+    cloud::sites::want(&mut draft, &inputs);
     let of_stack = changes::of_stack(&draft);
     let mut plan = finish(draft, false)?;
     if let Some(target) = &mut plan.proposal.target {
@@ -154,6 +158,7 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     if let Some((target, stored)) = proposal.target.as_mut().zip(draft.stored).filter(|_| draft.operation.is_some()) {
         target.destroyed = stored.target().destroyed;
     }
+    let logins = proposal.target.as_mut().map(|target| cloud::sites::settle(&mut draft, target));
     let none = Default::default();
     let target = proposal.target.as_ref().unwrap_or(&none);
     let uploads = checks::against_hosts(&mut draft, target, &proposal.changes);
@@ -161,6 +166,7 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     if whole {
         kubernetes::survival::check(&mut draft, target);
     }
+    cloud::quotas::check(&mut draft, target);
     let internal = claims::duplicates(target, draft.world.state);
     for problem in conflicts(target, draft.world.state).into_iter().chain(internal) {
         draft.refuse(problem);
@@ -168,8 +174,10 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     if !draft.problems.is_empty() {
         return Err(draft.problems);
     }
+    proposal.changes.extend(logins.into_iter().flatten());
     Ok(Plan {
         proposal,
+        clouds: draft.new_clouds.into_iter().map(|(site, (_, login))| (site, login)).collect(),
         first_boot: draft.changed_first_boot,
         inherited_first_boot: BTreeMap::new(),
         clusters: draft.changed_clusters,

@@ -59,7 +59,7 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     let options = |options: &Option<_>| storage::options_on(draft, host, options.as_ref());
     let host_disks = machine.host_disks.iter().map(|disk| HostDisk { options: options(&disk.options), ..disk.clone() });
     let user = machine.user.as_deref().or(pinned.map(|pinned| pinned.user.as_str()));
-    let body = Machine {
+    let mut body = Machine {
         cpus: machine.cpus.or(pinned.map(|pinned| pinned.cpus)).unwrap_or(defaults::cpus(machine)),
         memory: machine.memory.or(pinned.map(|pinned| pinned.memory)).unwrap_or(defaults::memory(machine)),
         firmware: if has_uefi { Firmware::Uefi.into() } else { machine.firmware },
@@ -80,6 +80,9 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
         instance_id: same.map_or(id.as_str(), instance_id).into(),
         ..as_written(machine)
     };
+    if steading_model::is_cloud(host) {
+        crate::cloud::servers::adapt(draft, machine, same, host, &mut body);
+    }
     draft.want(id.clone(), name, platform_name, host, Body::Machine(body));
     id
 }

@@ -1,12 +1,14 @@
 //! What each network of the spec means on each host that uses it.
 
 use crate::addresses::Nics;
+use crate::cloud;
 use crate::draft::{Draft, hash};
 use crate::placement::{Hosts, home_of_unused};
 use crate::world::all_objects;
 use ipnet::{IpNet, Ipv4Net};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
+use steading_model::is_cloud;
 use steading_model::spec::{self, Mode, Problem};
 use steading_model::target::{Network, Object, Reference, Reservation, nic::Attachment, object::Body};
 
@@ -28,6 +30,12 @@ pub(crate) struct Segment {
 pub(crate) struct Subnet {
     pub net: IpNet,
     pub gateway: Option<IpAddr>,
+}
+
+impl Subnet {
+    pub fn gateway_with_length(&self) -> Option<String> {
+        Some(format!("{}/{}", self.gateway?, self.net.prefix_len()))
+    }
 }
 
 /// By the network's name and the host.
@@ -73,7 +81,11 @@ pub(crate) fn resolve(draft: &mut Draft<'_>, hosts: &Hosts) -> Segments {
     let mut segments = Segments::new();
     for (name, host) in uses {
         let Some(network) = spec.networks.get(&name) else { continue };
-        let meant = if draft.world.is_proxmox(&host) { on_proxmox(network) } else { Some(network.clone()) };
+        let meant = match () {
+            () if is_cloud(&host) => Some(cloud::networks::meaning(draft, &name, network, &host)),
+            () if draft.world.is_proxmox(&host) => on_proxmox(network),
+            () => Some(network.clone()),
+        };
         let Some(network) = meant else {
             let message = format!("host {host} is a Proxmox node, where Steading makes no NAT networks");
             let help =
@@ -156,7 +168,7 @@ fn provided(draft: &Draft<'_>, network: &spec::Network, host: &str) -> Segment {
     let device = network.device.clone();
     let seen = match (network.mode(), draft.world.inventory(host)) {
         (Mode::Existing, Some(seen)) => {
-            let existing = seen.networks.iter().filter(|found| found.platform_name == device);
+            let existing = seen.networks.iter().filter(|found| found.platform_name == device || found.id == device);
             existing.flat_map(|found| &found.gateways).filter_map(|text| parse(text)).collect()
         }
         (Mode::Existing, None) => remembered_gateways(draft, network, host),
@@ -230,8 +242,9 @@ pub(crate) fn overlap(one: &IpNet, other: &IpNet) -> bool {
     one.contains(&other.network()) || other.contains(&one.network())
 }
 
-/// Adds the NAT networks to the draft, with a reservation for every address on them.
+/// Adds the stack's networks to the draft. A NAT network has a reservation for every address on it.
 pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, nics: &Nics) {
+    cloud::networks::want(draft, segments, nics);
     let mut reservations: BTreeMap<(&str, &str), Vec<Reservation>> = BTreeMap::new();
     for machine in &draft.spec.machines {
         let (Some(host), Some(nics)) = (hosts.get(&machine.name), nics.get(&machine.name)) else { continue };
@@ -246,13 +259,9 @@ pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, ni
     for ((name, host), segment) in segments.iter().filter(|(_, segment)| segment.spec.mode() == Mode::Nat) {
         let mut reservations = reservations.remove(&(segment.device.as_str(), host.as_str())).unwrap_or_default();
         reservations.sort_by_cached_key(|reservation| reservation.address.parse::<IpAddr>().ok());
-        let gateways = segment
-            .subnets
-            .iter()
-            .filter_map(|subnet| Some(format!("{}/{}", subnet.gateway?, subnet.net.prefix_len())));
         let network = Network {
             released: released(draft, draft.prior("network", name, host), &reservations),
-            gateways: gateways.collect(),
+            gateways: segment.subnets.iter().filter_map(Subnet::gateway_with_length).collect(),
             domain: segment.domain.clone(),
             dhcp: segment.spec.dhcp,
             forwarders: segment.spec.dns.clone(),

@@ -4,7 +4,7 @@ use crate::addresses::{self, Nics};
 use crate::draft::{Draft, listed};
 use crate::placement::has_template;
 use crate::world::{Inventories, World};
-use crate::{kubernetes, networks};
+use crate::{cloud, kubernetes, networks};
 use std::collections::BTreeSet;
 use steading_model::spec::{Machine, Mode, Problem, Spec};
 use steading_model::state::{Host, State};
@@ -34,7 +34,7 @@ pub fn preview(spec: &Spec, machine: &str) -> Result<FirstBoot, Vec<Problem>> {
     if machine.runs_talos() {
         return kubernetes::talos::preview(spec, machine, &nics, &renderer);
     }
-    render(&renderer, machine).map_err(|problem| vec![problem])
+    render(spec, &renderer, machine).map_err(|problem| vec![problem])
 }
 
 /// Finds what would go wrong on any host: a subnet with too few addresses, or a template or patch that fails.
@@ -46,13 +46,18 @@ pub fn rehearse(spec: &Spec) -> Result<(), Vec<Problem>> {
     let distinct = spec.machines.iter().filter(|machine| !machine.runs_talos()).filter(|machine| {
         machine.cloud_init.as_ref().is_some_and(|data| tried.insert((data.ssh_keys, data.user_data)))
     });
-    let mut problems: Vec<_> = distinct.filter_map(|machine| render(&renderer, machine).err()).collect();
+    let mut problems: Vec<_> = distinct.filter_map(|machine| render(spec, &renderer, machine).err()).collect();
     problems.extend(kubernetes::rehearse(spec, &nics, &renderer));
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-fn render(renderer: &Renderer<'_>, machine: &Machine) -> Result<FirstBoot, Problem> {
-    renderer.render(machine, INSTANCE_ID, machine.user.as_deref().unwrap_or(defaults::USER))
+fn render(spec: &Spec, renderer: &Renderer<'_>, machine: &Machine) -> Result<FirstBoot, Problem> {
+    let first_boot = renderer.render(machine, INSTANCE_ID, machine.user.as_deref().unwrap_or(defaults::USER))?;
+    if machine.openstack.is_some() {
+        cloud::servers::user_data(spec, &machine.name, first_boot)
+    } else {
+        Ok(first_boot)
+    }
 }
 
 fn stand_in_nics(spec: &Spec) -> Result<Nics, Vec<Problem>> {
@@ -71,8 +76,10 @@ fn stand_in_nics(spec: &Spec) -> Result<Nics, Vec<Problem>> {
     let (mut state, inventories) = (State::default(), Inventories::new());
     state.hosts.insert(NODE.into(), Host { proxmox: true, ..Default::default() });
     let mut draft = Draft::new(&spec, World { state: &state, inventories: &inventories }, [0; 32]);
-    let host = |machine| if has_template(&spec, machine) { NODE } else { HOST };
-    let hosts = spec.machines.iter().map(|machine| (machine.name.clone(), host(machine).into())).collect();
+    let host = |machine| {
+        cloud::host_of(&spec, machine).unwrap_or_else(|| if has_template(&spec, machine) { NODE } else { HOST }.into())
+    };
+    let hosts = spec.machines.iter().map(|machine| (machine.name.clone(), host(machine))).collect();
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);
     kubernetes::vip::check(&mut draft, &hosts, &segments, &nics, true);

@@ -85,8 +85,19 @@ impl<'a> Sightings<'a> {
         self.with_id_of(object).filter(|found| found.marked).or_else(|| self.presumed.get(object.id.as_str()).copied())
     }
 
-    /// How the machine differs from this generation of its object, in the keys that are not ignored.
+    /// A cloud's security group or server group that is this object.
+    fn group(&self, object: &Object) -> Option<&'a inventory::Group> {
+        let region = self.world.inventory(&object.host)?.region.as_ref()?;
+        region.security_groups.iter().chain(&region.server_groups).find(|found| found.id == object.id)
+    }
+
+    /// How the thing differs from this generation of its object, in the keys that are not ignored.
     pub fn differences(&self, object: &Object) -> Vec<&'a Difference> {
+        if object.machine().is_none() {
+            let mut networks = self.world.inventory(&object.host).into_iter().flat_map(|seen| &seen.networks);
+            let of_network = networks.find(|found| found.id == object.id).map(|found| &found.differences);
+            return of_network.or(self.group(object).map(|found| &found.differences)).into_iter().flatten().collect();
+        }
         let found = self.machine(object).filter(|found| found.compared_with == object.generation);
         let counts = |difference: &&Difference| object.machine().is_some_and(|it| !it.ignores(&difference.key));
         found.into_iter().flat_map(|found| &found.differences).filter(counts).collect()
@@ -104,6 +115,7 @@ impl<'a> Sightings<'a> {
             (Some(Body::Pool(_)), Some(seen)) => {
                 found(seen.storages.iter().find(|found| found.id == object.id).map(|found| found.active))
             }
+            (Some(Body::SecurityGroup(_) | Body::ServerGroup(_)), Some(_)) => found(self.group(object).map(|_| true)),
             _ => Presence::Unknown,
         }
     }
@@ -131,7 +143,7 @@ impl<'a> Sightings<'a> {
         let facts = self.world.state.stacks.get(&object.stack).map(|stack| stack.facts_of(object));
         let may_be_moving = facts.is_some_and(|facts| facts.failed || facts.settled < object.generation);
         let mut storages = disk.earlier_storages.iter().filter(|_| may_be_moving).chain([disk.storage()]);
-        if storages.all(is_readable) { Presence::Absent } else { Presence::Unknown }
+        if seen.region.is_some() || storages.all(is_readable) { Presence::Absent } else { Presence::Unknown }
     }
 
     /// The inventory of the object's host, if what is missing from it is missing indeed.

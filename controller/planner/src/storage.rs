@@ -5,6 +5,7 @@ use crate::placement::home_of_unused;
 use std::collections::BTreeSet;
 use steading_model::spec::{self, Problem};
 use steading_model::target::{AttachedDisk, Disk, DiskOptions, Machine, Object, Pool, Reference, object::Body};
+use steading_model::{GIB, is_cloud};
 
 /// For a host with no usual storage. AppArmor and SELinux both expect images below this folder.
 pub(crate) fn fallback_path(stack: &str) -> String {
@@ -88,6 +89,10 @@ pub(crate) fn follow(draft: &mut Draft<'_>, storage: &Reference, host: &str) -> 
 }
 
 fn usual(draft: &mut Draft<'_>, machine: &str, host: &str) -> Reference {
+    // No name stands for a cloud's default volume type.
+    if is_cloud(host) {
+        return existing("");
+    }
     let seen = draft.seen.clusters.view(host);
     let usual = seen.and_then(|seen| seen.storages.iter().find(|found| found.usual));
     let usual = usual.map(|usual| usual.platform_name.as_str());
@@ -156,8 +161,8 @@ pub(crate) fn options_on(draft: &Draft<'_>, host: &str, options: Option<&DiskOpt
 }
 
 /// A volume can bear no mark, so its name is the mark: nothing else is called that by chance.
-pub(crate) fn volume_name(machine: &str, disk: &str, id: &str) -> String {
-    format!("{machine}.{disk}.{}.qcow2", &id[..8])
+pub(crate) fn volume_name(machine: &str, disk: &str, id: &str, host: &str) -> String {
+    format!("{machine}.{disk}.{}{}", &id[..8], if is_cloud(host) { "" } else { ".qcow2" })
 }
 
 /// A disk is found by its machine's name and its own, which is how a kept one returns.
@@ -167,10 +172,11 @@ pub(crate) fn want_disk(draft: &mut Draft<'_>, machine: &str, disk: &spec::Disk,
     let pinned = prior.filter(|prior| draft.is_pinned(prior));
     let storage = resolve(draft, machine, disk.storage.as_deref(), pinned, host);
     let id = prior.map_or_else(|| draft.fresh_id("disk", &name, host), |prior| prior.id.clone());
-    let fresh_name = || volume_name(&format!("{}{machine}", draft.spec.prefix), &disk.name, &id);
+    let fresh_name = || volume_name(&format!("{}{machine}", draft.spec.prefix), &disk.name, &id, host);
     let platform_name = prior.map_or_else(fresh_name, |prior| prior.platform_name.clone());
-    let body = Disk { storage: Some(storage.clone()), size: disk.size, keep: disk.keep, ..Default::default() };
+    let size = if is_cloud(host) { disk.size.next_multiple_of(GIB) } else { disk.size };
+    let body = Disk { storage: Some(storage.clone()), size, keep: disk.keep, ..Default::default() };
     draft.want(id.clone(), &name, platform_name.clone(), host, Body::Disk(body));
     let options = options_on(draft, host, disk.options.as_ref());
-    AttachedDisk { name: disk.name.clone(), id, platform_name, storage: Some(storage), size: disk.size, options }
+    AttachedDisk { name: disk.name.clone(), id, platform_name, storage: Some(storage), size, options }
 }

@@ -29,7 +29,10 @@ impl<'a> World<'a> {
         self.inventories.get(host).and_then(|seen| seen.as_ref().err()).map_or("it was not asked", String::as_str)
     }
 
-    pub(crate) fn site(self, host: &str) -> &'a str {
+    pub(crate) fn site<'h>(self, host: &'h str) -> &'h str
+    where
+        'a: 'h,
+    {
         site(self.state, host)
     }
 
@@ -46,8 +49,9 @@ impl<'a> World<'a> {
     }
 }
 
-pub(crate) fn site<'a>(state: &'a State, host: &str) -> &'a str {
-    state.hosts.get(host).map_or("", |host| &host.site)
+pub(crate) fn site<'a>(state: &'a State, host: &'a str) -> &'a str {
+    let of_cloud = steading_model::cloud_of(host).map(|(_, site)| site);
+    of_cloud.unwrap_or_else(|| state.hosts.get(host).map_or("", |host| &host.site))
 }
 
 pub(crate) fn is_drained(state: &State, host: &str) -> bool {
@@ -66,11 +70,14 @@ pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
     let machines = || standing_in().filter_map(Object::machine);
 
     let (mut volumes, mut templates) = (BTreeSet::new(), BTreeSet::new());
+    let servers = objects().filter_map(|object| object.machine()?.server.as_ref());
+    let mut glance_images: BTreeSet<_> = servers.map(|server| &server.image_id).filter(|id| !id.is_empty()).collect();
     let images = machines().flat_map(|machine| machine.image.iter().chain(&machine.cdrom));
     for image in images.chain(spec.iter().flat_map(|spec| spec.images.values())) {
         match &image.source {
             Some(Source::Volume(volume)) => drop(volumes.insert((&volume.pool, &volume.name))),
             Some(Source::ProxmoxTemplate(template)) => drop(templates.insert(template)),
+            Some(Source::Glance(image)) => drop(glance_images.insert(image)),
             _ => {}
         }
     }
@@ -88,6 +95,7 @@ pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
         directories: directories.into_iter().collect(),
         host_disks: host_disks.map(|disk| disk.path.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
         templates: templates.into_iter().cloned().collect(),
+        glance_images: glance_images.into_iter().cloned().collect(),
         for_plan: true,
         ..Default::default()
     }

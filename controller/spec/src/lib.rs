@@ -11,6 +11,7 @@ mod files;
 pub mod first_boot;
 mod keys;
 mod limits;
+mod logins;
 pub mod manifests;
 mod places;
 pub mod reach;
@@ -22,6 +23,7 @@ mod vars;
 mod yaml;
 
 pub use diagnostics::{Diagnostics, Item};
+pub use logins::Environment;
 pub use report::Mistake;
 pub use schema::schema;
 
@@ -62,6 +64,12 @@ pub fn load(path: &Path, vars: &[(String, String)]) -> Result<Loaded, Diagnostic
 }
 
 impl Loaded {
+    /// Gives each OpenStack site its login. Only a plan needs them.
+    pub fn log_in(&mut self, environment: &Environment) -> Result<(), Diagnostics> {
+        let problems = logins::fill(&mut self.spec, environment);
+        if problems.is_empty() { Ok(()) } else { Err(self.explain(&problems)) }
+    }
+
     /// Places each problem where its key was written, or else at the nearest parent that was.
     /// What several machines inherit from one place is reported once.
     pub fn explain(&self, problems: &[Problem]) -> Diagnostics {

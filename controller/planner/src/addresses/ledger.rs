@@ -7,6 +7,7 @@ use crate::placement::Hosts;
 use crate::world::World;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use steading_model::spec::Mode;
 use steading_model::target::Object;
 
 /// Site, network or bridge with its VLAN, and address.
@@ -41,7 +42,7 @@ impl Ledger {
         for object in ours.iter().filter(|object| object.remnant_of.is_empty()) {
             ledger.note_own(draft, object, hosts.contains_key(draft.name_of(object)));
         }
-        ledger.note_hosts(draft, &ours);
+        ledger.note_hosts(draft, &ours, segments);
         for ((_, host), segment) in segments {
             let gateways: Vec<_> =
                 segment.subnets.iter().filter_map(|subnet| Some(subnet.gateway?.to_string())).collect();
@@ -63,7 +64,7 @@ impl Ledger {
         }
     }
 
-    fn note_hosts(&mut self, draft: &Draft<'_>, ours: &[&Object]) {
+    fn note_hosts(&mut self, draft: &Draft<'_>, ours: &[&Object], segments: &Segments) {
         let world = draft.world;
         let our_machines: BTreeSet<_> = ours.iter().map(|object| object.identity()).collect();
         let mut our_reservations = BTreeSet::new();
@@ -72,15 +73,19 @@ impl Ledger {
             our_reservations.extend(held.map(|held| (id, &held.address, &held.mac)));
         }
         for (host, seen) in world.answers() {
+            // A cloud lets another network have the name of ours, whose own record tells all that is on it.
+            let private =
+                segments.iter().filter(|((_, at), segment)| at == host && segment.spec.mode() == Mode::Private);
+            let private: BTreeSet<_> = private.map(|(_, segment)| &segment.device).collect();
             let is_ours = |id: &String| our_machines.contains(id.as_str());
             for machine in seen.machines.iter().filter(|found| !draft.seen.id_of(host, found).is_some_and(is_ours)) {
                 let place = if machine.node.is_empty() { host } else { &machine.node };
-                for nic in &machine.nics {
+                for nic in machine.nics.iter().filter(|nic| !private.contains(&nic.device)) {
                     let holder = format!("the VM {} on {place}", machine.platform_name);
                     self.note(world, host, &wire(&nic.device, nic.vlan), &nic.mac, &nic.addresses, holder);
                 }
             }
-            for network in &seen.networks {
+            for network in seen.networks.iter().filter(|it| is_ours(&it.id) || !private.contains(&it.platform_name)) {
                 for held in &network.reservations {
                     if !our_reservations.contains(&(&network.id, &held.address, &held.mac)) {
                         self.note(world, host, &network.platform_name, "", [&held.address], reserved_for(&held.mac));

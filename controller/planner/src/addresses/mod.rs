@@ -4,6 +4,7 @@ mod ledger;
 mod slot;
 mod vips;
 
+use crate::cloud;
 use crate::draft::{Draft, hash};
 use crate::machines::ignores;
 use crate::networks::{Segments, parse};
@@ -22,6 +23,9 @@ pub(crate) type Nics = BTreeMap<String, Vec<Nic>>;
 pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) -> Nics {
     let mut allocator = Allocator { ledger: Ledger::of_others(draft, hosts, segments), cursors: BTreeMap::new() };
     vips::reserve(draft, &mut allocator.ledger, hosts, segments);
+    for (host, wire, address) in cloud::vips::places(draft.spec, segments) {
+        allocator.ledger.avoid(draft.world, host, &wire, address);
+    }
     let mut slots = slots(draft, hosts, segments);
     // What exists has the first claim, then what the spec asks for, then what an earlier plan chose.
     for slot in slots.iter_mut().filter(|slot| slot.pinned) {
@@ -38,6 +42,7 @@ pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) 
         let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(&draft.stack_id, &slot));
         nics.entry(slot.machine.name.clone()).or_default().push(nic(&slot, mac));
     }
+    cloud::networks::wire_up(draft, hosts, segments, &mut nics);
     for machine in draft.spec.machines.iter().filter(|machine| !machine.ignore.is_empty()) {
         let prior = draft.pinned("machine", &machine.name).filter(|prior| draft.is_whole(prior));
         let stays = |prior: &&Object| {
@@ -75,8 +80,9 @@ impl Allocator {
             let held = slot.earlier_addresses().into_iter().find(|held| held.addr() == address);
             let in_subnet = slot.subnet(address).and_then(|subnet| IpNet::new(address, subnet.net.prefix_len()).ok());
             let family = slot.subnet_of_family(address);
-            // With no first-boot data the address is only where the machine is to be found.
-            let alone = slot.machine.cloud_init.is_none().then(|| IpNet::from(address));
+            // Where first-boot data does not carry it, the address is only where the machine is to be found.
+            let is_untold = slot.machine.cloud_init.is_none() || slot.machine.openstack.is_some();
+            let alone = is_untold.then(|| IpNet::from(address));
             let known = if family.is_some() { in_subnet } else { parse(text).or(held).or(alone) };
             let Some(known) = known else {
                 draft.refuse(match family {
@@ -128,7 +134,10 @@ impl Allocator {
                 slot.addresses.extend(IpNet::new(address.addr(), length));
             }
         }
-        if slot.mac.is_none() && (self.ledger.take_mac(slot, &prior.mac).is_none() || slot.pinned) {
+        if slot.mac.is_none()
+            && !prior.mac.is_empty()
+            && (self.ledger.take_mac(slot, &prior.mac).is_none() || slot.pinned)
+        {
             slot.mac = Some(prior.mac.clone());
         }
     }

@@ -1,5 +1,6 @@
 //! A NIC, from the spec's wishes to its final form.
 
+use crate::cloud::networks::lower_half;
 use crate::draft::Draft;
 use crate::networks::{Segment, Segments, Subnet, parse, wire};
 use crate::placement::Hosts;
@@ -73,13 +74,14 @@ impl Slot<'_> {
             }
         });
         match (self.segment.spec.mode(), self.spec.addressing(), given.collect::<Vec<_>>()) {
-            (Mode::Nat, _, given) if given.is_empty() => {
-                let mut upper = subnet.net.hosts();
+            (mode @ (Mode::Nat | Mode::Private), _, given) if given.is_empty() => {
+                let all = if mode == Mode::Nat { subnet.net.hosts() } else { lower_half(subnet.net) };
+                let mut upper = all;
                 // Hexadecimal 10 in IPv6, to look the same. Only IPv6 counts the network's own address as a host.
                 upper.nth(if subnet.net.addr().is_ipv4() { FIRST_OFFSET - 2 } else { 0x10 - 1 });
-                vec![upper, subnet.net.hosts()]
+                vec![upper, all]
             }
-            (Mode::Nat, _, given) | (_, Addressing::Auto, given) => given,
+            (Mode::Nat | Mode::Private, _, given) | (_, Addressing::Auto, given) => given,
             _ => Vec::new(),
         }
     }

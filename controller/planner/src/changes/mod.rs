@@ -142,9 +142,10 @@ pub(crate) fn of_stack(draft: &Draft<'_>) -> Option<Change> {
 /// Deletions first, then things before their users, and `web-2` before `web-10`.
 fn sort_key(change: &Change) -> impl Ord + use<> {
     let deleting = change.action() == Action::Delete;
-    let rank =
-        ["pool", "network", "disk", "machine", "cluster"].iter().position(|kind| *kind == change.kind).unwrap_or(0)
-            as i8;
+    let rank = ["pool", "network", "security_group", "server_group", "disk", "machine", "cluster"]
+        .iter()
+        .position(|kind| *kind == change.kind)
+        .unwrap_or(0) as i8;
     // A cluster is forgotten after its members.
     let rank = if deleting && change.kind != "cluster" { -rank } else { rank };
     (!deleting, rank, steading_model::natural_order(&change.name))

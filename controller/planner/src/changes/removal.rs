@@ -10,7 +10,7 @@ use crate::storage::{lingering, pool_of, set_earlier_storages, storage_of};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact};
-use steading_model::target::{Object, Reference, nic::Attachment};
+use steading_model::target::{Object, Reference, nic::Attachment, security_rule::From};
 
 /// A pool or network as its users name it: by host, and by ID or else by the host's name for it.
 pub(super) type Handle = (String, String);
@@ -23,12 +23,16 @@ pub(super) fn handles(thing: &Object) -> [Handle; 2] {
     [&thing.id, &thing.platform_name].map(|key| (thing.host.clone(), key.clone()))
 }
 
-/// The pool that it is stored in, and the networks that it is on.
+/// The pool that it is stored in, the networks that it is on, and the groups that it is in or names.
 pub(super) fn used_by(object: &Object) -> impl Iterator<Item = &Reference> {
     let nics = object.machine().into_iter().flat_map(|machine| &machine.nics);
     let networks =
         nics.filter_map(|nic| if let Some(Attachment::Network(it)) = &nic.attachment { Some(it) } else { None });
-    networks.chain(pool_of(object))
+    let server = object.machine().and_then(|machine| machine.server.as_ref());
+    let groups = server.into_iter().flat_map(|server| server.security_groups.iter().chain(&server.server_group));
+    let rules = object.security_group().into_iter().flat_map(|group| &group.rules);
+    let sources = rules.filter_map(|rule| if let Some(From::Group(it)) = &rule.from { Some(it) } else { None });
+    networks.chain(pool_of(object)).chain(groups).chain(sources)
 }
 
 pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, include_kept: bool) {

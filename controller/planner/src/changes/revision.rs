@@ -5,9 +5,9 @@ use crate::describe::{self, Edit, POWER, detail};
 use crate::draft::Draft;
 use crate::sightings::Presence;
 use crate::storage::{earlier_storages, lingering, may_hold_disks, pool_of, set_earlier_storages};
-use steading_model::Size;
 use steading_model::state::{Action, Change, Detail, Facts, Impact};
 use steading_model::target::{Disk, Object, Reference};
+use steading_model::{Size, is_cloud};
 
 /// How things stand with a stored object.
 pub(super) struct Standing {
@@ -126,6 +126,8 @@ pub(super) fn revise(
         machine::revise(draft, prior, object, &mut revision);
     } else if revision.standing.is_stopped() {
         revision.edits.push((detail(POWER, "stopped", "running"), Edit::Live));
+    } else if !revision.standing.under_way {
+        add_drift(draft, prior, &mut revision);
     }
     if revision.needs_work() {
         renew(draft, prior, object, left_behind, &revision.standing);
@@ -145,6 +147,19 @@ pub(super) fn revise(
         change.set_impact(Impact::Restart);
     }
     Some(change)
+}
+
+/// Of a cloud's network or group.
+fn add_drift(draft: &Draft<'_>, prior: &Object, revision: &mut Revision) {
+    let differences = draft.seen.differences(prior);
+    if !differences.is_empty() && !revision.standing.is_unfinished() {
+        revision.notes.push("it was changed by hand".into());
+    }
+    for difference in differences {
+        if !revision.has_edit(&difference.key) {
+            revision.edits.push((detail(&difference.key, &difference.found, &difference.wanted), Edit::Live));
+        }
+    }
 }
 
 /// Returns the storage that someone has moved it to, if any.
@@ -186,7 +201,8 @@ fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Ve
     object.after.clear();
 
     let mut earlier: Vec<Reference> = Vec::new();
-    if standing.pinned && draft.seen.clusters.are_together(&prior.host, &object.host) {
+    // A cloud's volume changes its type in place.
+    if standing.pinned && !is_cloud(&object.host) && draft.seen.clusters.are_together(&prior.host, &object.host) {
         for storage in left_behind.into_iter().chain(pool_of(prior).filter(|pool| may_hold_disks(draft, pool)).cloned())
         {
             if earlier.iter().chain(pool_of(object)).all(|known| known.platform_name != storage.platform_name) {
@@ -200,6 +216,7 @@ fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Ve
 fn why_again(object: &Object, standing: &Standing) -> &'static str {
     match (standing.facts.created && !standing.under_way, object.machine(), object.disk()) {
         (false, ..) => "",
+        (_, Some(machine), _) if machine.server.is_some() => "it is gone from its cloud, and is built afresh",
         (_, Some(machine), _) if machine.proxmox.is_some() => "it is gone from its cluster, and is built afresh",
         (_, Some(_), _) => "it is gone from its host; its boot disk is used again if that is still there",
         (_, _, Some(_)) => "it is gone from its host, and is made again empty",

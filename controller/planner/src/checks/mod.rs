@@ -5,6 +5,7 @@ mod machine;
 pub(crate) use machine::passed_through;
 
 use crate::Upload;
+use crate::cloud;
 use crate::draft::{Draft, listed, problem};
 use crate::networks::{overlap, parse};
 use crate::operations::Operation;
@@ -39,6 +40,10 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
         };
         let is_silent = draft.world.inventory(&object.host).is_none();
         let prior = draft.stored_object(&object.id).filter(|_| change.action() == Action::Update);
+        if seen.region.is_some() {
+            uploads.extend(cloud::checks::object(draft, object, prior, seen));
+            continue;
+        }
         let mut check = Check { draft, target, object, prior, seen };
         match (&object.body, change.action()) {
             (Some(Body::Network(_)), Action::Delete) => check.network_is_unused(),
@@ -76,7 +81,11 @@ fn note_absence(draft: &mut Draft<'_>, host: &str, waiting: Option<&usize>) {
             Some(count) => format!("{count} of these changes will wait for it, unchecked"),
             None => "what is on it was not checked".into(),
         };
-        draft.notice(format!("host {host} is unavailable ({}): {consequence}", draft.world.why_unknown(host)));
+        draft.notice(format!(
+            "{} is unavailable ({}): {consequence}",
+            cloud::in_words(host),
+            draft.world.why_unknown(host)
+        ));
     } else if draft.world.cluster(host).is_some_and(|cluster| !cluster.quorate) {
         let consequence = match waiting {
             Some(count) => format!("{count} of these changes will wait until enough of its nodes are back"),

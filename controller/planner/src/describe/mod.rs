@@ -1,5 +1,6 @@
 //! An object as the settings that a user would recognise. Plans are shown and compared in these terms.
 
+mod cloud;
 mod clusters;
 mod compare;
 
@@ -7,7 +8,9 @@ pub(crate) use compare::{differences, is_same_image};
 
 use steading_model::Size;
 use steading_model::state::Detail;
-use steading_model::target::{Bus, DiskOptions, Image, Machine, Nic, Object, Placement, Spread, device, object::Body};
+use steading_model::target::{
+    Bus, DiskOptions, Image, Machine, Network, Nic, Object, Placement, Spread, device, object::Body,
+};
 
 pub(crate) const NAME_ON_HOST: &str = "name on the host";
 pub(crate) const PLACEMENT: &str = "placement";
@@ -73,7 +76,12 @@ impl Settings {
         self.add("cpus", machine.cpus, Edit::Restart, false);
         self.size("memory", machine.memory, Edit::Restart, false);
         self.disks(machine);
-        machine.nics.iter().for_each(|nic| self.nic(nic, machine.cloud_init));
+        if let Some(server) = &machine.server {
+            machine.nics.iter().for_each(|nic| self.port(nic, machine.cloud_init || machine.ignition));
+            self.server(server);
+        } else {
+            machine.nics.iter().for_each(|nic| self.nic(nic, machine.cloud_init));
+        }
         let role = machine.membership.as_ref().map(|seat| seat.role());
         self.optional("role", role, Edit::Record);
         self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || machine.runs_talos());
@@ -158,7 +166,9 @@ impl Settings {
             let source = device.source.as_ref().map(device_name);
             self.optional(format!("devices.{}", device.name), source, Edit::Restart);
         }
-        self.add("guest_agent", machine.guest_agent, Edit::Restart, machine.guest_agent);
+        // In a cloud the image decides about the channel.
+        let channel = if machine.server.is_some() { Edit::Record } else { Edit::Restart };
+        self.add("guest_agent", machine.guest_agent, channel, machine.guest_agent);
         self.add("serial_console", !machine.no_serial_console, Edit::Restart, !machine.no_serial_console);
     }
 
@@ -216,7 +226,7 @@ fn image(image: &Image) -> String {
 pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     let mut settings = Settings::default();
     let renaming = match object.machine() {
-        Some(machine) if machine.proxmox.is_some() => Edit::Live,
+        Some(machine) if machine.proxmox.is_some() || machine.server.is_some() => Edit::Live,
         Some(_) => Edit::Restart,
         None => Edit::Definition,
     };
@@ -224,7 +234,11 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     settings.add(NAME_ON_HOST, &object.platform_name, renaming, true);
     match &object.body {
         Some(Body::Machine(machine)) => settings.machine(machine),
-        Some(Body::LoadBalancer(_) | Body::SecurityGroup(_) | Body::ServerGroup(_)) => {}
+        Some(Body::LoadBalancer(_) | Body::ServerGroup(_)) => {}
+        Some(Body::SecurityGroup(group)) => settings.security_group(group),
+        Some(Body::Network(network @ Network { private: Some(private), .. })) => {
+            settings.private_network(network, private)
+        }
         Some(Body::Pool(pool)) => settings.add("path", &pool.path, Edit::Data, false),
         Some(Body::Disk(disk)) => {
             settings.size("size", disk.size, Edit::Live, false);

@@ -1,6 +1,7 @@
 //! A new machine in the place of an old one.
 
 use super::{check_there, discard, disks_of, find, refusal};
+use crate::cloud::images;
 use crate::draft::Draft;
 use crate::machines::{instance_id, volume_stem};
 use crate::proxmox;
@@ -26,10 +27,14 @@ pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> 
     if let Some(machine) = new.machine_mut() {
         (machine.volume_stem, machine.instance_id) = (stem, instance_id(old).into());
         (machine.restarts, machine.restart_due, machine.force_stop) = (0, false, false);
+        if let Some(server) = &mut machine.server {
+            let image = images::choose(draft, &old.name, machine.image.as_ref(), &server.image_id, host)?;
+            server.image_id = image.map(|image| image.id).unwrap_or_default();
+        }
         for attached in &mut machine.extra_disks {
             let Some(disk) = scratch.iter().find(|disk| disk.id == attached.id) else { continue };
             let mut disk = successor(draft, disk, host);
-            disk.platform_name = volume_name(&old.platform_name, &attached.name, &disk.id);
+            disk.platform_name = volume_name(&old.platform_name, &attached.name, &disk.id, host);
             (attached.id, attached.platform_name) = (disk.id.clone(), disk.platform_name.clone());
             draft.insert(disk);
         }

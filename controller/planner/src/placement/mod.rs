@@ -21,6 +21,8 @@ pub(crate) type Hosts = BTreeMap<String, String>;
 
 /// The machines in `staying` are left where they are.
 pub(crate) fn place(draft: &mut Draft<'_>, staying: &BTreeSet<String>) -> Hosts {
+    // No command moves a server.
+    let servers = if draft.operation.is_none() { crate::cloud::place(draft) } else { Hosts::new() };
     let free = crate::capacity::free_memory(draft);
     let ties = ties::of_all(draft, &free);
     let mut parties = parties::gather(draft, ties, staying);
@@ -48,7 +50,7 @@ pub(crate) fn place(draft: &mut Draft<'_>, staying: &BTreeSet<String>) -> Hosts 
         draft.refuse(refusals::no_host(draft, &seating, party));
     }
     let members = seating.seated().flat_map(|(party, host)| party.members.iter().map(move |member| (member, host)));
-    members.map(|(member, host)| (member.machine.name.clone(), host.to_owned())).collect()
+    members.map(|(member, host)| (member.machine.name.clone(), host.to_owned())).chain(servers).collect()
 }
 
 /// Where a pool or network that no machine uses belongs: where it is, or else on the only host.

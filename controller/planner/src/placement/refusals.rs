@@ -29,7 +29,8 @@ pub(super) fn no_host<'a>(draft: &Draft<'a>, seating: &Seating<'_, 'a>, party: &
 
     match (party.sited.zip(party.site()), blocked) {
         (Some((machine, site)), _) if in_site.is_empty() => {
-            let sites: BTreeSet<_> = world.state.hosts.values().map(|host| &host.site).collect();
+            let sites: BTreeSet<_> =
+                world.state.hosts.values().map(|host| &host.site).chain(draft.spec.clouds.keys()).collect();
             Problem::new("machines", &machine.name, "site", format!("no host is in site `{site}`"))
                 .help(listed("sites", sites))
         }
@@ -37,6 +38,13 @@ pub(super) fn no_host<'a>(draft: &Draft<'a>, seating: &Seating<'_, 'a>, party: &
         _ if hosts.is_empty() && !in_site.is_empty() => {
             Problem::new("", "", "", "every host that could take new machines is drained")
                 .help("`steading host resume` opens one again")
+        }
+        _ if hosts.is_empty() && !draft.spec.clouds.is_empty() => {
+            Problem::new("machines", &party.members[0].machine.name, "site", "there is no host to put this machine on")
+                .help(format!(
+                    "it is in OpenStack only if it names its `site`; {}",
+                    listed("sites", draft.spec.clouds.keys())
+                ))
         }
         _ if hosts.is_empty() => Problem::new("", "", "", "there is no host to put machines on")
             .help("`steading token create agent` and `steading-agent join` add one"),

@@ -35,7 +35,8 @@ pub(super) struct Ties<'a> {
 
 pub(super) fn of_all<'a>(draft: &mut Draft<'a>, free: &BTreeMap<&'a str, u64>) -> Vec<Ties<'a>> {
     let (spec, world) = (draft.spec, draft.world);
-    let mut all: Vec<_> = spec.machines.iter().map(|machine| Ties::of(draft, machine)).collect();
+    let on_hosts: Vec<_> = spec.machines.iter().filter(|machine| !crate::cloud::concerns(draft, machine)).collect();
+    let mut all: Vec<_> = on_hosts.into_iter().map(|machine| Ties::of(draft, machine)).collect();
     let has_implicit_nat = all.iter().any(|ties| {
         is_on_implicit(spec, ties.machine) && ties.likely_host().is_some_and(|host| !world.is_proxmox(host))
     });
