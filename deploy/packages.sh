@@ -59,7 +59,7 @@ install_build_packages() {
 
 install_libvirt_packages() {
   local packages=(libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils ovmf dnsmasq-base iptables iproute2)
-  packages+=(swtpm swtpm-tools)
+  packages+=(swtpm swtpm-tools xsltproc)
   # Debian 12's default flavour would bring systemd in as the init system. Debian 13 has only one flavour.
   if ! has_systemd && ! is_installed libvirt-daemon-system && grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
     packages+=(libvirt-daemon-system-sysv)

@@ -86,8 +86,13 @@ static CDROM: [Aspect; 1] = [owned(
     },
 )];
 
-static NIC: [Aspect; 4] = [
+static NIC: [Aspect; 5] = [
     owned("network", network, graft_network),
+    optional(
+        "portgroup",
+        |nic| nic.attribute("source", "portgroup"),
+        |nic, wanted| nic.copy_attribute(wanted, "source", "portgroup"),
+    ),
     optional("vlan", |nic| nic.attribute("vlan/tag", "id"), |nic, wanted| nic.copy(wanted, "vlan")),
     owned("mac", |nic| nic.attribute("mac", "address").to_ascii_lowercase(), |nic, wanted| nic.copy(wanted, "mac")),
     optional("mtu", |nic| nic.attribute("mtu", "size"), |nic, wanted| nic.copy(wanted, "mtu")),

@@ -45,7 +45,10 @@ pub fn keys_set_by(machine: &Machine) -> BTreeSet<String> {
             [bus.is_some() || options.ssd(), discard.is_some(), ssd.is_some(), iothread.is_some(), cache.is_some()];
         keys.extend(["bus", "discard", "ssd", "iothread", "cache"].map(|key| part.key_of(key)).into_iter().zip(set));
     }
-    keys.extend(machine.nics.iter().flat_map(|nic| [(nic.key("vlan"), nic.vlan != 0), (nic.key("mtu"), nic.mtu != 0)]));
+    for nic in &machine.nics {
+        let set = [("vlan", nic.vlan != 0), ("mtu", nic.mtu != 0), ("portgroup", !nic.portgroup.is_empty())];
+        keys.extend(set.map(|(key, is_set)| (nic.key(key), is_set)));
+    }
     keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
 }
 

@@ -70,7 +70,7 @@ fn interface(nic: &Nic) -> Element {
     element("interface")
         .with("type", kind)
         .child(element("mac").with("address", &nic.mac))
-        .child(element("source").with(kind, nic.device()))
+        .child(element("source").with(kind, nic.device()).with("portgroup", &nic.portgroup))
         .children((nic.vlan != 0).then(|| element("vlan").child(element("tag").with("id", nic.vlan))))
         .children((nic.mtu != 0).then(|| element("mtu").with("size", nic.mtu)))
         .child(element("model").with("type", "virtio"))

@@ -8,7 +8,7 @@ use super::job::Job;
 use super::notes::Notes;
 use super::tree::Element;
 use super::xml::MARK_NAMESPACE;
-use super::{Context, Fault, bases, firmware, hotplug, machines, media, pools, power, slots};
+use super::{Context, Fault, bases, firmware, hotplug, ignition, machines, media, pools, power, slots};
 use steading_driver::{DriverError, Ensured, must_stop};
 use steading_model::target::Machine;
 use virt::connect::Connect;
@@ -25,6 +25,7 @@ pub fn ensure(
     power::keep_defined(domain)?;
     let saved = definition::saved(domain)?;
     machines::check(libvirt, machine, Some(&saved))?;
+    try_new_stylesheet(context, libvirt, job, machine, &saved)?;
     let paths = settle_disks(libvirt, job, machine, domain, &saved)?;
 
     // Claimed before they are set, so that a crash cannot leave one set and forgotten.
@@ -57,6 +58,23 @@ pub fn ensure(
     }
     media::tidy(context, libvirt, job, machine, domain)?;
     Ok(Ensured::Done)
+}
+
+/// It applies only to the machine's replacement, but by the time that is made, this one has gone.
+fn try_new_stylesheet(
+    context: &Context,
+    libvirt: &Connect,
+    job: &Job,
+    machine: &Machine,
+    saved: &Element,
+) -> Result<(), Fault> {
+    if machine.xslt.is_empty() || Notes::of(saved).xslt == media::hash(&machine.xslt) {
+        return Ok(());
+    }
+    let (object, kvm) = (job.object(), saved.attribute("", "type") == "kvm");
+    let os = firmware::os(libvirt, object, machine, Some(saved))?;
+    let wanted = domain_xml::wanted(object, machine, &Paths::nominal(object, machine), os, kvm);
+    machines::completed(context, job, machine, "", wanted).map(drop)
 }
 
 fn settle_disks(
@@ -114,6 +132,7 @@ fn edit<'a>(
             &mut edited,
         )?;
     }
+    ignition::follow(libvirt, job, machine, &mut edited)?;
     if edited != saved {
         definition::save(domain, &edited)?;
     }

@@ -3,7 +3,7 @@
 use super::connections::found;
 use super::domains::{self, Description};
 use super::notes::Notes;
-use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, volumes, xml};
+use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, volumes, xml, xslt};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::{Inventory, Machine, Network, Power, Query, Storage, Volume};
 use steading_model::target::{self, Object};
@@ -82,6 +82,7 @@ fn lacks(libvirt: &Connect) -> Result<BTreeMap<String, String>, Fault> {
             offers("devices/tpm/enum", "backendModel", "emulator"),
             "it has no TPM emulator; install swtpm and swtpm-tools",
         ),
+        ("libvirt.xslt", xslt::is_installed(), xslt::NOT_INSTALLED),
         ("secure_boot", offers("os/loader/enum", "secure", "yes"), "it has no firmware with Secure Boot; install ovmf"),
     ];
     Ok(keys.into_iter().filter(|(_, has, _)| !has).map(|(key, _, why)| (key.into(), why.into())).collect())

@@ -9,7 +9,9 @@ use super::job::Job;
 use super::notes::Notes;
 use super::tree::Element;
 use super::volumes::{self, Volume};
-use super::{Context, Fault, bases, comparison, edits, firmware, media, passthrough, pools, slots, xml};
+use super::{
+    Context, Fault, bases, comparison, edits, firmware, ignition, media, passthrough, pools, slots, xml, xslt,
+};
 use steading_driver::{DriverError, Ensured, boot_disk_size};
 use steading_model::target::{Machine, Object, nic::Attachment};
 use virt::connect::Connect;
@@ -127,7 +129,6 @@ fn create(
         return Err(DriverError::NotOurs { kind: "volume", name: boot_name }.into());
     }
     let boot_disk = disks::settle(libvirt, job, &Disk { stays: false, ..Disk::boot(object, machine) }, unfinished)?;
-    let base = if boot_disk.is_none() { bases::ensure(context, libvirt, &pool, job, machine)? } else { None };
 
     let extra = machine.extra_disks.iter().map(|disk| {
         let pool = pools::open(libvirt, disk.storage())?;
@@ -139,16 +140,18 @@ fn create(
         disks::check_unused(libvirt, unfinished, &Vec::from_iter(extra.iter().chain(&boot_disk).cloned()))?;
     }
     let folder = pools::folder(&pool)?;
+    let config = ignition::config(job, machine);
+    let seed = job.task.first_boot.as_ref().filter(|_| config.is_none());
     let paths = Paths {
         boot: format!("{folder}/{boot_name}"),
         extra: extra.into_iter().map(|disk| disk.volume.path).collect(),
-        seed: job.task.first_boot.as_ref().map(|_| format!("{folder}/{}", seed_name(object))),
+        seed: seed.map(|_| format!("{folder}/{}", seed_name(object))),
         cdrom: media::ensure_cdrom(context, libvirt, job, machine, None)?,
     };
     let kvm = context.acceleration.obstacle(libvirt)?.is_none();
-    let mut wanted = domain_xml::wanted(object, machine, &paths, firmware::os(libvirt, object, machine, None)?, kvm);
-    xml::identify(&mut wanted, &job.task, &context.controller_set);
-    slots::place(&mut wanted, None);
+    let wanted = domain_xml::wanted(object, machine, &paths, firmware::os(libvirt, object, machine, None)?, kvm);
+    let wanted = completed(context, job, machine, &folder, wanted)?;
+    let base = if boot_disk.is_none() { bases::ensure(context, libvirt, &pool, job, machine)? } else { None };
     unfinished.map(|domain| edits::rename(domain, &object.platform_name)).transpose()?;
 
     // The domain comes before its volumes, so that a machine with no domain has left nothing behind.
@@ -157,13 +160,30 @@ fn create(
         let size = boot_disk_size(machine, base.as_ref().map_or(0, |base| base.size))?;
         volumes::ensure_disk(&pool, &boot_name, size, base.as_ref())?;
     }
-    let mut notes = Notes { restarts: machine.restarts, claimed: comparison::keys_set_by(machine), ..Notes::default() };
-    if let Some(first_boot) = &job.task.first_boot {
+    let (claimed, xslt) = (comparison::keys_set_by(machine), media::hash(&machine.xslt));
+    let mut notes = Notes { restarts: machine.restarts, claimed, xslt, ..Notes::default() };
+    config.map(|config| ignition::write(libvirt, &pool, object, config)).transpose()?;
+    if let Some(first_boot) = seed {
         media::write_seed(libvirt, job, &pool, first_boot, &mut notes)?;
     }
     notes.write(&domain)?;
     domain.set_autostart(starts_with_host(machine))?;
     Ok(domain)
+}
+
+/// Adds to `wanted` what only a new machine is given. `folder` is that of its pool.
+pub fn completed(
+    context: &Context,
+    job: &Job,
+    machine: &Machine,
+    folder: &str,
+    wanted: Element,
+) -> Result<Element, Fault> {
+    let config = ignition::config(job, machine).map(|_| format!("{folder}/{}", ignition::volume_name(job.object())));
+    let mut wanted = wanted.children(config.as_deref().map(ignition::sysinfo));
+    xml::identify(&mut wanted, &job.task, &context.controller_set);
+    slots::place(&mut wanted, None);
+    xslt::apply(machine, wanted)
 }
 
 /// Finds what libvirt would accept in a definition, and refuse only at the start, when the machine is down for it.

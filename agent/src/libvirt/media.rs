@@ -6,7 +6,7 @@ use super::notes::Notes;
 use super::tree::Element;
 use super::users::Users;
 use super::volumes::{self, Volume};
-use super::{Context, Fault, bases, disks, machines, pools};
+use super::{Context, Fault, bases, disks, ignition, machines, pools};
 use steading_driver::DriverError;
 use steading_model::Hasher;
 use steading_model::target::{FirstBoot, Image, Machine, image::Source};
@@ -15,7 +15,7 @@ use virt::domain::Domain;
 use virt::storage_pool::StoragePool;
 use virt::sys;
 
-fn hash(text: &str) -> String {
+pub fn hash(text: &str) -> String {
     let mut hasher = Hasher::like("");
     hasher.update(text.as_bytes());
     hasher.finish()
@@ -64,7 +64,7 @@ pub fn ensure_cdrom(
     Ok(Some(volume.path))
 }
 
-fn replace_by_copy(source: &Volume, pool: &StoragePool) -> Result<(), Fault> {
+pub fn replace_by_copy(source: &Volume, pool: &StoragePool) -> Result<(), Fault> {
     volumes::find(pool, &source.name)?.map(|partial| partial.handle.delete(0)).transpose()?;
     volumes::copy(source, pool, "raw")
 }
@@ -86,7 +86,9 @@ pub fn write_seed(
 pub fn refresh_seed(libvirt: &Connect, job: &Job, domain: &Domain, notes: &mut Notes) -> Result<(), Fault> {
     let (saved, name) = (definition::saved(domain)?, machines::seed_name(job.object()));
     let drive = devices(&saved).find(|device| holds(device, &name));
-    let (Some(first_boot), Some(machine), Some(drive)) = (&job.task.first_boot, job.object().machine(), drive) else {
+    // One that has been given `ignition` keeps its seed as it is until it is replaced.
+    let machine = job.object().machine().filter(|machine| !machine.ignition);
+    let (Some(first_boot), Some(machine), Some(drive)) = (&job.task.first_boot, machine, drive) else {
         notes.seed_is_stale = false;
         return Ok(());
     };
@@ -146,9 +148,11 @@ pub fn tidy(context: &Context, libvirt: &Connect, job: &Job, machine: &Machine, 
     let left =
         machine.earlier_storages.iter().filter(|earlier| earlier.platform_name != machine.storage().platform_name);
     let left: Vec<_> = left.filter_map(|earlier| pools::open(libvirt, earlier).ok()).collect();
-    for pool in &left {
-        if let Some(seed) = volumes::find(pool, &machines::seed_name(job.object()))? {
-            Users::of_volumes(libvirt, |_| false)?.delete_if_unused(pool, &seed)?;
+    let config = ignition::path_in(&saved, job.object());
+    let names = [machines::seed_name(job.object()), ignition::volume_name(job.object())];
+    for (pool, name) in left.iter().flat_map(|pool| names.iter().map(move |name| (pool, name))) {
+        if let Some(old) = volumes::find(pool, name)?.filter(|old| Some(&old.path) != config.as_ref()) {
+            Users::of_volumes(libvirt, |_| false)?.delete_if_unused(pool, &old)?;
         }
     }
     let home = pools::open(libvirt, machine.storage()).ok();

@@ -1,5 +1,6 @@
 //! A NAT network's definition, and what any network's definition says.
 
+use super::dns;
 use super::xml::{Element, attribute, element, identity, select, text};
 use ipnet::IpNet;
 use roxmltree::Node;
@@ -24,22 +25,9 @@ pub fn dhcp_host(held: &Reservation) -> Element {
     if held.hostname.is_empty() { host } else { host.with("name", &held.hostname) }
 }
 
-/// libvirt will not add a name that another record has, so an IPv6 address gets it in its long form. dnsmasq adds
-/// the domain to the short one.
-pub fn dns_name(held: &Reservation, domain: &str) -> Option<String> {
-    let name = if is_ipv6(&held.address) { format!("{}.{domain}", held.hostname) } else { held.hostname.clone() };
-    (!held.hostname.is_empty()).then_some(name)
-}
-
-pub fn dns_host(address: &str, name: String) -> Element {
-    element("host").with("ip", address).child(element("hostname").text(name))
-}
-
 pub fn definition(task: &Task, network: &Network, controller_set: &str) -> String {
     let masquerade_ipv6 =
         network.gateways.iter().any(|gateway| is_ipv6(gateway)).then(|| element("nat").with("ipv6", "yes"));
-    let names =
-        network.reservations.iter().filter_map(|held| Some(dns_host(&held.address, dns_name(held, &network.domain)?)));
     let forwarders = network.forwarders.iter().map(|address| element("forwarder").with("addr", address));
     // There is no dynamic range: dnsmasq takes 3 s over each free address, and could give away one that we will need.
     let subnets = network.gateways.iter().filter_map(|gateway| gateway.split_once('/')).map(|(address, length)| {
@@ -50,15 +38,16 @@ pub fn definition(task: &Task, network: &Network, controller_set: &str) -> Strin
             .with("prefix", length);
         ip.children(network.dhcp.then(|| element("dhcp").children(hosts.map(dhcp_host))))
     });
-    element("network")
+    let mut definition = element("network")
         .children(identity(task, controller_set))
         .child(element("forward").with("mode", "nat").children(masquerade_ipv6))
         // A name of its own, since libvirt can give two new networks the same. With STP a new port is deaf for 4 s.
         .child(element("bridge").with("name", format!("virbr-{}", task.object().short_id())).with("stp", "off"))
         .child(element("domain").with("name", &network.domain).with("localOnly", "yes"))
-        .child(element("dns").children(forwarders).children(names))
-        .children(subnets)
-        .to_string()
+        .child(element("dns").children(forwarders).children(dns::hosts(network)))
+        .children(subnets);
+    dns::add_wildcards(&mut definition, network);
+    definition.to_string()
 }
 
 pub fn describe(network: Node<'_, '_>, active: bool) -> inventory::Network {
@@ -83,14 +72,7 @@ pub fn describe(network: Node<'_, '_>, active: bool) -> inventory::Network {
         gateways: select(network, "ip").into_iter().filter_map(gateway).map(|net| net.to_string()).collect(),
         reservations: select(network, "ip/dhcp/host").into_iter().map(reservation).collect(),
         bridge: attribute(network, "bridge", "name"),
+        portgroups: select(network, "portgroup").iter().filter_map(|it| it.attribute("name")).map(Into::into).collect(),
         ..Default::default()
     }
-}
-
-/// Each DNS record's address and first name.
-pub fn dns_records(network: Node<'_, '_>) -> Vec<(String, String)> {
-    select(network, "dns/host")
-        .into_iter()
-        .map(|host| (host.attribute("ip").unwrap_or_default().into(), text(host, "hostname")))
-        .collect()
 }

@@ -2,9 +2,8 @@
 
 use super::connections::{found, name_is_free};
 use super::job::Job;
-use super::network_xml::{self, dhcp_host, dns_host, dns_name};
-use super::xml::{self, Element};
-use super::{Context, Fault, host};
+use super::network_xml::{self, dhcp_host};
+use super::{Context, Fault, dns, host, xml};
 use std::collections::HashSet;
 use steading_model::target;
 use virt::connect::Connect;
@@ -26,6 +25,7 @@ fn find(libvirt: &Connect, job: &Job) -> Result<Option<Network>, Fault> {
 }
 
 pub fn check(libvirt: &Connect, job: &Job, wanted: &target::Network) -> Result<(), Fault> {
+    dns::check(wanted)?;
     let running = find(libvirt, job)?.map(|network| network.is_active()).transpose()? == Some(true);
     match host::ipv6_obstacle().filter(|_| !running && wanted.gateways.iter().any(|gateway| gateway.contains(':'))) {
         Some((obstacle, remedy)) => Err(Fault::failed(format!("{obstacle}; {remedy}"))),
@@ -41,6 +41,7 @@ pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &target::
             if network.is_active()? {
                 edit(&network, wanted, 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?;
             }
+            dns::edit(libvirt, &network, wanted)?.into_iter().for_each(|remark| job.remark(remark));
             network
         }
         failed_attempt => {
@@ -64,43 +65,18 @@ fn edit(
     view: sys::virNetworkXMLFlags,
     affect: sys::virNetworkUpdateFlags,
 ) -> Result<(), Fault> {
-    let (leases, records) = xml::read(&network.xml_desc(view)?, |root| {
-        (network_xml::describe(root, true).reservations, network_xml::dns_records(root))
-    })?;
-    let (mut leases, mut records) = (HashSet::<_>::from_iter(leases), HashSet::<_>::from_iter(records));
-    let update = |command, section, host: Element| network.update(command, section, -1, &host.to_string(), affect);
-    let update_lease = |command, held: &target::Reservation| {
+    let leases = xml::read(&network.xml_desc(view)?, |root| network_xml::describe(root, true).reservations)?;
+    let mut leases = HashSet::<_>::from_iter(leases);
+    let update = |command, held: &target::Reservation| {
         // The `<ip>` elements are in the order of the gateways.
         let subnet = i32::from(held.address.contains(':'));
         network.update(command, sys::VIR_NETWORK_SECTION_IP_DHCP_HOST, subnet, &dhcp_host(held).to_string(), affect)
     };
-    for held in &wanted.released {
-        if leases.remove(held) {
-            update_lease(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, held)?;
-        }
-        if let Some(name) =
-            dns_name(held, &wanted.domain).filter(|name| records.remove(&(held.address.clone(), name.clone())))
-        {
-            update(
-                sys::VIR_NETWORK_UPDATE_COMMAND_DELETE,
-                sys::VIR_NETWORK_SECTION_DNS_HOST,
-                dns_host(&held.address, name),
-            )?;
-        }
+    for held in wanted.released.iter().filter(|held| leases.remove(held)) {
+        update(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, held)?;
     }
-    for held in &wanted.reservations {
-        if wanted.dhcp && !leases.contains(held) {
-            update_lease(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, held)?;
-        }
-        if let Some(name) =
-            dns_name(held, &wanted.domain).filter(|name| !records.contains(&(held.address.clone(), name.clone())))
-        {
-            update(
-                sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST,
-                sys::VIR_NETWORK_SECTION_DNS_HOST,
-                dns_host(&held.address, name),
-            )?;
-        }
+    for held in wanted.reservations.iter().filter(|held| wanted.dhcp && !leases.contains(held)) {
+        update(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, held)?;
     }
     Ok(())
 }

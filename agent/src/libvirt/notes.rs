@@ -46,6 +46,8 @@ pub struct Notes {
     pub seed_network: String,
     /// The seed is to be written anew when the machine is next off.
     pub seed_is_stale: bool,
+    /// The hash of the stylesheet that it was made with.
+    pub xslt: String,
     /// The optional keys that we have set. Only those are set back when the spec drops them.
     pub claimed: BTreeSet<String>,
     /// The two ends, by path, of each change of storage that has not ended. No other spare copy is ever deleted.

@@ -8,7 +8,7 @@ use super::machines::{boot_disk_name, looks_ours, seed_name};
 use super::relocation::void_marker;
 use super::users::Users;
 use super::volumes;
-use super::{Context, Fault, bases, console, disks, firmware, networks, pools, power, snapshots};
+use super::{Context, Fault, bases, console, disks, firmware, ignition, networks, pools, power, snapshots};
 use std::collections::BTreeMap;
 use steading_driver::{DriverError, POWER_CUT, WIND_DOWN_PATIENCE};
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
@@ -152,15 +152,22 @@ fn remove_machine(
     }
     // The boot disk may have been moved by hand.
     let mut pools = pools.to_vec();
-    for source in domain.iter().flat_map(|(_, description)| &description.sources) {
-        if [boot_disk_name(object), seed_name(object)].iter().any(|name| name == file_name(&source.location))
-            && let Ok(Some(found)) = disks::locate(libvirt, &source.location)
+    let names = [
+        boot_disk_name(object),
+        seed_name(object),
+        ignition::volume_name(object),
+        void_marker(&boot_disk_name(object)),
+    ];
+    let config = domain.as_ref().and_then(|(domain, _)| ignition::path_in(&definition::saved(domain).ok()?, object));
+    let sources = domain.iter().flat_map(|(_, description)| &description.sources).map(|source| &source.location);
+    for path in sources.chain(&config) {
+        if names.iter().any(|name| name == file_name(path))
+            && let Ok(Some(found)) = disks::locate(libvirt, path)
             && !pools.iter().any(|pool| pool.uuid().ok() == found.pool.uuid().ok())
         {
             pools.push(found.pool);
         }
     }
-    let names = [boot_disk_name(object), seed_name(object), void_marker(&boot_disk_name(object))];
     for (pool, name) in pools.iter().flat_map(|pool| names.clone().map(|name| (pool, name))) {
         let Some(volume) = volumes::find(pool, &name)? else { continue };
         if domain.is_none() && name == boot_disk_name(object) && !looks_ours(&volume, machine) {

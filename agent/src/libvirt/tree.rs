@@ -96,6 +96,22 @@ impl Element {
         self.attributes.iter().any(|(name, value)| name.starts_with("xmlns") && value == namespace)
     }
 
+    pub fn declares_any(&self, namespace_prefix: &str) -> bool {
+        self.attributes.iter().any(|(name, value)| name.starts_with("xmlns") && value.starts_with(namespace_prefix))
+    }
+
+    /// Whether `other` says all that this does. It may have further attributes, and children of other names.
+    pub fn is_within(&self, other: &Element) -> bool {
+        let has_children = |child: &Element| {
+            let (own, others) = (self.all(&child.name), other.all(&child.name));
+            own.len() == others.len() && own.iter().zip(others).all(|(own, other)| own.is_within(other))
+        };
+        self.name == other.name
+            && self.text_at("").trim() == other.text_at("").trim()
+            && self.attributes.iter().all(|(name, value)| other.attribute("", name) == plain(value))
+            && self.elements().all(has_children)
+    }
+
     pub fn elements(&self) -> impl Iterator<Item = &Element> {
         self.content.iter().filter_map(|content| if let Content::Element(child) = content { Some(child) } else { None })
     }

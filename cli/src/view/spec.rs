@@ -66,7 +66,7 @@ fn cluster_json((name, cluster): (&String, &Cluster)) -> Value {
 fn machine_json(machine: &Machine) -> Value {
     let nics = machine.nics.iter().map(|nic| {
         let mtu = unless_default(&nic.mtu);
-        json!({"name": nic.name, "network": nic.network, "ip": nic.addresses, "mac": nic.mac, "mtu": mtu})
+        json!({"name": nic.name, "network": nic.network, "ip": nic.addresses, "mac": nic.mac, "mtu": mtu, "portgroup": nic.portgroup})
     });
     let disks = machine.extra_disks.iter().map(|disk| {
         let options = options_json(disk.options.as_ref());
@@ -103,7 +103,8 @@ fn machine_json(machine: &Machine) -> Value {
         "nics": nics.collect::<Value>(),
         "disk_options": options_json(machine.disk_options.as_ref()),
         "extra_disks": disks.chain(host_disks).collect::<Value>(),
-        "first_boot": machine.cloud_init.map_or("none", |_| if machine.runs_talos() { "talos" } else { "cloud_init" }),
+        "xslt": unless_default(&machine.xslt),
+        "first_boot": machine.cloud_init.map_or(machine.ignition.as_ref().map_or("none", |_| "ignition"), |_| if machine.runs_talos() { "talos" } else { "cloud_init" }),
         "user": machine.user.as_deref().unwrap_or(defaults::USER),
         "ready": machine.ready().to_string(),
         "firmware": machine.firmware().to_string(),

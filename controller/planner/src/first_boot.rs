@@ -4,6 +4,7 @@ use crate::Inputs;
 use crate::addresses::Nics;
 use crate::cloud::servers;
 use crate::draft::Draft;
+use crate::ignition;
 use crate::machines::Drafted;
 use prost::Message;
 use ring::hmac;
@@ -15,9 +16,15 @@ use steading_spec::first_boot::Renderer;
 /// All of a stack's first-boot data travels in one Raft entry.
 const MAX_FIRST_BOOT: u64 = 64 * MIB;
 
+/// A Talos node's first-boot data is its cluster's business.
+pub(crate) fn is_rendered(machine: &steading_model::spec::Machine) -> bool {
+    (machine.cloud_init.is_some() || machine.ignition.is_some()) && !machine.runs_talos()
+}
+
 pub(crate) fn render(draft: &mut Draft<'_>, machines: &Drafted<'_>, nics: &Nics, inputs: &Inputs<'_>) {
     let renderer = Renderer::new(draft.spec, inputs.ssh_public_key, inputs.secrets, nics);
-    for (machine, id) in machines.iter().filter(|(machine, _)| machine.cloud_init.is_some() && !machine.runs_talos()) {
+    for (machine, id) in machines.iter().filter(|(machine, _)| is_rendered(machine)) {
+        ignition::refuse_new_address(draft, &renderer, machine, id);
         let Some(wanted) = draft.wanted[id].machine() else { continue };
         let first_boot = match renderer.render(machine, &wanted.instance_id, &wanted.user) {
             Ok(first_boot) => first_boot,

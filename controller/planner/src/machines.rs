@@ -31,6 +31,7 @@ pub(crate) fn instance_id(object: &Object) -> &str {
 
 fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics: Vec<Nic>) -> String {
     let name = &machine.name;
+    crate::libvirt::refuse_elsewhere(draft, machine, &nics, host);
     let prior = draft.forerunner("machine", name, host);
     let pinned = prior.filter(|prior| draft.is_pinned(prior));
     let named = machine.storage.as_deref().filter(|_| pinned.is_none() || !ignores(machine, "storage"));
@@ -93,6 +94,8 @@ fn as_written(machine: &spec::Machine) -> Machine {
         autostart: machine.autostart,
         guest_agent: machine.guest_agent,
         cloud_init: machine.cloud_init.is_some(),
+        ignition: machine.ignition.is_some(),
+        xslt: machine.xslt.clone(),
         ready: machine.ready,
         protect: machine.protect,
         cpu_type: machine.cpu_type.clone(),

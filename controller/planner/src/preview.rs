@@ -2,6 +2,7 @@
 
 use crate::addresses::{self, Nics};
 use crate::draft::{Draft, listed};
+use crate::first_boot::is_rendered;
 use crate::placement::has_template;
 use crate::world::{Inventories, World};
 use crate::{cloud, kubernetes, networks};
@@ -25,7 +26,7 @@ pub fn preview(spec: &Spec, machine: &str) -> Result<FirstBoot, Vec<Problem>> {
         let known = listed("machines", spec.machines.iter().take(20).map(|machine| &machine.name));
         return Err(vec![Problem::new("", "", "", format!("the spec has no machine named `{name}`")).help(known)]);
     };
-    if machine.cloud_init.is_none() && !machine.runs_talos() {
+    if !is_rendered(machine) && !machine.runs_talos() {
         return Err(vec![Problem::new("machines", name, "first_boot", format!("{name} has no first-boot data"))]);
     }
 
@@ -43,8 +44,10 @@ pub fn rehearse(spec: &Spec) -> Result<(), Vec<Problem>> {
     let renderer = Renderer::new(spec, STACK_KEY, Secrets::StandIns, &nics);
     // Machines with the same documents fail alike, so one of them is enough.
     let mut tried = BTreeSet::new();
-    let distinct = spec.machines.iter().filter(|machine| !machine.runs_talos()).filter(|machine| {
-        machine.cloud_init.as_ref().is_some_and(|data| tried.insert((data.ssh_keys, data.user_data)))
+    let distinct = spec.machines.iter().filter(|machine| is_rendered(machine)).filter(|machine| {
+        let data = machine.cloud_init.unwrap_or_default();
+        let ignition = machine.ignition.as_ref().map(|content| (content.document, &machine.group));
+        tried.insert((data.ssh_keys, data.user_data, ignition))
     });
     let mut problems: Vec<_> = distinct.filter_map(|machine| render(spec, &renderer, machine).err()).collect();
     problems.extend(kubernetes::rehearse(spec, &nics, &renderer));

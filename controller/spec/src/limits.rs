@@ -33,6 +33,8 @@ pub const DISK_NAME: usize = 20;
 /// One DNS label.
 pub const PLATFORM_NAME: usize = 63;
 
+/// Every machine's record holds its own copy.
+pub const STYLESHEET_BYTES: u64 = 32 << 10;
 pub const CONTENT_BYTES: u64 = MIB;
 pub const DOCUMENTS_BYTES: u64 = 32 * MIB;
 /// A level of a document takes three levels of protobuf, whose decoder stops at 100.

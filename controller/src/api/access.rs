@@ -1,10 +1,12 @@
 //! Streams that pass through the controller to a host: images, tunnels and consoles. And what `ssh` needs.
 
 use super::lookup;
+use crate::seal::Label;
 use crate::{Controller, guests, ssh};
 use futures::stream::BoxStream;
 use std::time::Duration;
 use steading_model::state::command;
+use steading_model::target::FirstBoot;
 use steading_proto::rpc::{Chunk, Empty, ImageUpload, SshAccessRequest, SshLogin, TunnelEnd};
 use steading_proto::streams::{header, until_error, with_header};
 use tonic::{Request, Response, Status, Streaming};
@@ -57,7 +59,14 @@ pub async fn ssh_login(controller: &Controller, request: SshAccessRequest) -> Re
         state = controller.store.latest();
     }
     let (stack, machine) = lookup::machine(&state, &request.machine)?;
-    let has_key = machine.machine().is_some_and(|machine| machine.cloud_init);
+    // An Ignition config that is passed on as it is has only the user's own keys, which ssh must then be free to try.
+    let is_in_config = || {
+        let label = Label::FirstBoot { machine_id: &machine.id };
+        let stored = stack.target().first_boot.get(&machine.id);
+        let opened = stored.and_then(|stored| controller.sealer.open_message::<FirstBoot>(label, &stored.sealed).ok());
+        opened.is_some_and(|first_boot| first_boot.user_data.contains(stack.target().ssh_public_key.trim()))
+    };
+    let has_key = machine.machine().is_some_and(|machine| machine.cloud_init || machine.ignition && is_in_config());
     Ok(SshLogin {
         machine: format!("{}/{}", machine.stack, machine.name),
         user: ssh::user(stack, machine),

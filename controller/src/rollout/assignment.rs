@@ -77,7 +77,9 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
     let task = |(stack, object): (&Stack, &Object)| {
         let task = task(state, stack, object);
         // A cluster's member with no first-boot media gets its config from the leader.
-        let has_media = object.machine().is_some_and(|machine| machine.cloud_init || machine.membership.is_none());
+        let has_media = object
+            .machine()
+            .is_some_and(|machine| machine.cloud_init || machine.ignition || machine.membership.is_none());
         let sealed = stack.target().first_boot.get(&object.id).filter(|_| !task.settled && has_media);
         let first_boot =
             sealed.map(|stored| sealer.open_message(Label::FirstBoot { machine_id: &object.id }, &stored.sealed));

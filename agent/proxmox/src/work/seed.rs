@@ -1,4 +1,4 @@
-//! First-boot data, as a small disk of the VM's own that cloud-init finds by its label.
+//! First-boot data, as a small disk of the VM's own that cloud-init or Ignition finds by its label.
 //!
 //! A snippet would need a storage setting. An ISO on a storage could be attached by other users, and would keep the VM
 //! from migrating.
@@ -14,13 +14,15 @@ use crate::vm::properties::family;
 use crate::vm::{As, Vm};
 use std::io::Write;
 use steading_driver::DriverError;
+use steading_images::seed;
 
 impl Job<'_> {
     /// For a VM that is off.
     pub(super) async fn seed(&self, vm: &mut Vm) -> Result<()> {
         let Some(first_boot) = &self.step.task().first_boot else { return Ok(()) };
-        // A machine that was built without one gets it at its next replacement.
-        if vm.mark.built && (vm.mark.seeded == nics_digest(self.machine) || !vm.mark.disks.contains_key(SEED)) {
+        // A machine that was built without one gets it at its next replacement. Ignition runs only once.
+        let is_current = self.machine.ignition || vm.mark.seeded == nics_digest(self.machine);
+        if vm.mark.built && (is_current || !vm.mark.disks.contains_key(SEED)) {
             return Ok(());
         }
         if vm.node != self.here {
@@ -33,7 +35,8 @@ impl Job<'_> {
         }
         let mut mark = vm.with_volumes_noted();
         let mut file = tempfile::Builder::new().suffix(".raw").tempfile_in(&self.proxmox.scratch).map_err(failed)?;
-        let iso = steading_images::seed::iso(first_boot).map_err(failed)?;
+        let iso = if self.machine.ignition { seed::ignition_iso(first_boot) } else { seed::iso(first_boot) };
+        let iso = iso.map_err(failed)?;
         file.write_all(&iso)
             .and_then(|()| file.as_file().set_len((iso.len() as u64).next_multiple_of(EXTENT)))
             .map_err(failed)?;

@@ -8,7 +8,7 @@ use crate::libvirt::connections::found;
 use crate::libvirt::definition::{self, devices, devices_mut, is_q35, set_source, source};
 use crate::libvirt::tree::{Element, element};
 use crate::libvirt::xml::MARK_NAMESPACE;
-use crate::libvirt::{Context, Fault, bases, domains, machines, media, pools, power, volumes};
+use crate::libvirt::{Context, Fault, bases, domains, ignition, machines, media, pools, power, volumes};
 use std::path::Path;
 use steading_driver::DriverError;
 use steading_model::target::{Machine, Object, Task};
@@ -39,7 +39,7 @@ pub fn prepare(context: &Context, libvirt: &Connect, task: &Task, mut manifest: 
     if earlier.is_none() {
         files
             .iter()
-            .filter(|(role, _)| role.is_disk() || *role == Role::Seed)
+            .filter(|(role, _)| role.is_disk() || matches!(role, Role::Seed | Role::Ignition))
             .try_for_each(|it| check_free(libvirt, it))?;
     }
     if is_live { Fence::Awaited } else { Fence::Incomplete }.put_in(&mut saved, object);
@@ -120,6 +120,9 @@ impl Places<'_> {
             if let Some(role) = Role::of(object, device) {
                 set_source(device, &self.path(&role, &source(device))?);
             }
+        }
+        if let Some(old) = ignition::path_in(&definition, object) {
+            ignition::set_path(&mut definition, object, &self.path(&Role::Ignition, &old)?);
         }
         definition.make("devices").remove("emulator");
         Ok(definition)

@@ -56,10 +56,11 @@ fn obstacle(
     is_live: bool,
 ) -> Result<Option<&'static str>, Fault> {
     let fence = Fence::of(saved).map(|(fence, _)| fence);
-    // A CD-ROM that waits for a restart matters only to a machine that is not to have one.
+    // A CD-ROM that waits for a restart matters only to a machine that is not to have one. QEMU has read the
+    // Ignition config, wherever that is now.
     let files = |definition| {
         let drives = roles::drives(object, definition).into_iter();
-        drives.filter(|(role, _)| is_live || role.is_disk()).collect::<Vec<_>>()
+        drives.filter(|(role, _)| (is_live && *role != Role::Ignition) || role.is_disk()).collect::<Vec<_>>()
     };
     let is_in_step = |running| {
         let (running, saved) = (files(running), files(saved));

@@ -3,7 +3,7 @@
 use super::fence::Fence;
 use crate::libvirt::definition::{Part, devices, file_name, source};
 use crate::libvirt::tree::Element;
-use crate::libvirt::{Fault, firmware, machines};
+use crate::libvirt::{Fault, firmware, ignition, machines};
 use std::fmt;
 use steading_model::target::Object;
 
@@ -13,6 +13,7 @@ pub enum Role {
     /// What the boot disk is an overlay of is 1, and what that is an overlay of, 2.
     Base(usize),
     Seed,
+    Ignition,
     Cdrom,
     Disk(String),
     Nvram,
@@ -25,6 +26,7 @@ impl fmt::Display for Role {
             Self::Base(1) => f.write_str("base image"),
             Self::Base(depth) => write!(f, "base image {depth}"),
             Self::Seed => f.write_str("first-boot data"),
+            Self::Ignition => f.write_str("Ignition config"),
             Self::Cdrom => f.write_str("CD-ROM"),
             Self::Disk(name) => write!(f, "disk {name}"),
             Self::Nvram => f.write_str("UEFI variables"),
@@ -64,9 +66,10 @@ impl Role {
     }
 }
 
-/// The files in its drives, with their paths.
+/// The files in its drives and its Ignition config, with their paths.
 pub fn drives(object: &Object, definition: &Element) -> Vec<(Role, String)> {
     let mut drives: Vec<_> = devices(definition).filter_map(|it| Some((Role::of(object, it)?, source(it)))).collect();
+    drives.extend(ignition::path_in(definition, object).map(|path| (Role::Ignition, path)));
     drives.sort();
     drives
 }
@@ -92,7 +95,13 @@ pub fn check_portable(object: &Object, definition: &Element) -> Result<(), Fault
     let own_stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
     let default_store = firmware::default_nvram_path(&definition.text_at("name"));
     let store = nvram(definition).filter(|path| !own_stores.contains(path) && *path != default_store);
-    let tie = device.or(kernel.map(|it| format!("the kernel {it}"))).or(store.map(|it| format!("the NVRAM {it}")));
+    let config = ignition::path_in(definition, object);
+    let mut firmware_files = definition.all("sysinfo/entry").into_iter().map(|entry| entry.attribute("", "file"));
+    let file = firmware_files.find(|path| !path.is_empty() && Some(path) != config.as_ref());
+    let tie = device
+        .or(file.map(|it| format!("the firmware file {it}")))
+        .or(kernel.map(|it| format!("the kernel {it}")))
+        .or(store.map(|it| format!("the NVRAM {it}")));
     tie.map_or(Ok(()), |tie| Err(Fault::failed(format!("it has {tie}, which is not Steading's to take along"))))
 }
 

@@ -148,6 +148,7 @@ pub(super) fn nic(slot: &Slot<'_>, mac: String) -> Nic {
         domain: slot.segment.domain.clone(),
         vlan: network.vlan,
         mtu: slot.spec.mtu,
+        portgroup: slot.spec.portgroup.clone().or(network.portgroup.clone()).unwrap_or_default(),
         ..Default::default()
     }
 }

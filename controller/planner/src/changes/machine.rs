@@ -2,7 +2,7 @@
 
 use super::moves;
 use super::revision::{Revision, Standing};
-use crate::describe::{Edit, POWER, detail, power};
+use crate::describe::{Edit, POWER, XSLT, detail, power};
 use crate::draft::Draft;
 use crate::first_boot::differs_only_in_network;
 use crate::operations::Operation;
@@ -43,6 +43,8 @@ pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object,
     let journey = moves::plan(draft, prior, object, revision);
     let is_reboot = matches!(draft.operation, Some(Operation::Reboot(_)));
     revision.has_more_work |= is_reboot || (draft.force && is_running);
+    // The host tries a new stylesheet out now, as a replacement would find its faults too late.
+    revision.has_more_work |= revision.has_edit(XSLT);
     let is_pending = add_drift(draft, prior, object, revision, is_running);
     let left_as_found = add_power(draft, prior, object, revision);
 

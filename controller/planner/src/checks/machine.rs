@@ -70,6 +70,14 @@ impl<'a> Check<'_, 'a> {
                         format!("the network {name} on host {host} is not running"),
                         format!("`virsh net-start {name}` starts it"),
                     ),
+                    Some(found) if !nic.portgroup.is_empty() && !found.portgroups.contains(&nic.portgroup) => {
+                        let message = format!("the network {name} on host {host} has no portgroup {}", nic.portgroup);
+                        return self.refuse(
+                            &nic.key("portgroup"),
+                            message,
+                            listed("network's portgroups", &found.portgroups),
+                        );
+                    }
                     Some(_) => return,
                 }
             }
@@ -79,8 +87,12 @@ impl<'a> Check<'_, 'a> {
     }
 
     fn features(&mut self, machine: &Machine) {
-        let switches =
-            [("startup", machine.startup.is_some()), ("tpm", machine.tpm), ("secure_boot", machine.secure_boot)];
+        let switches = [
+            ("startup", machine.startup.is_some()),
+            ("tpm", machine.tpm),
+            ("secure_boot", machine.secure_boot),
+            ("libvirt.xslt", !machine.xslt.is_empty()),
+        ];
         let switches = switches.into_iter().filter(|(_, is_used)| *is_used).map(|(key, _)| (key, key.to_owned()));
         let vlans = machine.nics.iter().filter(|nic| nic.vlan != 0).map(|nic| ("vlan", nic.key("network")));
         let mappings = machine.devices.iter().filter(|it| matches!(it.source, Some(device::Source::Mapping(_))));

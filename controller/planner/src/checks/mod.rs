@@ -12,7 +12,7 @@ use crate::operations::Operation;
 use crate::sightings::Presence;
 use crate::storage::pool_of;
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::inventory::Inventory;
+use steading_model::inventory::{self, Inventory, Power};
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Target};
 use steading_model::target::{Network, Object, Pool, object::Body};
@@ -104,7 +104,7 @@ struct Check<'c, 'a> {
     seen: &'a Inventory,
 }
 
-impl Check<'_, '_> {
+impl<'a> Check<'_, 'a> {
     fn refuse(&mut self, key: &str, message: String, help: impl Into<String>) {
         self.draft.refuse(problem(self.object, key, message).help(help));
     }
@@ -144,7 +144,7 @@ impl Check<'_, '_> {
         let seen = self.seen;
         self.name_is_free("network", seen.networks.iter().map(|found| (&found.id, &found.platform_name)));
         if self.draft.presence(self.object) == (Presence::Present { active: true }) {
-            return;
+            return self.wildcards(network);
         }
         let networks = seen.networks.iter().filter(|found| self.is_rival(&found.id));
         let networks = networks.map(|found| (format!("the network {}", found.platform_name), &found.gateways));
@@ -172,11 +172,36 @@ impl Check<'_, '_> {
         }
     }
 
+    /// libvirt's DNS server learns of a wildcard only when its network starts, and a restart cuts every guest's link.
+    fn wildcards(&mut self, network: &Network) {
+        let served = self.prior.and_then(Object::network).map_or(&[][..], |prior| &prior.names);
+        let Some(new) = network.names.iter().find(|it| it.name.starts_with('*') && !served.contains(it)) else {
+            return;
+        };
+        let name = &self.object.name;
+        if let Some(guest) = self.guests().find(|found| found.power() != Power::Stopped) {
+            let message = format!(
+                "network {name} must be restarted to answer for {}, which would cut off the VM {}",
+                new.name, guest.platform_name
+            );
+            return self.refuse(
+                "",
+                message,
+                "stop the VMs on it (`steading machine stop`), apply, and start them again",
+            );
+        }
+        self.draft.notice(format!("network {name} is restarted to answer for {}; no VM is running on it", new.name));
+    }
+
+    /// The VMs on the network.
+    fn guests(&self) -> impl Iterator<Item = &'a inventory::Machine> + use<'a> {
+        let network = self.seen.networks.iter().find(|found| found.id == self.object.id);
+        let on_it = move |device: &String| network.is_some_and(|it| [&it.platform_name, &it.bridge].contains(&device));
+        self.seen.machines.iter().filter(move |found| found.nics.iter().any(|nic| on_it(&nic.device)))
+    }
+
     fn network_is_unused(&mut self) {
-        let Some(network) = self.seen.networks.iter().find(|found| found.id == self.object.id) else { return };
-        let on_it = |device: &String| *device == network.platform_name || *device == network.bridge;
-        let mut users = self.seen.machines.iter().filter(|found| found.nics.iter().any(|nic| on_it(&nic.device)));
-        if let Some(user) = users.find(|found| !(found.marked && self.target.objects.contains_key(&found.id))) {
+        if let Some(user) = self.guests().find(|found| !(found.marked && self.target.objects.contains_key(&found.id))) {
             let message =
                 format!("network {} cannot be deleted while the VM {} is on it", self.object.name, user.platform_name);
             self.draft.refuse(

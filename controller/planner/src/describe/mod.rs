@@ -14,6 +14,7 @@ use steading_model::target::{
 
 pub(crate) const NAME_ON_HOST: &str = "name on the host";
 pub(crate) const PLACEMENT: &str = "placement";
+pub(crate) const XSLT: &str = "libvirt.xslt";
 pub(crate) const POWER: &str = "power";
 
 /// What editing a setting of something that exists takes.
@@ -87,7 +88,9 @@ impl Settings {
         self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || machine.runs_talos());
         let seed = if machine.runs_talos() { "talos" } else { "cloud_init" };
         let first_boot = if machine.cloud_init { seed } else { "none" };
+        let first_boot = if machine.ignition { "ignition" } else { first_boot };
         self.add("first_boot", first_boot, Edit::NextBuild, machine.cloud_init);
+        self.optional(XSLT, (!machine.xslt.is_empty()).then(|| stylesheet(&machine.xslt)), Edit::NextBuild);
         self.hardware(machine);
         self.upkeep(machine);
         if let Some(proxmox) = &machine.proxmox {
@@ -143,6 +146,7 @@ impl Settings {
         self.part(wire, |settings| {
             settings.add(nic.key("network"), nic.device(), wire, false);
             settings.optional(nic.key("vlan"), (nic.vlan != 0).then_some(nic.vlan), wire);
+            settings.add(nic.key("portgroup"), &nic.portgroup, Edit::Restart, false);
             settings.add(nic.key("ip"), addresses, address, false);
             settings.add(nic.key("mac"), &nic.mac, Edit::Restart, true);
             settings.optional(nic.key("mtu"), (nic.mtu != 0).then_some(nic.mtu), Edit::Restart);
@@ -216,6 +220,11 @@ fn limits(placement: &Placement) -> String {
     joined(limits.map(|(key, value)| format!("{key} {value}")))
 }
 
+fn stylesheet(text: &str) -> String {
+    let [a, b, c, d, ..] = crate::draft::hash(&[], &[text]);
+    format!("stylesheet {:08x}", u32::from_be_bytes([a, b, c, d]))
+}
+
 fn image(image: &Image) -> String {
     match image.digest.get(.."sha256:".len() + 12) {
         Some(digest) => format!("{image} ({digest})"),
@@ -253,6 +262,9 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
             settings.add("domain", &network.domain, Edit::Definition, false);
             settings.add("dhcp", network.dhcp, Edit::Definition, network.dhcp);
             settings.add("dns", network.forwarders.join(", "), Edit::Definition, false);
+            for name in &network.names {
+                settings.add(format!("resolve {}", name.name), &name.address, Edit::Live, false);
+            }
             for held in &network.reservations {
                 let holder = format!("{} {}", held.hostname, held.mac);
                 settings.add(format!("reserve {}", held.address), holder.trim(), Edit::Live, true);

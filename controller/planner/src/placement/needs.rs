@@ -5,7 +5,7 @@ use crate::networks::on_proxmox;
 use crate::proxmox::routes::template_name;
 use steading_model::Size;
 use steading_model::inventory::{Inventory, Storage};
-use steading_model::spec::{Machine, Mode, Network, Spec};
+use steading_model::spec::{Machine, Mode, Network, Nic, Spec};
 use steading_model::target::{device, image::Source};
 use steading_spec::defaults;
 
@@ -19,6 +19,7 @@ pub(super) fn lack(spec: &Spec, machine: &Machine, exists: bool, seen: &Inventor
     let features = [
         ("startup", machine.startup.is_some()),
         ("tpm", machine.tpm),
+        ("libvirt.xslt", !machine.xslt.is_empty()),
         ("secure_boot", machine.secure_boot),
         ("vlan", networks().any(|network| network.vlan != 0)),
         ("mapping", sources().any(|source| matches!(source, device::Source::Mapping(_)))),
@@ -27,6 +28,8 @@ pub(super) fn lack(spec: &Spec, machine: &Machine, exists: bool, seen: &Inventor
     networks()
         .find_map(|network| lacks_network(network, seen))
         .or_else(|| (!exists && !has_image(spec, machine, seen)).then(|| "its image".into()))
+        .or_else(|| machine.nics.iter().find_map(|nic| lacks_portgroup(nic, spec.networks.get(&nic.network)?, seen)))
+        .or_else(|| (!machine.xslt.is_empty() && seen.cluster.is_some()).then(|| "libvirt".into()))
         .or_else(|| disks.find_map(|(storage, size)| lacks_room(spec, seen, storage, size, exists)))
         .or_else(|| devices.find(|name| !is_free(name)).map(Into::into))
         .or_else(|| {
@@ -52,6 +55,12 @@ fn lacks_network(network: &Network, seen: &Inventory) -> Option<String> {
         }
         _ => None,
     }
+}
+
+fn lacks_portgroup(nic: &Nic, network: &Network, seen: &Inventory) -> Option<String> {
+    let portgroup = nic.portgroup.as_ref().or(network.portgroup.as_ref())?;
+    let found = seen.networks.iter().find(|found| found.platform_name == network.device);
+    found.is_none_or(|found| !found.portgroups.contains(portgroup)).then(|| format!("the portgroup {portgroup}"))
 }
 
 fn has_image(spec: &Spec, machine: &Machine, seen: &Inventory) -> bool {

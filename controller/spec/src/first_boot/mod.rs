@@ -1,7 +1,8 @@
-//! Renders the files of a cloud-init NoCloud seed. Rendering is pure: the same input gives the same bytes.
+//! Renders a cloud-init NoCloud seed, or an Ignition config. Rendering is pure: the same input gives the same bytes.
 
 mod cloud_config;
 mod content;
+pub(crate) mod ignition;
 pub(crate) mod login;
 mod multipart;
 mod network;
@@ -60,6 +61,12 @@ impl<'a> Renderer<'a> {
         let problem = |key: &str, Mistake { message, help }| {
             Problem::new("machines", &machine.name, key, message).help(help.unwrap_or_default())
         };
+        let meta_data = [("instance-id", instance_id), ("local-hostname", &machine.hostname)];
+        let meta_data = yaml::write(&value::map(meta_data.map(|(key, text)| (key, value::text(text)))));
+        if let Some(content) = &machine.ignition {
+            let user_data = self.ignition(content, machine, user).map_err(|(key, why)| problem(&key, why))?;
+            return Ok(FirstBoot { user_data, meta_data, network_config: String::new() });
+        }
         let cloud_init = machine.cloud_init.unwrap_or_default();
         let nics = self.nics.get(&machine.name).map_or(&[][..], Vec::as_slice);
         let mut budget = Budget::default();
@@ -76,12 +83,7 @@ impl<'a> Renderer<'a> {
             Some(text) => multipart::write(text, &base, &login::config(user)),
             None => cloud_config::write(&cloud_config::merge(&cloud_config::merge(&base, &login::config(user)), &own)),
         };
-        let meta_data = [("instance-id", instance_id), ("local-hostname", &machine.hostname)];
-        Ok(FirstBoot {
-            user_data,
-            meta_data: yaml::write(&value::map(meta_data.map(|(key, text)| (key, value::text(text))))),
-            network_config: yaml::write(&network::config(nics)),
-        })
+        Ok(FirstBoot { user_data, meta_data, network_config: yaml::write(&network::config(nics)) })
     }
 
     fn document(&self, index: u32) -> Result<&'a Value, Mistake> {

@@ -7,6 +7,8 @@ use steading_model::target::{BootDevice, Bus, Ready, Spread};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FirstBoot {
     CloudInit,
+    /// Chosen by giving `ignition`.
+    Ignition,
     None,
 }
 
@@ -89,8 +91,9 @@ pub static NIC: Table = Table {
         key("ip", Many(&Text), "An address for each family, with or without /PREFIX; or dhcp; or none."),
         key("mac", Text, "The MAC address. By default Steading chooses one."),
         key("mtu", Integer, "The largest packet, from 576 to 65520 bytes."),
+        key("portgroup", Text, "A portgroup of an existing libvirt network. By default the network's own."),
     ],
-    planned: &["portgroup", "model"],
+    planned: &["model"],
     base: None,
 };
 
@@ -157,6 +160,13 @@ pub static PROXMOX: Table = Table {
     base: None,
 };
 
+pub static LIBVIRT: Table = Table {
+    owner: "`libvirt`",
+    own: &[key("xslt", Either(&[Text, Map(&CONTENT)]), "An XSLT 1.0 stylesheet for a new machine's domain XML.")],
+    planned: &[],
+    base: None,
+};
+
 pub static MACHINE: Table = Table {
     owner: "a machine",
     own: &[
@@ -174,6 +184,7 @@ pub static MACHINE: Table = Table {
         key("user", Text, "The account that first boot makes, and that `steading ssh` uses."),
         key("ssh_keys", Many(&Either(&[Text, Map(&CONTENT)])), "Public keys for the user, besides the stack's own."),
         key("cloud_init", Either(&[Text, Map(&CONTENT), Free]), "Added to the generated cloud-config."),
+        key("ignition", Either(&[Text, Map(&CONTENT), Free]), "An Ignition config, in place of cloud-init."),
         key("first_boot", Word(|| spellings(FIRST_BOOTS)), "none attaches no first-boot data."),
         key("ready", Word(|| spellings(READINESS)), "When the machine counts as up."),
         key("autostart", Boolean, "Whether it starts with its host. By default it does."),
@@ -196,10 +207,11 @@ pub static MACHINE: Table = Table {
         key("ignore", Many(&Text), "Keys that are set at creation, and then left to whoever changes them by hand."),
         key("renamed_from", Text, "The machine's old name; on a group with a count, the group's."),
         key("talos_patches", Many(&DOCUMENT), "Config patches for a cluster's member, after those of the cluster."),
+        key("libvirt", Map(&LIBVIRT), "What only libvirt has."),
         key("proxmox", Map(&PROXMOX), "What only Proxmox has."),
         key("openstack", Map(&SERVER), "What only OpenStack has."),
     ],
-    planned: &["ignition", "libvirt"],
+    planned: &[],
     base: Some(&NIC),
 };
 

@@ -102,6 +102,7 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("firmware", &["bios"]),
     ("flavor", &["flavour", "flavor_name", "flavor_id", "instance_type"]),
     ("from", &["source", "cidr", "remote_ip_prefix", "remote_group"]),
+    ("ignition", &["coreos_ignition", "butane"]),
     ("ignore", &["ignore_changes"]),
     ("ip", &["address", "addresses", "ipv4", "ipv6"]),
     ("ipv4", &["subnet", "cidr", "addresses"]),
@@ -129,6 +130,7 @@ pub const NOT_OF_A_MACHINE: &[(&str, &str)] = &[
     ("security_groups", "write `openstack: {security_groups: …}`"),
     ("vlan", "it belongs on the network, under `networks`"),
     ("vmid", "write `proxmox: {vmid: …}`"),
+    ("xslt", "write `libvirt: {xslt: …}`"),
 ];
 
 use Shape::{Boolean, Either, Integer, Many, Map, Named, Scalar, Text, Word};
@@ -150,7 +152,7 @@ pub static SPEC: Table = Table {
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
         key("clusters", Named(&Map(&CLUSTER)), "Kubernetes clusters, made of the machines."),
     ],
-    planned: &["load_balancers", "libvirt"],
+    planned: &["load_balancers"],
     base: None,
 };
 
@@ -160,7 +162,7 @@ pub static SITE: Table = Table {
         key("openstack", Either(&[Text, Map(&CLOUD)]), "Makes the site an OpenStack region."),
         key("defaults", Map(&MACHINE), "Settings for the site's machines."),
     ],
-    planned: &["libvirt"],
+    planned: &[],
     base: None,
 };
 
@@ -198,6 +200,7 @@ pub static NETWORK: Table = Table {
         key("bridge", Text, "The host's bridge, for mode: bridge."),
         key("vlan", Integer, "The VLAN tag, from 1 to 4094, for mode: bridge."),
         key("name", Text, "The hypervisor's name for the network, for mode: existing. By default its key."),
+        key("portgroup", Text, "The portgroup of its NICs, for a libvirt network with mode: existing."),
         key("ipv4", Text, "The subnet, such as 10.0.0.0/24. A NAT network is given a free one."),
         key("ipv6", Text, "The IPv6 subnet. A /64 on a NAT network."),
         key("gateway", Many(&Text), "One for each family. On a NAT network, the host's own address."),
@@ -208,6 +211,6 @@ pub static NETWORK: Table = Table {
         key("router", Text, "For mode: private, the external network that a router leads to. By default it has none."),
         key("routes", Named(&Text), "For mode: private, each destination's next hop, or on-link."),
     ],
-    planned: &["portgroup", "mtu", "libvirt"],
+    planned: &["mtu"],
     base: None,
 };

@@ -12,7 +12,7 @@ use super::openstack::Server;
 use super::proxmox::{Proxmox, Startup, TakenVmids};
 use super::settings::{Merge, Setting, Settings};
 use super::spread::Spreading;
-use super::{Reader, content};
+use super::{Reader, content, ignition};
 use crate::defaults;
 use crate::first_boot::login;
 use crate::keys::FirstBoot;
@@ -48,7 +48,9 @@ impl Merged {
         if role.is_none() && roster.is_open && settings.image.is_absent() {
             settings.image = Setting::Invalid;
         }
+        let origin = Origin::of(draft.layers.iter().map(|layer| layer.node.clone()).collect());
         let first_boot = match (&settings.first_boot, &settings.image) {
+            _ if flavour != Some(Flavour::Talos) && ignition::is_chosen(&origin) => Some(FirstBoot::Ignition),
             (Setting::Given(first_boot), _) => Some(*first_boot),
             (Setting::Invalid, _) | (_, Setting::Invalid) => None,
             (_, Setting::Given(_)) => Some(FirstBoot::CloudInit),
@@ -58,7 +60,6 @@ impl Merged {
             // With no disk either, it is the image that is missing.
             _ => has_disk_size(&settings).then_some(FirstBoot::None),
         };
-        let origin = Origin::of(draft.layers.iter().map(|layer| layer.node.clone()).collect());
         Self { draft, origin, settings, first_boot, role, flavour }
     }
 
@@ -105,6 +106,7 @@ impl Reader<'_> {
                 self.check_login(&merged, user_data);
             }
             let mut machine = self.machine(&merged, nics, user_data);
+            self.add_ignition(&merged, networks, &mut machine);
             self.check_membership(&merged, &machine, roster);
             (machine.talos_patches, merged.origin.patches) = self.talos_patches(&merged);
             let is_inherited = merged.origin.written("image").is_some_and(|(layer, _)| layer < merged.draft.inherited);
@@ -174,6 +176,7 @@ impl Reader<'_> {
             ignore: settings.ignore.value().unwrap_or_default(),
             proxmox: settings.proxmox.given().and_then(Proxmox::to_spec),
             openstack: settings.openstack.given().map(Server::to_spec),
+            xslt: settings.libvirt.given().and_then(|libvirt| libvirt.xslt.value()).unwrap_or_default().to_string(),
             renamed_from: self.old_name(merged),
             ..Machine::default()
         };
@@ -210,7 +213,7 @@ impl Reader<'_> {
     }
 
     fn user_data(&mut self, merged: &Merged) -> Option<DocumentId> {
-        if merged.runs_talos() {
+        if merged.runs_talos() || merged.first_boot == Some(FirstBoot::Ignition) {
             return None;
         }
         if merged.first_boot == Some(FirstBoot::None) {

@@ -22,6 +22,7 @@ const KEYS_OF_SOME_MODES: &[(&str, &[Mode])] = &[
     ("bridge", &[Mode::Bridge]),
     ("vlan", &[Mode::Bridge]),
     ("name", &[Mode::Existing]),
+    ("portgroup", &[Mode::Existing]),
     ("router", &[Mode::Private]),
     ("routes", &[Mode::Private]),
 ];
@@ -37,6 +38,7 @@ pub struct Network {
     pub ipv6: Plan,
     dns: Vec<IpAddr>,
     domain: Option<String>,
+    portgroup: Option<String>,
     routing: Routing,
 }
 
@@ -69,7 +71,19 @@ impl Network {
     fn implicit() -> Self {
         let (ipv4, ipv6) = Default::default();
         let (span, device, routing) = Default::default();
-        Self { span, mode: Mode::Nat, device, vlan: 0, dhcp: true, ipv4, ipv6, dns: Vec::new(), domain: None, routing }
+        Self {
+            span,
+            mode: Mode::Nat,
+            device,
+            vlan: 0,
+            dhcp: true,
+            ipv4,
+            ipv6,
+            dns: Vec::new(),
+            domain: None,
+            portgroup: None,
+            routing,
+        }
     }
 
     pub fn plan(&self, family: Family) -> &Plan {
@@ -91,6 +105,7 @@ impl Network {
             dns: self.dns.iter().map(ToString::to_string).collect(),
             device: self.device,
             domain: self.domain,
+            portgroup: self.portgroup,
             dhcp: self.dhcp,
             vlan: self.vlan,
             implicit,
@@ -128,6 +143,7 @@ impl Reader<'_> {
         let vlan = self.optional(&fields, "vlan", |text| scalars::within(text, limits::VLANS, "a VLAN"));
         let dhcp = self.optional(&fields, "dhcp", scalars::boolean);
         let domain = self.optional(&fields, "domain", names::domain);
+        let portgroup = self.optional(&fields, "portgroup", names::volume);
         let dns = fields
             .get("dns")
             .map_or(Some(Vec::new()), |dns| self.many(dns, |reader, server| reader.scalar(server, addresses::address)));
@@ -145,6 +161,7 @@ impl Reader<'_> {
             ipv6,
             dns: dns?,
             domain: domain?,
+            portgroup: portgroup?,
             routing: routing?,
         })
     }

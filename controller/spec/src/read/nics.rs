@@ -133,10 +133,8 @@ impl Reader<'_> {
     }
 
     fn resolve_nic(&mut self, machine: &Merged, name: &str, nic: &settings::Nic, wiring: &mut Wiring) -> Nic {
-        let place = |key: &str| match name {
-            "" => machine.origin.locate(key),
-            _ => machine.origin.locate(&format!("extra_nics.{name}.{key}")),
-        };
+        let place_of = |key: &str| if name.is_empty() { key.into() } else { format!("extra_nics.{name}.{key}") };
+        let place = |key: &str| machine.origin.locate(&place_of(key));
         let (addressing, given) = match nic.ip.given() {
             Some(Ip::Dhcp) => (Addressing::Dhcp, &[][..]),
             Some(Ip::None) => (Addressing::None, &[][..]),
@@ -148,7 +146,7 @@ impl Reader<'_> {
             None
         });
         let is_real = !machine.draft.is_stand_in;
-        let networks = wiring.networks;
+        let (networks, mut portgroup) = (wiring.networks, None);
         if let Some((name, network)) = network_name.as_ref().and_then(|name| networks.by_name.get_key_value(name)) {
             let mut outcome = check_addressing(addressing, given, name, network, machine.first_boot);
             if is_real && addressing != Addressing::None {
@@ -156,6 +154,14 @@ impl Reader<'_> {
             }
             if let Err(mistake) = outcome {
                 self.report.add(place("ip"), mistake);
+            }
+            // One that is inherited may be meant for other machines' networks.
+            let is_own = machine.own(&place_of("portgroup")).is_some();
+            if network.mode == Mode::Existing {
+                portgroup = nic.portgroup.value();
+            } else if is_own {
+                let mistake = Mistake::new(format!("network `{name}` has no portgroups"));
+                self.report.add(place("portgroup"), mistake.help("only a libvirt network with `mode: existing` has"));
             }
             if is_real && wiring.networks.is_declared_nat(name) {
                 wiring.check_one_home(machine, name, self.report);
@@ -171,7 +177,7 @@ impl Reader<'_> {
             addresses: given.iter().map(ToString::to_string).collect(),
             mac: nic.mac.value(),
             mtu: nic.mtu.value().unwrap_or(0),
-            ..Default::default()
+            portgroup,
         }
     }
 

@@ -10,7 +10,7 @@ use steading_model::spec::Content;
 
 #[derive(Clone)]
 pub struct Document {
-    id: DocumentId,
+    pub id: DocumentId,
     /// Empty if it is in no file.
     file: String,
     pub span: Span,

@@ -7,6 +7,8 @@ use super::content::CloudInit;
 use super::disks::{self, Disk};
 use super::documents::DocumentId;
 use super::fields::Fields;
+use super::ignition::Ignition;
+use super::libvirt::Libvirt;
 use super::openstack::Server;
 use super::patches::Document;
 use super::proxmox::{Proxmox, Startup};
@@ -95,6 +97,7 @@ settings!(Nic {
     ip: Setting<Ip> => replace,
     mac: Setting<String> => replace,
     mtu: Setting<u32> => replace,
+    portgroup: Setting<String> => replace,
 });
 
 // `cloud_init` is kept beside these, as merging it takes the store of documents.
@@ -113,6 +116,7 @@ settings!(Settings {
     hostname: Setting<String> => replace,
     user: Setting<String> => replace,
     ssh_keys: Setting<DocumentId> => replace,
+    ignition: Setting<Ignition> => replace,
     first_boot: Setting<FirstBoot> => replace,
     ready: Setting<Ready> => replace,
     autostart: Setting<bool> => replace,
@@ -134,6 +138,7 @@ settings!(Settings {
     manual_restart: Setting<bool> => replace,
     ignore: Setting<Vec<String>> => replace,
     renamed_from: Setting<String> => replace,
+    libvirt: Setting<Libvirt> => merge,
     proxmox: Setting<Proxmox> => merge,
     openstack: Setting<Server> => merge,
 });
@@ -204,6 +209,7 @@ impl Reader<'_> {
             hostname: self.parsed(fields, "hostname", names::hostname),
             user: self.parsed(fields, "user", names::user),
             ssh_keys: self.setting(fields, "ssh_keys", Self::ssh_keys),
+            ignition: self.setting(fields, "ignition", Self::ignition),
             first_boot: self.parsed(fields, "first_boot", |text| scalars::word(text, keys::FIRST_BOOTS)),
             ready: self.parsed(fields, "ready", |text| scalars::word(text, keys::READINESS)),
             autostart: self.parsed(fields, "autostart", scalars::boolean),
@@ -233,6 +239,7 @@ impl Reader<'_> {
             manual_restart: self.parsed(fields, "restart", |text| scalars::word(text, keys::RESTARTS)),
             ignore: self.setting(fields, "ignore", |reader, node| reader.set_of(node, upkeep::ignored)),
             renamed_from: self.parsed(fields, "renamed_from", names::name),
+            libvirt: self.setting(fields, "libvirt", Self::libvirt),
             proxmox: self.setting(fields, "proxmox", Self::proxmox),
             openstack: self.setting(fields, "openstack", Self::server),
         };
@@ -288,6 +295,7 @@ impl Reader<'_> {
             network: self.setting(fields, "network", Self::network_name),
             ip: self.setting(fields, "ip", Self::ip),
             mac: self.parsed(fields, "mac", addresses::mac),
+            portgroup: self.parsed(fields, "portgroup", names::volume),
             mtu: self.parsed(fields, "mtu", |text| scalars::within(text, limits::MTUS, "an MTU")),
         }
     }
