@@ -1,0 +1,68 @@
+//! The floating address of a machine or a load balancer.
+
+use crate::compare::Mismatches;
+use crate::mark::{self, owned};
+use crate::resources::FloatingIp;
+use crate::survey::Survey;
+use crate::{OpenStack, Result};
+use serde_json::json;
+use steading_driver::DriverError;
+
+const KEY: &str = "openstack.floating_ip";
+
+#[derive(Debug)]
+pub enum Fix {
+    Release(String),
+    Allocate { network: String, port: String },
+    Associate { address: String, port: String },
+}
+
+/// `network` is empty if there is to be none, and `port` while it has yet to be made.
+pub fn compare(survey: &Survey, owner: &str, network: &str, port: &str) -> Mismatches<Fix> {
+    let (mut mismatches, all) = (Mismatches::new(), owned(&survey.floating_ips, owner));
+    let is_right = |it: &&&FloatingIp| {
+        let from = &it.floating_network_id;
+        !network.is_empty() && (from == network || survey.network_name(from) == network)
+    };
+    let kept = all.iter().filter(is_right).min_by_key(|it| it.port_id != port);
+    for other in all.iter().filter(|it| Some(*it) != kept) {
+        mismatches.add(KEY, &other.floating_ip_address, "", Fix::Release(other.id.clone()));
+    }
+    match kept {
+        _ if network.is_empty() || port.is_empty() => {}
+        None => drop(mismatches.add(KEY, "", network, Fix::Allocate { network: network.into(), port: port.into() })),
+        Some(found) if found.port_id != port => {
+            let fix = Fix::Associate { address: found.id.clone(), port: port.into() };
+            mismatches.add(KEY, "detached", &found.floating_ip_address, fix);
+        }
+        Some(_) => {}
+    }
+    mismatches
+}
+
+/// Those that lead to a port, whoever made them.
+pub fn addresses<'a>(all: &'a [FloatingIp], port: &'a str) -> impl Iterator<Item = &'a str> {
+    all.iter().filter(move |it| it.port_id == port).map(|it| it.floating_ip_address.as_str())
+}
+
+impl OpenStack {
+    pub(crate) async fn mend_floating_ip(&self, survey: &Survey, owner: &str, fix: &Fix) -> Result<()> {
+        let done = match fix {
+            Fix::Release(address) => self.api.delete::<FloatingIp>(address).await,
+            Fix::Allocate { network, port } => {
+                let network = &survey.external_network(network)?.id;
+                let fields =
+                    json!({"description": mark::text(owner, ""), "floating_network_id": network, "port_id": port});
+                self.api.create::<FloatingIp>(fields).await.map(drop)
+            }
+            Fix::Associate { address, port } => self.api.update::<FloatingIp>(address, json!({"port_id": port})).await,
+        };
+        done.map_err(|error| match error.is(404) {
+            true => DriverError::Failed(format!(
+                "a floating address needs a router between its network and the external one: {}",
+                error.message
+            )),
+            false => error.into(),
+        })
+    }
+}

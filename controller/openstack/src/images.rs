@@ -1,0 +1,153 @@
+//! Glance images. One that Steading uploads belongs to its stack, and goes with the last server that was built from it.
+
+use crate::api::{Listed, Service, Tolerate};
+use crate::mark::{self, Marked, owned};
+use crate::resources::Image;
+use crate::survey::Kind;
+use crate::wait::Wait;
+use crate::{OpenStack, Result, lock};
+use serde_json::json;
+use steading_driver::{DriverError, Step};
+use steading_images::{Cached, Format};
+use steading_model::target::{Machine, image::Source};
+use steading_model::{GIB, Size};
+
+impl Image {
+    /// The least that a disk must hold for it, in bytes.
+    pub fn disk(&self) -> u64 {
+        (self.min_disk * GIB).max(self.virtual_size).max(self.size)
+    }
+}
+
+pub fn is_uploaded(machine: &Machine) -> bool {
+    matches!(machine.image.as_ref().and_then(|it| it.source.as_ref()), Some(Source::Path(_) | Source::Url(_)))
+}
+
+/// The mark's part is the digest, so a stack's images are listed by a property that has only the stack.
+const STACK: &str = "steading_stack";
+
+impl OpenStack {
+    /// The usable images that have this name or ID.
+    pub(crate) async fn find_images(&self, name: &str) -> Result<Vec<Image>> {
+        let looks_like_id = name.len() == 36 && name.chars().all(|it| it.is_ascii_hexdigit() || it == '-');
+        let by_id = if looks_like_id { self.api.get::<Image>(name).await? } else { None };
+        let found = match by_id {
+            Some(image) => vec![image],
+            None => {
+                self.api.list::<Image>(&[("name", name)]).await?.iter().filter(|it| it.name == name).cloned().collect()
+            }
+        };
+        Ok(found.into_iter().filter(|image| image.status == "active").collect())
+    }
+
+    /// Brings the image of a machine that is to be built into the cache, and keeps its upload from being deleted
+    /// meanwhile along with a machine that this one replaces.
+    pub(crate) async fn stage_image(&self, step: &Step<'_>, machine: &Machine) -> Result<()> {
+        let Some(image) = machine.image.as_ref().filter(|_| is_uploaded(machine)) else { return Ok(()) };
+        let cached = step.fetch(&self.images, image).await?;
+        if machine.server.as_ref().is_some_and(|it| it.boot_volume) {
+            steading_driver::boot_disk_size(machine, cached.virtual_size)?;
+        } else if (1..cached.virtual_size).contains(&machine.disk_size) && !machine.disk_size_is_minimum {
+            let (disk, image) = (Size(machine.disk_size), Size(cached.virtual_size));
+            return Err(DriverError::Failed(format!(
+                "the flavor's disk of {disk} cannot hold the image, which is {image}"
+            )));
+        }
+        lock(&self.awaited_images).insert(step.object().id.clone(), cached.digest);
+        Ok(())
+    }
+
+    /// The ID of what the machine's boot disk is made from.
+    pub(crate) async fn provide_image(&self, step: &Step<'_>, machine: &Machine) -> Result<String> {
+        let pinned = machine.server.as_ref().map_or("", |it| &it.image_id);
+        match machine.image.as_ref().map(|image| (image, &image.source)) {
+            Some((image, Some(Source::Path(_) | Source::Url(_)))) => {
+                self.upload_once(step, &step.fetch(&self.images, image).await?).await
+            }
+            Some((_, Some(Source::Glance(_)))) if !pinned.is_empty() => Ok(pinned.into()),
+            Some((_, Some(Source::Glance(name)))) => {
+                let newest = self.find_images(name).await?.into_iter().max_by(|a, b| a.created_at.cmp(&b.created_at));
+                newest.map(|it| it.id).ok_or_else(|| DriverError::Failed(format!("Glance has no active image {name}")))
+            }
+            _ => Err(DriverError::Failed("a server needs an image from Glance, a file or a URL".into())),
+        }
+    }
+
+    async fn uploads(&self, step: &Step<'_>) -> Result<Listed<Image>> {
+        let project = &self.api.session().await?.project;
+        Ok(self.api.list(&[("owner", project), (STACK, &step.task().stack_id)]).await?)
+    }
+
+    async fn upload_once(&self, step: &Step<'_>, cached: &Cached) -> Result<String> {
+        let stack = &step.task().stack_id;
+        let find = |all: &[Image], status: fn(&str) -> bool| -> Vec<String> {
+            let same = owned(all, stack).into_iter().filter(|it| it.part() == cached.digest && status(&it.status));
+            same.map(|it| it.id.clone()).collect()
+        };
+        if let Some(whole) = find(&self.uploads(step).await?, |it| it == "active").into_iter().next() {
+            return Ok(whole);
+        }
+        step.doing("uploading the image");
+        let mut uploaded = self.uploads_in_hand.lock(&format!("{stack} {}", cached.digest)).await;
+        if let Some(id) = &*uploaded {
+            return Ok(id.clone());
+        }
+        let all = self.uploads(step).await?;
+        if let Some(whole) = find(&all, |it| it == "active").into_iter().next() {
+            return Ok(uploaded.insert(whole).clone());
+        }
+        for broken in find(&all, |it| it != "active") {
+            self.api.delete::<Image>(&broken).await?;
+        }
+        let id = step.superseded.run_until_cancelled(self.upload(step, cached)).await.ok_or_else(Step::overtaken)??;
+        Ok(uploaded.insert(id).clone())
+    }
+
+    async fn upload(&self, step: &Step<'_>, cached: &Cached) -> Result<String> {
+        let (stack, hash) = (&step.task().stack_id, cached.digest.rsplit(':').next().unwrap_or_default());
+        let fields = json!({
+            "name": format!("{}-{hash:.12}", step.object().stack),
+            "disk_format": if cached.format == Format::Qcow2 { "qcow2" } else { "raw" },
+            "container_format": "bare",
+            "visibility": "private",
+            "min_disk": cached.virtual_size.div_ceil(GIB),
+            "steading_mark": mark::text(stack, &cached.digest),
+            STACK: stack,
+        });
+        let id = self.api.create::<Image>(fields).await?.id;
+        self.api.upload(Service::Image, &format!("images/{id}/file"), &cached.path, cached.file_size).await?;
+        let wait = Wait::within(step, "Glance to store the image");
+        loop {
+            match self.api.get::<Image>(&id).await?.map_or("deleted".into(), |it| it.status).as_str() {
+                "active" => return Ok(id),
+                "saving" | "uploading" | "importing" => wait.pause().await?,
+                status => return Err(DriverError::Failed(format!("the uploaded image is in state {status}"))),
+            }
+        }
+    }
+
+    /// Those that Steading has uploaded for the step's stack.
+    pub(crate) async fn stack_images(&self, step: &Step<'_>) -> Result<Vec<Image>> {
+        if !self.api.session().await?.offers(Service::Image) {
+            return Ok(Vec::new());
+        }
+        Ok(owned(&self.uploads(step).await?, &step.task().stack_id).into_iter().cloned().collect())
+    }
+
+    pub(crate) async fn delete_unused_images(&self, step: &Step<'_>, mut images: Vec<Image>) -> Result<()> {
+        images.retain(|image| !lock(&self.awaited_images).values().any(|digest| digest == image.part()));
+        if images.is_empty() {
+            return Ok(());
+        }
+        let survey = self.survey(&[Kind::Servers, Kind::Volumes]).await?;
+        for image in images {
+            // What a stranger has built from it does not keep it, or it would outlive the stack.
+            let is_used = survey.servers.iter().any(|it| it.mark().is_some() && it.image["id"] == image.id)
+                || survey.volumes.iter().any(|it| it.mark().is_some() && it.volume_image_metadata.image_id == image.id);
+            if !is_used && self.api.delete::<Image>(&image.id).await.tolerate(&[403, 409])?.is_none() {
+                step.remark(format!("image {} is protected or in use, and is left in Glance", image.name));
+            }
+        }
+        Ok(())
+    }
+}

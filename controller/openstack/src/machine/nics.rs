@@ -1,0 +1,202 @@
+//! A port for each NIC. It is made before the server, so that it has its address and groups from the first moment.
+
+use super::comparison::Fix;
+use super::{Job, Wish, state};
+use crate::Result;
+use crate::api::{Method, Tolerate};
+use crate::compare::{Mismatches, canonical, set};
+use crate::mark::{self, Marked, owned};
+use crate::resources::{Network, Port, Server};
+use crate::survey::{Survey, by_name, name_of};
+use crate::wait::Wait;
+use serde_json::{Value, json};
+use steading_driver::DriverError;
+use steading_model::target::{Nic, Reference, nic::Attachment};
+
+const PART: &str = "nic:";
+
+/// Of two, one that is attached is the real one.
+pub fn port_of<'a>(ports: &'a [Port], owner: &str, nic: &Nic) -> Option<&'a Port> {
+    let all = owned(ports, owner).into_iter().filter(|port| port.part().strip_prefix(PART) == Some(&nic.name));
+    all.min_by_key(|port| port.device_id.is_empty())
+}
+
+fn network_of<'a>(survey: &'a Survey, nic: &Nic) -> Result<&'a Network> {
+    match &nic.attachment {
+        Some(Attachment::Network(network)) => survey.network(network),
+        _ => Err(DriverError::Failed("a server's NIC must be on a network, not a bridge".into())),
+    }
+}
+
+fn key(nic: &Nic) -> String {
+    if nic.name.is_empty() { "network".into() } else { format!("extra_nics.{}", nic.name) }
+}
+
+fn pairs(nic: &Nic) -> Value {
+    nic.address_pairs.iter().map(|address| json!({"ip_address": address})).collect()
+}
+
+fn fixed_ips(nic: &Nic) -> Value {
+    nic.addresses.iter().map(|address| json!({"ip_address": address.ip})).collect()
+}
+
+impl<'a> Wish<'a> {
+    fn port_name(&self, nic: &Nic) -> String {
+        format!("{}-{}", self.object.platform_name, nic.name).trim_end_matches('-').into()
+    }
+
+    fn groups(&self) -> Vec<Reference> {
+        let named = &self.server.security_groups;
+        if named.is_empty() { vec![by_name("default")] } else { named.clone() }
+    }
+
+    fn group_ids(&self, survey: &Survey) -> Result<Vec<String>> {
+        self.groups().iter().map(|group| Ok(survey.security_group(group)?.id.clone())).collect()
+    }
+
+    /// With no server, what must be done before one is made.
+    pub(super) fn compare_nics(&self, survey: &Survey, server: Option<&Server>, mismatches: &mut Mismatches<Fix<'a>>) {
+        // A guest with first-boot data sets up its NICs only when it starts.
+        let needs_restart = self.machine.cloud_init;
+        let real: Vec<_> = self.machine.nics.iter().map(|nic| port_of(&survey.ports, &self.object.id, nic)).collect();
+        for port in owned(&survey.ports, &self.object.id).into_iter().filter(|port| !real.contains(&Some(port))) {
+            let key = key(&Nic { name: port.part().trim_start_matches(PART).into(), ..Default::default() });
+            let difference =
+                mismatches.add(key, survey.network_name(&port.network_id), "", Fix::DeletePort(port.clone()));
+            difference.needs_restart = needs_restart && !port.device_id.is_empty();
+        }
+        for (nic, port) in self.machine.nics.iter().zip(real) {
+            let Some(port) = port else {
+                mismatches.add(key(nic), "", nic.device(), Fix::AddPort(nic));
+                continue;
+            };
+            // A name that has come to mean two networks is no reason to take a port away.
+            let network = survey.networks.iter().find(|it| it.id == port.network_id);
+            let has_moved = network_of(survey, nic).is_ok_and(|wanted| wanted.id != port.network_id);
+            let has_new_mac = !nic.mac.is_empty() && !nic.mac.eq_ignore_ascii_case(&port.mac_address);
+            if has_moved || has_new_mac {
+                let (key, found, wanted) = match has_moved {
+                    true => ("network", survey.network_name(&port.network_id), nic.device()),
+                    false => ("mac", port.mac_address.as_str(), nic.mac.as_str()),
+                };
+                mismatches.add(nic.key(key), found, wanted, Fix::ReplacePort(port.clone(), nic)).needs_restart =
+                    needs_restart;
+                continue;
+            }
+            let edit = |fields| Fix::EditPort(port.id.clone(), fields);
+            let found: Vec<_> = port.addresses().into_iter().map(canonical).collect();
+            if nic.addresses.iter().any(|address| !found.contains(&canonical(&address.ip))) {
+                let (wanted, fix) =
+                    (set(nic.addresses.iter().map(|it| &it.ip)), edit(json!({"fixed_ips": fixed_ips(nic)})));
+                mismatches.add(nic.key("ip"), set(found), wanted, fix).needs_restart = needs_restart;
+            }
+            if network.is_some_and(|network| network.port_security_enabled != Some(false)) {
+                self.compare_filters(survey, nic, port, mismatches);
+            }
+            if server.is_some_and(|server| port.device_id != server.id) {
+                mismatches.add(key(nic), "detached", nic.device(), Fix::AttachPort(port.clone()));
+            }
+        }
+    }
+
+    fn compare_filters(&self, survey: &Survey, nic: &Nic, port: &Port, mismatches: &mut Mismatches<Fix<'a>>) {
+        const GROUPS: &str = "openstack.security_groups";
+        let is_open = port.port_security_enabled == Some(false);
+        if is_open || self.group_ids(survey).map(set).ok() != Some(set(&port.security_groups)) {
+            let names = port.security_groups.iter().map(|id| name_of(&survey.security_groups, id));
+            let found = if is_open { "port security off".into() } else { set(names) };
+            let wanted = set(self.groups().into_iter().map(|group| group.platform_name));
+            mismatches.add(GROUPS, found, wanted, Fix::Secure(port.clone()));
+        }
+        let found = set(port.allowed_address_pairs.iter().map(|pair| canonical(&pair.ip_address)));
+        let fix = Fix::EditPort(port.id.clone(), json!({"allowed_address_pairs": pairs(nic)}));
+        mismatches.check(nic.key("address_pairs"), found, set(nic.address_pairs.iter().map(|it| canonical(it))), fix);
+    }
+}
+
+impl Job<'_> {
+    pub(super) async fn create_port(&self, survey: &Survey, nic: &Nic) -> Result<Port> {
+        let network = network_of(survey, nic)?;
+        let mut fields = json!({
+            "name": self.wish.port_name(nic),
+            "description": mark::text(self.id(), &format!("{PART}{}", nic.name)),
+            "network_id": network.id,
+        });
+        // On another project's network, even naming one of these is refused.
+        if !nic.addresses.is_empty() {
+            fields["fixed_ips"] = fixed_ips(nic);
+        }
+        if !nic.mac.is_empty() {
+            fields["mac_address"] = json!(nic.mac);
+        }
+        let (is_filtered, has_groups) =
+            (network.port_security_enabled != Some(false), !self.wish.server.security_groups.is_empty());
+        if is_filtered && !nic.address_pairs.is_empty() {
+            fields["allowed_address_pairs"] = pairs(nic);
+        }
+        if is_filtered && has_groups {
+            fields["security_groups"] = json!(self.wish.group_ids(survey)?);
+        } else if has_groups {
+            self.step
+                .remark(format!("network {} has port security off, so no security group applies on it", network.name));
+        }
+        Ok(self.cloud.api.create(fields).await?)
+    }
+
+    pub(super) async fn secure_port(&self, survey: &Survey, port: &Port) -> Result<()> {
+        let mut fields = json!({"security_groups": self.wish.group_ids(survey)?});
+        if port.port_security_enabled == Some(false) {
+            fields["port_security_enabled"] = json!(true);
+        }
+        Ok(self.cloud.api.update::<Port>(&port.id, fields).await?)
+    }
+
+    /// Fails if a server has the port. One that has gone may have left its ID on it.
+    pub(super) async fn check_free(&self, port: &Port) -> Result<()> {
+        if port.device_id.is_empty() {
+            return Ok(());
+        }
+        match self.cloud.api.get::<Server>(&port.device_id).await? {
+            None => Ok(()),
+            Some(user) if user.belongs_to(self.id()) => {
+                Err(DriverError::Unavailable("a second server has appeared".into()))
+            }
+            Some(user) => Err(DriverError::InUse {
+                name: format!("port {}", port.name),
+                user: format!("server {}, which does not bear this machine's mark", user.name),
+            }),
+        }
+    }
+
+    pub(super) async fn free_port(&self, port: &Port) -> Result<()> {
+        self.check_free(port).await?;
+        if !port.device_id.is_empty() {
+            self.cloud.api.update::<Port>(&port.id, json!({"device_id": "", "device_owner": ""})).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn attach_port(&self, server: &Server, port: &Port) -> Result<()> {
+        self.free_port(port).await?;
+        let body = json!({"interfaceAttachment": {"port_id": port.id}});
+        self.cloud.api.act::<Server>(Method::POST, &server.id, "/os-interface", body).await.map_err(state::refusal)?;
+        Ok(())
+    }
+
+    pub(super) async fn delete_port(&self, server: Option<&Server>, port: &Port) -> Result<()> {
+        let api = &self.cloud.api;
+        match server.filter(|server| server.id == port.device_id) {
+            None => self.check_free(port).await?,
+            Some(server) => {
+                let part = format!("/os-interface/{}", port.id);
+                let sent = api.act::<Server>(Method::DELETE, &server.id, &part, Value::Null).await.tolerate(&[404]);
+                sent.map_err(state::refusal)?;
+                let wait = Wait::within(self.step, format!("port {} to be detached", port.name));
+                while api.get::<Port>(&port.id).await?.is_some_and(|port| port.device_id == server.id) {
+                    wait.pause().await?;
+                }
+            }
+        }
+        Ok(api.delete::<Port>(&port.id).await?)
+    }
+}

@@ -1,0 +1,81 @@
+//! Deleting a machine with all that belongs to it, and nothing else.
+
+use super::{Job, state};
+use crate::mark::{Marked, owned};
+use crate::resources::{FloatingIp, Port, Server, ServerName};
+use crate::survey::Survey;
+use crate::wait::Wait;
+use crate::{Result, lock};
+use futures::future::try_join_all;
+use std::time::Duration;
+use steading_driver::{DriverError, POWER_CUT, leaves_disks};
+
+/// Deletions are watched by one cheap listing. One that has failed is looked for this often.
+const FAILURE_INTERVAL: Duration = Duration::from_secs(8);
+
+impl Job<'_> {
+    pub async fn remove(&self, survey: &Survey) -> Result<()> {
+        let api = &self.cloud.api;
+        lock(&self.cloud.awaited_images).remove(self.id());
+        let (copies, servers): (Vec<_>, Vec<_>) =
+            owned(&survey.servers, self.id()).into_iter().partition(|it| state::is_copy(survey, self.id(), it));
+        for copy in copies {
+            self.step.remark(format!("server {} has a copy of its mark, and is left alone", copy.name));
+        }
+        let ports = owned(&survey.ports, self.id());
+        for port in ports.iter().filter(|port| servers.iter().all(|server| server.id != port.device_id)) {
+            self.check_free(port).await?;
+        }
+        for server in &servers {
+            self.wind_down(server).await?;
+            self.delete_server(survey, server).await?;
+        }
+        let addresses = owned(&survey.floating_ips, self.id());
+        let network = async {
+            try_join_all(addresses.iter().map(|address| api.delete::<FloatingIp>(&address.id))).await?;
+            Ok(try_join_all(ports.iter().map(|port| api.delete::<Port>(&port.id))).await?)
+        };
+        futures::try_join!(network, self.cloud.remove_volumes(self.step, survey))?;
+        lock(&self.cloud.server_ids).remove(self.id());
+        Ok(())
+    }
+
+    /// The guest may hold more for the disks that outlive it in its memory.
+    async fn wind_down(&self, server: &Server) -> Result<()> {
+        if server.status == "ACTIVE" && !server.is_busy() && leaves_disks(self.wish.object, self.step.leaving()) {
+            match self.shut_down(server.clone()).await {
+                Err(DriverError::Failed(_)) => self.step.remark(POWER_CUT),
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_server(&self, survey: &Survey, server: &Server) -> Result<()> {
+        let api = &self.cloud.api;
+        // Nova would delete these along with it. Others, and ports that were made beforehand, it only detaches.
+        for doomed in server.volumes.iter().filter(|it| it.delete_on_termination != Some(false)) {
+            if let Some(volume) =
+                api.get::<crate::resources::Volume>(&doomed.id).await?.filter(|it| it.mark().is_none())
+            {
+                self.cloud.detach_volume(self.step, &server.id, &volume).await?;
+            }
+        }
+        let strangers = survey.volumes.iter().filter(|it| it.is_attached_to(&server.id) && it.mark().is_none());
+        strangers.for_each(|it| self.step.remark(format!("volume {} is not Steading's, and is left", it.name)));
+        api.delete::<Server>(&server.id).await.map_err(state::refusal)?;
+        let (wait, mut checks) = (Wait::within(self.step, "the cloud to delete the server"), 0);
+        loop {
+            wait.pause().await?;
+            let is_listed = api.list::<ServerName>(&[]).await?.iter().any(|it| it.id == server.id);
+            // A listing also leaves out the servers of a cell that is down.
+            if !is_listed || wait.is_next(FAILURE_INTERVAL, &mut checks) {
+                match api.get::<Server>(&server.id).await? {
+                    Some(left) if left.status == "ERROR" && left.task.is_empty() => return Err(left.failure()),
+                    Some(left) if left.status != "SOFT_DELETED" => {}
+                    _ => return Ok(()),
+                }
+            }
+        }
+    }
+}
