@@ -13,6 +13,7 @@ mod keys;
 mod limits;
 mod logins;
 pub mod manifests;
+pub mod okd;
 mod places;
 pub mod reach;
 mod read;

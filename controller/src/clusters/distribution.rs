@@ -65,6 +65,8 @@ pub trait Distribution: Send + Sync {
     async fn found(&self, member: &Member) -> Result<()>;
     /// Brings the running members' versions and configs up to date.
     async fn update(&self, work: &Work<'_>) -> Result<()>;
+    /// Whatever it has to do between runs.
+    async fn keep_up(&self) {}
 
     /// Has it hand on the leadership of etcd, if it can.
     async fn step_down(&self, member: &Member);

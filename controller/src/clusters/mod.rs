@@ -18,6 +18,7 @@ mod distribution;
 mod health;
 mod kubernetes;
 mod member;
+mod okd;
 pub mod planning;
 mod redact;
 mod restore;
@@ -57,8 +58,9 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     pub fn on(cluster: &'a Cluster<'a>) -> Result<Self> {
-        let distribution = match &cluster.wanted.distribution {
+        let distribution: Box<dyn Distribution + 'a> = match &cluster.wanted.distribution {
             Some(Kind::Talos(settings)) => Box::new(talos::Talos::new(cluster, settings)?),
+            Some(Kind::Okd(settings)) => Box::new(okd::Okd::new(cluster, settings)?),
             _ => return Err(Fault::Failed("this version of Steading does not know its distribution".into())),
         };
         Ok(Self { cluster, kubernetes: Kubernetes::new(cluster, distribution.kubernetes_login()?)?, distribution })

@@ -3,6 +3,7 @@
 use super::wait::{Result, require};
 use super::{Cluster, Work};
 use crate::Controller;
+use futures::FutureExt;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -29,6 +30,10 @@ async fn attend(controller: &Controller, stack: &str, id: &str) -> Result<()> {
     work.wind_up().await?;
     require(cluster.facts().bootstrapped, "it has not been bootstrapped")?;
     work.kubernetes.uncordon().await?;
+    tokio::try_join!(approve_renewals(&work), work.distribution.keep_up().map(Ok)).map(drop)
+}
+
+async fn approve_renewals(work: &Work<'_>) -> Result<()> {
     loop {
         let seen = work.kubernetes.approve_certificates().await?;
         work.kubernetes.await_certificate_request(&seen).await?;

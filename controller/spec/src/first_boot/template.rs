@@ -11,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 use steading_model::Size;
 use steading_model::spec::value::{Kind, Template};
-use steading_model::spec::{self, Machine, Spec};
+use steading_model::spec::{self, Machine, Okd, Spec, cluster::Distribution};
 use steading_model::target::Nic;
 
 /// What one machine's templates and secrets have cost so far.
@@ -107,6 +107,12 @@ impl Templates {
             let view = view(machine, nics.get(&machine.name).map_or(&[], Vec::as_slice));
             groups.entry(&machine.group).or_default().push(view.clone());
             machines.insert(machine.name.clone(), view);
+        }
+        // A template that lists a bootstrap machine goes on working once that has gone.
+        for cluster in spec.clusters.values() {
+            if let Some(Distribution::Okd(Okd { bootstrap: Some(name), .. })) = &cluster.distribution {
+                groups.entry(name).or_default();
+            }
         }
         let secrets = match secrets {
             Secrets::Stored(stored) => Value::from_pairs(stored),

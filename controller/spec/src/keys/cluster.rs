@@ -10,6 +10,7 @@ pub static CLUSTER: Table = Table {
     owner: "a cluster",
     own: &[
         key("talos", Map(&TALOS), "The version of Talos, and how it is set up."),
+        key("okd", Map(&OKD), "OKD or OpenShift, from the files of openshift-install."),
         required("control_plane", Many(&Text), "The groups or machines that are its control planes."),
         key("workers", Many(&Text), "The groups or machines that are its workers."),
         key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the only control plane."),
@@ -21,7 +22,7 @@ pub static CLUSTER: Table = Table {
         ),
         key("cloud_controller", Map(&CLOUD_CONTROLLER), "The account for the cloud controller manager. Only on Talos."),
     ],
-    planned: &["k0s", "okd"],
+    planned: &["k0s"],
     base: None,
 };
 
@@ -83,6 +84,16 @@ pub static CLOUD_ACCOUNT: Table = Table {
         key("password", CREDENTIAL, "That user's password."),
         key("application_credential_id", CREDENTIAL, "An application credential, rather than a user."),
         key("application_credential_secret", CREDENTIAL, "That credential's secret."),
+    ],
+    planned: &[],
+    base: None,
+};
+
+pub static OKD: Table = Table {
+    owner: "`okd`",
+    own: &[
+        required("kubeconfig", Map(&CONTENT), "The auth/kubeconfig that was written with the Ignition configs."),
+        key("bootstrap", Text, "The machine that has bootstrap.ign. It is deleted once bootstrap is complete."),
     ],
     planned: &[],
     base: None,

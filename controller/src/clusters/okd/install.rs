@@ -8,12 +8,16 @@ use futures::future::join_all;
 use std::time::Duration;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::target::Object;
+use steading_proto::daemon::now;
 use tokio::time::sleep;
 
 /// Bootstrap and the rollout of the release each get this many times the patience for a node: an hour by default, as
 /// openshift-install allows on bare metal.
 const PHASE_FACTOR: u32 = 2;
 const APPROVAL_PAUSE: Duration = Duration::from_secs(1);
+/// How long after a run has begun its machines may join, as OpenShift allows the machines that it makes itself.
+const JOINING_SECONDS: i64 = 2 * 3600;
+const LATECOMERS_PAUSE: Duration = Duration::from_secs(5);
 
 impl Okd<'_> {
     /// Both signs that the bootstrap machine is no longer needed.
@@ -84,6 +88,18 @@ impl Okd<'_> {
         let is_missing = |member: &Member| !nodes.iter().any(|node| member.is_called(&node.name));
         let Some(missing) = self.cluster.running().into_iter().find(is_missing) else { return Ok(()) };
         Err(Fault::NotYet(format!("{} has not registered with Kubernetes", missing.name)))
+    }
+
+    /// Those that the last run made or started, and did not see join.
+    pub(super) async fn admit_latecomers(&self) {
+        let expected = self.cluster.those(|member| member.is_in_run && member.is_to_run());
+        while !expected.is_empty() && now() < self.cluster.run_began() + JOINING_SECONDS {
+            if self.check_joined().await.is_ok() {
+                return;
+            }
+            let _ = self.api.admit(&expected).await;
+            sleep(LATECOMERS_PAUSE).await;
+        }
     }
 
     /// Operators cannot finish while kubelets lack their certificates.

@@ -119,6 +119,10 @@ impl Distribution for Okd<'_> {
         self.await_installation().await
     }
 
+    async fn keep_up(&self) {
+        self.admit_latecomers().await;
+    }
+
     /// Its etcd hands the lead on as it is stopped.
     async fn step_down(&self, _: &Member) {}
 
