@@ -25,6 +25,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use steading_driver::carrier::Carrier;
+use steading_driver::carrier::Copied;
 use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step};
 use steading_images::Cache;
 use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
@@ -44,7 +45,7 @@ pub struct Proxmox {
     bases: work::Bases,
     queues: queues::Queues,
     guests: guest::Guests,
-    copied: carrier::Copied,
+    copied: Copied,
 }
 
 impl Proxmox {
@@ -65,7 +66,7 @@ impl Proxmox {
             bases: work::Bases::default(),
             queues: queues::Queues::default(),
             guests: guest::Guests::default(),
-            copied: carrier::Copied::default(),
+            copied: Copied::default(),
         })
     }
 

@@ -3,7 +3,7 @@
 use super::connections::found;
 use super::domains::{self, Description};
 use super::notes::Notes;
-use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, volumes, xml, xslt};
+use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, slots, volumes, xml, xslt};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::{Inventory, Machine, Network, Power, Query, Storage, Volume};
 use steading_model::target::{self, Object};
@@ -35,7 +35,7 @@ pub fn observe(
     let machines = handles.iter().zip(&domains).filter_map(|(domain, description)| {
         let object =
             objects.iter().find(|object| object.id == description.id && description.marked && !object.tombstone);
-        match machine(libvirt, domain, description, object) {
+        match machine(libvirt, domain, description, object, query.for_plan) {
             // It has gone meanwhile.
             Err(_) if matches!(found(domain.state()), Ok(None)) => None,
             other => Some(other),
@@ -93,6 +93,7 @@ fn machine(
     domain: &Domain,
     description: &Description,
     object: Option<&Object>,
+    for_plan: bool,
 ) -> Result<Machine, Fault> {
     let power = match domain.state()?.0.to_raw() {
         sys::VIR_DOMAIN_SHUTOFF => Power::Stopped,
@@ -113,6 +114,9 @@ fn machine(
     {
         let saved = definition::saved(domain)?;
         machine.snapshots = Notes::of(&saved).whole_snapshots().map(|snapshot| snapshot.name.clone()).collect();
+        if for_plan && description.active {
+            machine.free_ports = definition::live(domain)?.map(|live| slots::free_ports(&saved, &live) as u32);
+        }
         machine.differences = drift::differences(libvirt, domain, saved, object, wanted)?;
         machine.compared_with = object.generation;
     }

@@ -75,6 +75,9 @@ struct Context {
     /// By ID. Held while a domain is changed, which its disks' steps and its snapshots do too.
     domains: locks::Locks,
     migrations: carrier::Migrations,
+    copied: steading_driver::carrier::Copied,
+    /// For the windows of disks that are being copied.
+    scratch: PathBuf,
     /// Asks for guests to be thawed.
     left_frozen: mpsc::Sender<()>,
     /// Holds a note for each pool whose folder we made.
@@ -88,6 +91,10 @@ impl Libvirt {
     pub fn new(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Self> {
         let made_folders = directory.join("made-folders");
         steading_proto::files::create_private_directory(&made_folders)?;
+        let scratch = directory.join("windows");
+        // What a killed agent has left there is of no use.
+        let _ = std::fs::remove_dir_all(&scratch);
+        steading_proto::files::create_private_directory(&scratch)?;
         let (left_frozen, to_thaw) = mpsc::channel();
         let context = Arc::new(Context {
             connections: Connections::new()?,
@@ -96,6 +103,8 @@ impl Libvirt {
             bases: bases::Bases::default(),
             domains: locks::Locks::default(),
             migrations: carrier::Migrations::default(),
+            copied: Default::default(),
+            scratch,
             left_frozen,
             made_folders,
             acceleration: host::Acceleration::default(),

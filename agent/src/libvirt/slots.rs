@@ -47,6 +47,15 @@ pub fn has_room(live: &Element, wanted: &Element) -> bool {
     is_q35(live) == is_q35(wanted) && !free_slots(live, None).is_empty()
 }
 
+/// How many more devices the running machine can take, where its saved definition has not promised the place.
+pub fn free_ports(saved: &Element, live: &Element) -> usize {
+    if is_q35(live) != is_q35(saved) {
+        return 0;
+    }
+    let pluggable = all_slots(live);
+    free_slots(saved, Some(live)).iter().filter(|slot| pluggable.contains(slot)).count()
+}
+
 fn is_controller(device: &Element, kind: &str) -> bool {
     device.is("controller") && device.attribute("", "type") == kind
 }

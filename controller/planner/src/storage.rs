@@ -74,7 +74,11 @@ pub(crate) fn resolve(
 }
 
 fn lacks(draft: &Draft<'_>, host: &str, storage: &Reference) -> bool {
-    let seen = draft.world.inventory(host).filter(|_| storage.id.is_empty());
+    if !storage.id.is_empty() {
+        // Steading makes no pools on a Proxmox node.
+        return draft.world.is_proxmox(host);
+    }
+    let seen = draft.world.inventory(host);
     seen.is_some_and(|seen| seen.storages.iter().all(|found| found.platform_name != storage.platform_name))
 }
 

@@ -1,9 +1,12 @@
-//! Taking a stopped machine to a node of another cluster, or from one standalone node to another.
+//! Taking a stopped machine to a node of another cluster, from one standalone node to another, or to or from libvirt.
 
+mod crossing;
 mod windows;
 
+pub use crossing::content_role;
+
 use crate::node::{Node, Parameters, Result, parameters};
-use crate::settings::disks::{EFI, TPM};
+use crate::settings::disks::{self, EFI, TPM};
 use crate::vm::drive::Drive;
 use crate::vm::mark::{Fence, Mark};
 use crate::vm::{As, Config, Vm};
@@ -12,8 +15,7 @@ use crate::{Proxmox, failed, parts};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use steading_driver::carrier::{Carrier, WINDOW};
+use steading_driver::carrier::{Carrier, contents};
 use steading_driver::{DriverError, Step};
 use steading_model::target::Task;
 use steading_proto::rpc::{Manifest, MoveStanding, Part};
@@ -30,20 +32,6 @@ pub struct Definition {
     pub mark: Mark,
     /// The slot of each of the mark's disks that goes along.
     pub slots: BTreeMap<String, String>,
-}
-
-/// How much has been written of each part, by machine, generation and role. After a restart a part begins anew.
-#[derive(Default)]
-pub struct Copied(Mutex<BTreeMap<(String, u64, String), u64>>);
-
-impl Copied {
-    fn all(&self) -> MutexGuard<'_, BTreeMap<(String, u64, String), u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn key(task: &Task, part: &Part) -> (String, u64, String) {
-    (task.object().id.clone(), task.object().generation, part.role.clone())
 }
 
 pub fn role(slot: &str) -> String {
@@ -84,8 +72,14 @@ impl Proxmox {
         Ok(vm)
     }
 
-    async fn part(&self, vm: &Vm, part: &Part) -> Result<Volume> {
-        let drive = own_drives(vm).into_values().find(|drive| role(&drive.slot) == part.role);
+    async fn part(&self, task: &Task, vm: &Vm, part: &Part) -> Result<Volume<'_>> {
+        let mut own = own_drives(vm);
+        let drive = if part.is_content {
+            let wanted = disks::wanted(parts(task.object())?.0).find(|disk| content_role(disk) == part.role);
+            wanted.and_then(|disk| own.remove(disk.id))
+        } else {
+            own.into_values().find(|drive| role(&drive.slot) == part.role)
+        };
         Volume::of(self, vm, &drive.ok_or_else(|| DriverError::Missing { kind: "volume", name: part.role.clone() })?)
             .await
     }
@@ -102,7 +96,7 @@ impl Carrier for Proxmox {
     }
 
     async fn describe(&self, task: &Task, _: bool) -> Result<Manifest> {
-        let vm = self.local(task).await?;
+        let (vm, (machine, _)) = (self.local(task).await?, parts(task.object())?);
         let own = own_drives(&vm);
         let stays = |drive: &Drive| drive.is_disk() && own.values().all(|ours| ours.slot != drive.slot);
         if let Some(foreign) = vm.drives().find(stays) {
@@ -125,21 +119,26 @@ impl Carrier for Proxmox {
             };
             parts.push(Part { role: role(&drive.slot), size, changes: true, ..Part::default() });
         }
+        let contents = Some(crossing::describe(machine, &vm, &own, &parts));
         let slots = own.into_iter().map(|(key, drive)| (key, drive.slot)).collect();
         let definition = Definition { config: vm.saved, notes: vm.notes, mark: vm.mark, slots };
         let definition = serde_json::to_string(&definition).map_err(failed)?;
-        Ok(Manifest { platform: PLATFORM.into(), definition, parts, ..Manifest::default() })
+        Ok(Manifest { platform: PLATFORM.into(), definition, parts, contents, ..Manifest::default() })
     }
 
-    async fn prepare(&self, task: &Task, manifest: Manifest) -> Result<Manifest> {
-        if manifest.platform != PLATFORM {
-            return Err(DriverError::Failed(format!("a machine cannot move from {} to Proxmox", manifest.platform)));
-        }
-        let definition = serde_json::from_str(&manifest.definition).map_err(failed)?;
+    async fn prepare(&self, task: &Task, mut manifest: Manifest) -> Result<Manifest> {
         let steps = Step::for_each(std::slice::from_ref(task), &|_| {});
-        let vm = Job::new(self, &steps[0])?.make_room(&definition, &manifest.parts).await?;
+        let job = Job::new(self, &steps[0])?;
+        let vm = if manifest.platform == PLATFORM {
+            let definition = serde_json::from_str(&manifest.definition).map_err(failed)?;
+            job.make_room(&definition, &manifest.parts).await?
+        } else {
+            let contents = contents::accept(&manifest, parts(task.object())?.0)?.clone();
+            manifest.parts = contents.disks.clone();
+            job.make_room_for(&contents).await?
+        };
         for part in &manifest.parts {
-            self.part(&vm, part).await?;
+            self.part(task, &vm, part).await?;
         }
         Ok(Manifest { landed: matches!(vm.mark.fence, Some(Fence::Landed { .. })), ..manifest })
     }
@@ -169,8 +168,7 @@ impl Carrier for Proxmox {
                 return Err(DriverError::Unavailable("it has been started again".into()));
             }
         }
-        let length = part.size.saturating_sub(offset).min(WINDOW as u64) as usize;
-        self.part(&vm, &part).await?.read(&self.scratch, offset, length).await
+        self.part(task, &vm, &part).await?.activate().await?.read(&part, offset).await
     }
 
     async fn write(&self, task: &Task, part: Part, offset: u64, bytes: Vec<u8>) -> Result<()> {
@@ -178,18 +176,18 @@ impl Carrier for Proxmox {
         if vm.mark.fence != Some(Fence::Arriving { generation: task.object().generation }) {
             return Err(DriverError::Failed(format!("VM {} is not waiting for its disks", vm.vmid)));
         }
-        self.part(&vm, &part).await?.write(&self.scratch, offset, bytes).await?;
-        self.copied.all().insert(key(task, &part), end);
+        self.part(task, &vm, &part).await?.activate().await?.write(offset, bytes).await?;
+        self.copied.note(task, &part, end);
         Ok(())
     }
 
     async fn flush(&self, task: &Task, part: Part) -> Result<u64> {
-        Ok(self.copied.all().get(&key(task, &part)).copied().unwrap_or(0))
+        Ok(self.copied.of(task, &part))
     }
 
     async fn land(&self, task: &Task) -> Result<()> {
         let (mut vm, object) = (self.local(task).await?, task.object());
-        self.copied.all().retain(|(id, ..), _| *id != object.id);
+        self.copied.forget(task);
         self.node.fence(&mut vm, Some(Fence::Landed { generation: object.generation }), true).await
     }
 

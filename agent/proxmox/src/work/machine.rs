@@ -78,14 +78,21 @@ impl Job<'_> {
                     (stock, mark.base) = (self.base(base, &stock).await?, base);
                 }
                 let (name, notes) = (&self.object.platform_name, &self.machine.description);
-                self.bear(&Newborn { name, notes, mark, storage }, &stock).await?
+                let base = mark.base;
+                match self.bear(&Newborn { name, notes, mark, storage }, &stock).await {
+                    // Another node's agent, which cannot know that it is awaited here, has collected it.
+                    Err(_) if base != 0 && self.node.place_of(base)?.is_none() => {
+                        return Err(DriverError::Unavailable("its base has just been deleted".into()));
+                    }
+                    born => born?,
+                }
             }
         };
         self.proxmox.bases.release(&self.object.id);
         self.raise(&mut vm, storage, &stock).await.map(|()| vm)
     }
 
-    async fn configure(&self, vm: &mut Vm, running: bool) -> Result<()> {
+    pub(super) async fn configure(&self, vm: &mut Vm, running: bool) -> Result<()> {
         let facts = Facts { cdrom: self.cdrom(vm).await?, usb_mappings: self.node.usb_mappings(self.machine).await? };
         // What the token cannot write goes first, as the boot order may name it.
         self.write_wishes(vm, running, &facts, |wish| wish.needs_root, As::Root).await?;

@@ -3,7 +3,7 @@
 
 use super::fence::{self, Fence};
 use super::roles::{self, Role};
-use super::{PLATFORM, files};
+use super::{PLATFORM, crossing, files};
 use crate::libvirt::connections::found;
 use crate::libvirt::definition::{self, devices, devices_mut, is_q35, set_source, source};
 use crate::libvirt::tree::{Element, element};
@@ -18,14 +18,15 @@ use virt::domain::{Domain, DomainState};
 
 pub fn prepare(context: &Context, libvirt: &Connect, task: &Task, mut manifest: Manifest) -> Result<Manifest, Fault> {
     let object = task.object();
-    let machine = object.machine().filter(|_| manifest.platform == PLATFORM);
-    let machine =
-        machine.ok_or_else(|| Fault::failed(format!("it cannot take a machine from {}", manifest.platform)))?;
+    let machine = object.machine().ok_or_else(|| Fault::failed("it is no machine"))?;
     let earlier = earlier_attempt(libvirt, object)?;
     if matches!(earlier, Some((_, Fence::Verified))) {
         return Ok(Manifest { landed: true, ..manifest });
     }
     machines::check(libvirt, machine, None)?;
+    if manifest.platform != PLATFORM {
+        return crossing::prepare(context, libvirt, task, machine, manifest, earlier.is_some());
+    }
     let places = Places { libvirt, task, machine };
     let mut saved = places.settle(&manifest.definition)?;
     let is_live = !manifest.live_definition.is_empty();
@@ -75,7 +76,7 @@ fn earlier_attempt(libvirt: &Connect, object: &Object) -> Result<Option<(Domain,
     }
 }
 
-fn check_free(libvirt: &Connect, file: &(Role, String)) -> Result<(), Fault> {
+pub fn check_free(libvirt: &Connect, file: &(Role, String)) -> Result<(), Fault> {
     if files::in_pool(libvirt, file, volumes::find_afresh)?.is_none() {
         return Ok(());
     }

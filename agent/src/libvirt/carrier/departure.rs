@@ -2,7 +2,7 @@
 
 use super::fence::{self, BEFORE, Fence};
 use super::roles::{self, Role};
-use super::{PLATFORM, files};
+use super::{PLATFORM, crossing, files};
 use crate::libvirt::definition::{self, devices};
 use crate::libvirt::notes::Notes;
 use crate::libvirt::tree::Element;
@@ -45,7 +45,15 @@ pub fn describe(libvirt: &Connect, object: &Object, may_be_live: bool) -> Result
     fence::take_out(&mut saved);
     let migratable = || domain.xml_desc(sys::VIR_DOMAIN_XML_MIGRATABLE | sys::VIR_DOMAIN_XML_SECURE);
     let live_definition = if is_live { migratable()? } else { String::new() };
-    Ok(Manifest { platform: PLATFORM.into(), definition: saved.to_string(), live_definition, parts, landed: false })
+    let contents = (!is_live).then(|| crossing::describe(libvirt, &domain, object, &saved));
+    Ok(Manifest {
+        platform: PLATFORM.into(),
+        definition: saved.to_string(),
+        live_definition,
+        parts,
+        landed: false,
+        contents,
+    })
 }
 
 fn obstacle(

@@ -48,7 +48,7 @@ pub fn in_pool<T>(
     done
 }
 
-fn existing(pool: &StoragePool, name: &str) -> Result<Volume, Fault> {
+pub fn existing(pool: &StoragePool, name: &str) -> Result<Volume, Fault> {
     volumes::find_afresh(pool, name)?.ok_or_else(|| DriverError::Missing { kind: "volume", name: name.into() }.into())
 }
 
@@ -83,7 +83,7 @@ pub fn arriving(object: &Object, saved: &Element) -> Vec<(Role, String)> {
 }
 
 /// Only while nothing else can write to it.
-fn locate(libvirt: &Connect, task: &Task, part: &Part) -> Result<(Role, String), Fault> {
+pub fn locate(libvirt: &Connect, task: &Task, part: &Part) -> Result<(Role, String), Fault> {
     let (object, is_leaving) = (task.object(), task.passage() == Passage::Leaving);
     let (domain, description) = domains::existing(libvirt, object)?;
     let saved = definition::saved(&domain)?;

@@ -58,8 +58,9 @@ pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) 
 /// A NIC that `ignore` covers stays in the record as it was made, since that is where the machine is to be found.
 fn keep_ignored(machine: &spec::Machine, earlier: &[Nic], nics: &mut Vec<Nic>) {
     let is_ignored = |nic: &Nic| ignores(machine, &nic.key("network"));
-    let is_rewired =
-        |old: &Nic| nics.first().is_some_and(|new| (&new.attachment, new.vlan) != (&old.attachment, old.vlan));
+    // Its addresses stay the spec's to say, since the hypervisor does not hold them.
+    let device = |nic: &Nic| (nic.attachment.clone(), nic.vlan, nic.mac.clone(), nic.mtu);
+    let is_rewired = |old: &Nic| nics.first().is_some_and(|new| device(new) != device(old));
     let kept: Vec<_> =
         earlier.iter().filter(|old| is_ignored(old) && (!old.name.is_empty() || is_rewired(old))).collect();
     nics.retain(|nic| if nic.name.is_empty() { kept.iter().all(|old| old.name != nic.name) } else { !is_ignored(nic) });

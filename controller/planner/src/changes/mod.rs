@@ -5,9 +5,11 @@
 //! `clusters` and `turns` decide about Kubernetes clusters, once their members are settled.
 
 mod clusters;
+mod crossing;
 mod machine;
 mod moves;
 mod order;
+mod ports;
 mod refusals;
 mod removal;
 mod revision;

@@ -1,7 +1,7 @@
 //! A machine whose host changes: how it gets there, and what it leaves behind.
 
 use super::revision::{Revision, Standing};
-use super::{Ledger, change};
+use super::{Ledger, change, crossing};
 use crate::describe::{self, Edit, PLACEMENT, detail};
 use crate::draft::{Draft, problem};
 use crate::operations::Operation;
@@ -32,7 +32,8 @@ impl Journey {
     }
 }
 
-type Obstacle = (String, String);
+/// Why not, and what to do about it.
+pub(super) type Obstacle = (String, String);
 
 pub(super) fn plan(draft: &mut Draft<'_>, prior: &Object, object: &Object, revision: &mut Revision) -> Journey {
     let standing = &revision.standing;
@@ -94,12 +95,17 @@ fn between_hosts(
 ) -> Result<(Journey, String), Obstacle> {
     let (Some(old), Some(new)) = (prior.machine(), object.machine()) else { return Ok((Journey::None, String::new())) };
     check_fit_to_leave(draft, prior, object, standing)?;
+    let is_crossing = old.proxmox.is_some() != new.proxmox.is_some();
+    if is_crossing {
+        crossing::check(old, new)?;
+    }
     let is_running = standing.presence == Presence::Present { active: true };
     let uri = draft.world.inventory(&object.host).map(|seen| seen.migration_uri.clone()).unwrap_or_default();
     let wires = |machine: &Machine| -> Vec<_> {
         machine.nics.iter().map(|nic| (nic.mac.clone(), nic.device().to_owned(), nic.vlan)).collect()
     };
     let could_be_live = !uri.is_empty()
+        && !is_crossing
         && draft.seen.machine(prior).is_some_and(|found| found.power() == Power::Running)
         && (&prior.platform_name, wires(old)) == (&object.platform_name, wires(new));
     let is_reachable = draft.world.inventory(&prior.host).is_some_and(|seen| seen.reachable_uris.contains(&uri));
@@ -116,15 +122,13 @@ fn between_hosts(
         return Err((why, format!("{go_live}, and move it while it runs")));
     }
     if is_running && new.is_to_run() && new.manual_restart {
-        let or = if old.proxmox.is_some() { String::new() } else { format!(", or {go_live}") };
+        let or = if old.proxmox.is_some() || is_crossing { String::new() } else { format!(", or {go_live}") };
         let why = format!("a copy would restart it, so with `restart: manual` it {CANNOT_BE_COPIED}");
         return Err((why, format!("first run `steading machine stop {}`{or}", prior.name)));
     }
     draft.moves.insert(object.id.clone(), Move::default());
-    Ok((
-        Journey::Copy,
-        if is_running { "it is stopped while its disks are copied" } else { "its disks are copied" }.into(),
-    ))
+    let note = if is_running { "it is stopped while its disks are copied" } else { "its disks are copied" };
+    Ok((Journey::Copy, if is_crossing { format!("{note}; {}", crossing::consequences(old, new)) } else { note.into() }))
 }
 
 fn check_unattached(prior: &Object, object: &Object) -> Result<(), Obstacle> {
@@ -140,10 +144,6 @@ fn check_unattached(prior: &Object, object: &Object) -> Result<(), Obstacle> {
 fn check_fit_to_leave(draft: &Draft<'_>, prior: &Object, object: &Object, standing: &Standing) -> Result<(), Obstacle> {
     let refuse = |why: String, help: &str| Err((why, help.to_owned()));
     let (world, mend) = (draft.world, "first apply the spec with the machine where it is");
-    if world.is_proxmox(&prior.host) != world.is_proxmox(&object.host) {
-        let why = "Steading does not move machines between libvirt and Proxmox";
-        return refuse(why.into(), "put `host` back, or make a new machine there and copy the data yourself");
-    }
     check_unattached(prior, object)?;
     if let Some(host) = [&prior.host, &object.host].into_iter().find(|host| world.inventory(host).is_none()) {
         return refuse(format!("host {host} is unavailable ({})", world.why_unknown(host)), "a move needs both hosts");

@@ -1,6 +1,6 @@
 //! What is to be done about an object that is both stored and wanted.
 
-use super::{UNDER_WAY, change, creation, machine, refusals};
+use super::{UNDER_WAY, change, creation, machine, ports, refusals};
 use crate::describe::{self, Edit, POWER, detail};
 use crate::draft::Draft;
 use crate::sightings::Presence;
@@ -123,6 +123,7 @@ pub(super) fn revise(
     if let Some(disk) = object.disk() {
         left_behind.extend(revise_disk(draft, prior, object, disk, &mut revision));
     } else if object.machine().is_some() {
+        ports::check(draft, prior, object, &mut revision);
         machine::revise(draft, prior, object, &mut revision);
     } else if revision.standing.is_stopped() {
         revision.edits.push((detail(POWER, "stopped", "running"), Edit::Live));

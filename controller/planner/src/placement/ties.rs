@@ -87,7 +87,7 @@ impl<'a> Ties<'a> {
     }
 
     fn likely_host(&self) -> Option<&'a str> {
-        self.home.or(self.named).or(self.disks.first().map(|disk| disk.host))
+        self.named.or(self.home).or(self.disks.first().map(|disk| disk.host))
     }
 
     /// The implicit network is NAT on libvirt and a bridge on Proxmox, so the platform is chosen before the host.

@@ -97,10 +97,6 @@ fn what_would_lose_something_or_not_fit_does_not_move() {
         "gain or lose a disk",
     );
     assert_refused(with_db("tpm: true").plan(&db("b", "tpm: true")), "machines.db.host", "TPM");
-    let bare = |host: &str| format!("machines: {{web: {{host: {host}}}}}");
-    let mut lab = Lab::new().with_node("pve1", "one");
-    lab.apply(&bare("a"));
-    assert_refused(lab.plan(&bare("pve1")), "machines.web.host", "between libvirt and Proxmox");
 }
 
 #[test]

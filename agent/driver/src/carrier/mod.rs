@@ -1,5 +1,10 @@
 //! The contract of a platform whose machines can be taken to another host.
 
+pub mod contents;
+mod windows;
+
+pub use windows::{Copied, GuestDisk};
+
 use crate::DriverError;
 use async_trait::async_trait;
 use steading_model::target::Task;
