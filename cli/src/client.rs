@@ -30,6 +30,12 @@ pub async fn connect_at(pace: Pace) -> anyhow::Result<Client> {
     Ok(client)
 }
 
+/// Fails if the local controller is in use, and this computer cannot be its host.
+pub async fn require_host(client: &mut Client) -> anyhow::Result<()> {
+    let home = Home::find()?;
+    if home.context().exists() { Ok(()) } else { Local::new(&home).require_agent(client).await }
+}
+
 pub fn over(channel: Channel) -> Client {
     ControlClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
 }

@@ -14,12 +14,18 @@ pub fn load(file: &SpecFile) -> anyhow::Result<Loaded> {
 /// A spec whose image files are known by their content, and a controller to show it to.
 pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
     let mut loaded = load(file)?;
+    loaded.log_in(&steading_spec::Environment::of_process())?;
     images::identify(&mut loaded, true)?;
     // A plan holds each machine's own first-boot data.
     let size = loaded.spec.encoded_len()
         + loaded.spec.machines.len()
             * (1024 + loaded.spec.documents.iter().map(Message::encoded_len).max().unwrap_or(0));
-    Ok((loaded, client::connect_for(size).await?))
+    let mut client = client::connect_for(size).await?;
+    let is_in_a_cloud = |site: &String| loaded.spec.clouds.contains_key(site);
+    if !loaded.spec.machines.iter().all(|machine| machine.site.as_ref().is_some_and(is_in_a_cloud)) {
+        client::require_host(&mut client).await?;
+    }
+    Ok((loaded, client))
 }
 
 pub async fn plan(client: &mut Client, loaded: &Loaded) -> anyhow::Result<Plan> {

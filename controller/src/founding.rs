@@ -47,6 +47,10 @@ impl Layout<'_> {
         self.data().join(STORE_FILE)
     }
 
+    pub(crate) fn images(&self) -> PathBuf {
+        self.0.join("images")
+    }
+
     /// The credentials of the user who founded it.
     pub fn admin(&self) -> PathBuf {
         self.data().join(ADMIN_FILE)

@@ -1,7 +1,7 @@
 //! Connections to a machine: through its host or, where that has no route to a bridged guest, straight from here.
 
-use crate::Controller;
 use crate::state::moves::whereabouts;
+use crate::{Controller, clouds};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use std::collections::BTreeMap;
@@ -11,6 +11,7 @@ use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use steading_model::inventory::Query;
+use steading_model::is_cloud;
 use steading_model::state::{Stack, State};
 use steading_model::target::{Object, nic::Attachment};
 use steading_planner::{Inventories, Sightings, World};
@@ -75,7 +76,7 @@ impl Tunnel {
         Ok(Self { from_guest: from_guest.boxed(), to_guest: Box::pin(to_guest) })
     }
 
-    async fn direct(address: SocketAddr) -> io::Result<Self> {
+    pub async fn direct(address: SocketAddr) -> io::Result<Self> {
         let stream = timeout(CONNECT_DEADLINE, TcpStream::connect(address)).await??;
         stream.set_nodelay(true)?;
         let (from_guest, to_guest) = stream.into_split();
@@ -100,6 +101,9 @@ impl Tunnel {
 
 pub async fn connect(controller: &Controller, stack: &Stack, machine: &Object, port: u16) -> Result<Tunnel, Status> {
     let machine = &*whereabouts(stack.target(), machine);
+    if is_cloud(&machine.host) {
+        return clouds::dial(controller, stack, machine, port).await;
+    }
     if let Some(address) = controller.shortcuts.get(machine).filter(|address| may_dial(machine, *address)) {
         match Tunnel::direct(SocketAddr::new(address, port)).await {
             Ok(tunnel) => return Ok(tunnel),
@@ -135,8 +139,7 @@ pub async fn console(
     if !is_on_proxmox(machine) {
         return Tunnel::through(controller, &machine.host, end).await;
     }
-    let hosts: Vec<_> = possible_hosts(state, machine).collect();
-    let inventories = controller.links.observe(hosts, &Query::default()).await;
+    let inventories = controller.links.observe(&possible_hosts(state, machine), &Query::default()).await;
     let sightings = Sightings::new(World { state, inventories: &inventories });
     let host = sightings.machine(machine).and_then(|found| host_of_node(&inventories, machine, &found.node));
     let host = host.unwrap_or(&machine.host);
@@ -149,10 +152,13 @@ fn is_on_proxmox(machine: &Object) -> bool {
 }
 
 /// Its own host, and those that Proxmox may have taken it to.
-pub fn possible_hosts<'a>(state: &'a State, object: &Object) -> impl Iterator<Item = &'a String> {
+pub fn possible_hosts(state: &State, object: &Object) -> Vec<String> {
+    if is_cloud(&object.host) {
+        return vec![object.host.clone()];
+    }
     let may_roam = is_on_proxmox(object);
     let hosts = state.hosts.iter().filter(move |(name, host)| **name == object.host || (may_roam && host.proxmox));
-    hosts.map(|(name, _)| name)
+    hosts.map(|(name, _)| name.clone()).collect()
 }
 
 /// The host that is a certain node of the machine's Proxmox cluster.

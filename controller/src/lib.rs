@@ -5,11 +5,13 @@
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
 //! - `moves`, `repair` and `clusters` are the leader's own work. `guests`, `ssh` and `shell` reach into machines.
+//! - `clouds` stands in for an agent in each OpenStack site.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
 mod api;
 mod authority;
+mod clouds;
 mod clusters;
 mod founding;
 mod guests;
@@ -49,6 +51,7 @@ struct Controller {
     store: Store,
     sealer: Sealer,
     links: Links,
+    clouds: clouds::Clouds,
     /// Of unfinished objects, by ID. It changes too often for Raft, and agents repeat it after a reconnection.
     progress: watch::Sender<BTreeMap<String, Progress>>,
     shortcuts: guests::Shortcuts,

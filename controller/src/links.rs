@@ -27,7 +27,7 @@ pub async fn agent_on(connection: Connection) -> Result<Agent, LinkError> {
     connection.into_channel().await.map(agent)
 }
 
-fn agent(channel: Channel) -> Agent {
+pub fn agent(channel: Channel) -> Agent {
     AgentClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
 }
 
@@ -107,7 +107,9 @@ impl Links {
         let mut links = self.subscribe();
         let grace_ends = *self.grace_ends.borrow();
         let _ = timeout_at(grace_ends, links.wait_for(|links| links.contains_key(host))).await;
-        links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable("its agent is not connected"))
+        let why =
+            if steading_model::is_cloud(host) { "the cloud does not answer" } else { "its agent is not connected" };
+        links.borrow().get(host).cloned().ok_or_else(|| Status::unavailable(why))
     }
 
     pub async fn observe(&self, hosts: impl IntoIterator<Item = &String>, query: &Query) -> Inventories {
@@ -122,6 +124,9 @@ impl Links {
     }
 
     pub async fn dedicated(&self, host: &str) -> Result<Agent, Status> {
+        if steading_model::is_cloud(host) {
+            return self.link(host).await.map(|link| link.agent);
+        }
         self.dedicated_channel(host).await.map(agent)
     }
 

@@ -49,10 +49,13 @@ pub async fn keep_in_order(controller: &Controller) {
             controller.links.begin_grace();
             controller.progress.send_replace(Default::default());
             tokio::select! {
+                // A deposed leader takes no further step.
+                biased;
                 _ = standing.changed() => {}
                 () = lead(controller) => {}
                 () = crate::moves::keep_moving(controller) => {}
                 () = crate::clusters::keep_converging(controller) => {}
+                () = crate::clouds::keep_working(controller) => {}
                 () = crate::repair::keep_mending(controller) => {}
             }
         } else if standing.changed().await.is_err() {

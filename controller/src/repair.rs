@@ -1,7 +1,7 @@
 //! `drift: repair`. The leader watches such stacks, and commits a plan when there is something to mend.
 
 use crate::state::is_unsettled;
-use crate::{Controller, guests, random};
+use crate::{Controller, clouds, guests, random};
 use futures::future::join_all;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,6 +11,8 @@ use steading_planner::{Operation, World};
 use tokio::time::{Instant, sleep};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+/// For a stack with something in a cloud, whose API is shared and often rationed.
+const CLOUD_LOOK_INTERVAL: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Drift that comes back sooner is taken for the same, such as a guest that shuts down whenever it is started.
 const LASTING: Duration = Duration::from_secs(600);
@@ -34,13 +36,20 @@ impl Repair {
 
 pub async fn keep_mending(controller: &Controller) {
     let mut repairs = BTreeMap::<String, Repair>::new();
+    let mut clouds_seen = Instant::now();
     loop {
         sleep(LOOK_INTERVAL).await;
+        let is_clouds_turn = clouds_seen.elapsed() >= CLOUD_LOOK_INTERVAL;
+        if is_clouds_turn {
+            clouds_seen = Instant::now();
+        }
         let state = controller.store.latest();
         // Someone else's run is a fresh start.
         repairs.retain(|name, repair| state.stacks.get(name).is_some_and(|stack| stack.run == repair.run));
         let is_due = |(name, stack): &(&String, &Stack)| {
-            is_watched(&state, stack) && repairs.get(*name).is_none_or(|last| last.began.elapsed() >= last.pause)
+            (is_clouds_turn || stack.target().clouds.is_empty())
+                && is_watched(&state, stack)
+                && repairs.get(*name).is_none_or(|last| last.began.elapsed() >= last.pause)
         };
         let mending = state.stacks.iter().filter(is_due).map(|(name, stack)| async {
             let run = mend(controller, &state, stack).await?;
@@ -80,15 +89,15 @@ async fn plan(controller: &Controller, state: &State, stack: &Stack) -> Option<P
     let objects = stack.target().objects.values();
     let hosts: BTreeSet<_> = objects.flat_map(|object| guests::possible_hosts(state, object)).collect();
     let query = Query { for_plan: false, ..steading_planner::query(name, None, state) };
-    let plan_on = async |hosts: BTreeSet<&String>| {
-        let inventories = controller.links.observe(hosts, &query).await;
+    let plan_on = async |hosts: BTreeSet<String>| {
+        let inventories = clouds::survey(controller, state, hosts, &query).await;
         let world = World { state, inventories: &inventories };
         let proposal = steading_planner::operate(name, Operation::Repair, false, world, random()).ok()?.proposal;
         Some(proposal).filter(|proposal| !proposal.changes.is_empty())
     };
     plan_on(hosts).await?;
     // A machine that seems stopped may have been migrated by hand to any other host.
-    let proposal = plan_on(state.hosts.keys().collect()).await?;
+    let proposal = plan_on(state.hosts.keys().cloned().chain(clouds::of(stack)).collect()).await?;
     // Nobody has consented to anything more.
     let is_harmless = proposal.changes.iter().all(|change| change.impact() != Impact::Destroy);
     is_harmless.then_some(proposal)

@@ -25,6 +25,10 @@ pub enum Label<'a> {
     Cluster {
         id: &'a str,
     },
+    CloudLogin {
+        stack_id: &'a str,
+        site: &'a str,
+    },
     /// A plan from before a recovery does not open after it.
     Proposal {
         epoch: u64,
@@ -39,6 +43,7 @@ impl Label<'_> {
             Self::StackKey { stack_id } => format!("SSH key of stack {stack_id}"),
             Self::FirstBoot { machine_id } => format!("first-boot data of machine {machine_id}"),
             Self::Cluster { id } => format!("data of cluster {id}"),
+            Self::CloudLogin { stack_id, site } => format!("login to site {site} of stack {stack_id}"),
             Self::Proposal { epoch } => format!("plan for epoch {epoch}"),
         }
     }

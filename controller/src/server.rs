@@ -5,7 +5,7 @@ use crate::founding::{Layout, SETTINGS};
 use crate::links::Links;
 use crate::seal::Sealer;
 use crate::store::{Peers, Store};
-use crate::{Controller, membership, mesh, reception};
+use crate::{Controller, clouds, membership, mesh, reception};
 use anyhow::{Context, bail, ensure};
 use std::path::Path;
 use std::sync::Arc;
@@ -45,6 +45,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         store: Store::open(&layout.store(), settings.node_id, Peers::default()).await?,
         sealer: Sealer::new(&settings.sealing_key),
         links: Links::new(),
+        clouds: clouds::Clouds::open(&layout.images())?,
         progress: watch::Sender::default(),
         shortcuts: Default::default(),
         restores: Default::default(),
@@ -53,6 +54,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },
         settings: watch::Sender::new(settings),
     });
+    let image_age = steading_worker::collection::age()?;
     renew(&controller, &layout)?;
     files::replace(&layout.address(), controller.address.as_bytes())?;
     tracing::info!(name = controller.name, address = controller.address, "serving");
@@ -68,6 +70,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         () = mesh::keep_connected(&controller) => Ok(()),
         () = mesh::shut_out_former(&controller) => Ok(()),
         () = membership::keep_in_order(&controller) => Ok(()),
+        () = clouds::keep_images_collected(&controller, image_age) => Ok(()),
         () = stopping => Ok(()),
         () = idle(&controller, clients.subscribe(), idle_exit) => Ok(()),
         failure = controller.store.failure() => Err(failure.into()),

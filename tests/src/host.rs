@@ -112,6 +112,10 @@ impl Host<'_> {
         for proxy in ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"] {
             command.env_remove(proxy);
         }
+        // No test may find its way to a developer's own cloud.
+        for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OS_")) {
+            command.env_remove(variable);
+        }
         command
     }
 

@@ -6,6 +6,7 @@ mod daemon;
 mod disk;
 mod host;
 mod network;
+pub mod openstack;
 mod outcome;
 mod process;
 pub mod proxmox;

@@ -13,7 +13,7 @@ mod step;
 
 pub use converge::converge;
 pub use error::{DriverError, Recovery};
-pub use ready::{Answer, connect, is_usable, probe};
+pub use ready::{AWAITED_SSH, Answer, SSH_PORT, connect, is_usable, probe};
 pub use step::{POWER_CUT, Sink, Step, WIND_DOWN_PATIENCE, boot_disk_size, leaves_disks, must_stop};
 
 use async_trait::async_trait;

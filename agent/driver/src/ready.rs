@@ -9,7 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-const SSH_PORT: u16 = 22;
+pub const SSH_PORT: u16 = 22;
+/// In a report, the address follows.
+pub const AWAITED_SSH: &str = "SSH on ";
 /// Short, because a fresh attempt finds a guest that has just come up sooner than TCP's own back-off does.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -49,8 +51,9 @@ pub fn is_usable(address: &IpAddr) -> bool {
 
 const NO_ADDRESS: &str = "the machine's address is not known; give it an `ip`, or run qemu-guest-agent in it";
 
+/// The way to a server is for its cloud to say.
 fn fixed_address(machine: &Machine) -> Option<IpAddr> {
-    machine.nics.first()?.addresses.first()?.ip.parse().ok()
+    machine.nics.first().filter(|_| machine.server.is_none())?.addresses.first()?.ip.parse().ok()
 }
 
 /// Waits as far as a host can see. Asking over SSH whether first boot has finished takes the stack's key, so unless the
@@ -89,7 +92,8 @@ async fn over_the_network(driver: &dyn Driver, step: &Step<'_>, machine: &Machin
     let is_bridged = machine.nics.first().is_some_and(|nic| matches!(nic.attachment, Some(Attachment::Bridge(_))));
     let interval = if needs_ssh && fixed.is_some() { PLATFORM_INTERVAL } else { DISCOVERY_INTERVAL };
     let deadline = Instant::now() + patience;
-    let mut ask_platform = Instant::now() + interval;
+    // A cloud knows the address before the guest does.
+    let mut ask_platform = Instant::now() + if machine.server.is_some() { Duration::ZERO } else { interval };
     let mut seen = None;
     loop {
         if Instant::now() >= ask_platform {
@@ -105,18 +109,22 @@ async fn over_the_network(driver: &dyn Driver, step: &Step<'_>, machine: &Machin
                 Err(error) if error.recovery() != Recovery::AskOperator => {}
                 Err(error) => return Err(error),
             }
-            ask_platform = Instant::now() + interval;
+            let is_final = machine.server.is_some() && seen.is_some();
+            ask_platform = Instant::now() + if is_final { PLATFORM_INTERVAL } else { interval };
+        }
+        if seen.is_some() && !needs_ssh {
+            return Ok(());
         }
         let address = fixed.or(seen);
         let answer = match address {
             Some(address) => probe(address).await,
             None => Answer::Silence,
         };
-        if answer == Answer::Ssh || (!needs_ssh && (answer == Answer::Alive || seen.is_some())) {
+        if answer == Answer::Ssh || (!needs_ssh && answer == Answer::Alive) {
             return Ok(());
         }
         let awaited = match address {
-            Some(address) if needs_ssh => format!("SSH on {address}"),
+            Some(address) if needs_ssh => format!("{AWAITED_SSH}{address}"),
             _ => "an address".to_owned(),
         };
         if Instant::now() >= deadline {

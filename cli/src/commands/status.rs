@@ -70,11 +70,16 @@ pub async fn watch_run(id: Option<u64>, timeout: Option<Duration>, json: bool) -
 
 pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
     let mut findings = match client::connect().await {
-        Ok(mut client) => client.diagnose(Empty {}).await?.into_inner().findings,
+        Ok(mut client) => {
+            let agentless = client::require_host(&mut client).await.err().map(|error| {
+                Finding::new(Severity::Notice, format!("{error:#}"), "only OpenStack sites work without an agent")
+            });
+            client.diagnose(Empty {}).await?.into_inner().findings.into_iter().chain(agentless).collect()
+        }
         Err(error) => vec![Finding::new(
             Severity::Fault,
             format!("{error:#}"),
-            "nothing else can be checked without a controller and an agent",
+            "nothing else can be checked without a controller",
         )],
     };
     if std::process::Command::new("ssh").arg("-V").output().is_err() {

@@ -10,7 +10,7 @@ use process::{Launch, POLL, agent_program, command, spawn, stop_process};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 use steading_controller::{Layout, Origin, Seat};
 use steading_proto::daemon::StateLock;
@@ -70,8 +70,19 @@ impl Local {
             steading_controller::found(&self.controller, seat, &client::user_name(), origin).await?;
         }
         let mut client = self.reach_controller().await?;
-        self.reach_agent(&mut client, true).await?;
-        Ok(client)
+        // A laptop that only drives clouds needs no agent. Whatever does need one asks again, and is told why not.
+        match self.reach_agent(&mut client, true).await {
+            Err(error) if self.host(&mut client).await?.in_use => Err(error),
+            _ => Ok(client),
+        }
+    }
+
+    pub async fn require_agent(&self, client: &mut Client) -> anyhow::Result<()> {
+        let _turn = self.take_turn().await?;
+        match StateLock::holder(&self.agent) {
+            Some(_) => Ok(()),
+            None => self.reach_agent(client, true).await,
+        }
     }
 
     async fn reach_controller(&self) -> anyhow::Result<Client> {
@@ -188,6 +199,8 @@ impl Local {
     }
 
     async fn enrol(&self, client: &mut Client) -> anyhow::Result<()> {
+        // Finding out that there is no agent to run should not cost a write.
+        spawn(Command::new(agent_program()).arg("--help").stdout(Stdio::null()).stderr(Stdio::null()))?.wait()?;
         let token = client.invite(Text { text: Role::Agent.as_str().into() }).await?.into_inner();
         let mut join = command(agent_program(), ["join", "-", "--site", NAME], &self.agent);
         let mut child = spawn(join.stdin(Stdio::piped()).stderr(Stdio::piped()))?;

@@ -7,8 +7,9 @@ use futures::stream::BoxStream;
 use std::time::Duration;
 use steading_model::state::command;
 use steading_model::target::FirstBoot;
+use steading_proto::daemon::chain;
 use steading_proto::rpc::{Chunk, Empty, ImageUpload, SshAccessRequest, SshLogin, TunnelEnd};
-use steading_proto::streams::{header, until_error, with_header};
+use steading_proto::streams::{bytes, header, until_error, with_header};
 use tonic::{Request, Response, Status, Streaming};
 
 /// An emulated guest takes seconds to make its first host key.
@@ -16,6 +17,10 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(60);
 
 pub async fn put_image(controller: &Controller, request: Request<Streaming<Chunk>>) -> Result<Response<Empty>, Status> {
     let upload: ImageUpload = header(&request)?;
+    if steading_model::is_cloud(&upload.host) {
+        let received = controller.clouds.images.receive(&upload.digest, bytes(request.into_inner())).await;
+        return received.map(|_| Response::new(Empty {})).map_err(|error| Status::failed_precondition(chain(&error)));
+    }
     let mut agent = controller.links.dedicated(&upload.host).await?;
     agent.put_image(with_header(&upload, until_error(request.into_inner()))).await.map(|_| Response::new(Empty {}))
 }

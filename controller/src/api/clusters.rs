@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use steading_model::state::{Stack, State};
 use steading_model::target::{self, EndpointKind, Object, Outcome, Role};
-use steading_model::{GIB, Size};
+use steading_model::{GIB, Size, is_cloud};
 use steading_proto::rpc::{Chunk, Health, Text, overview};
 use steading_proto::streams::header;
 use tokio::sync::mpsc;
@@ -88,8 +88,14 @@ pub async fn restore(
     Ok(UnboundedReceiverStream::new(reports).map(|text| Ok(Text { text })).chain(ending).boxed())
 }
 
-/// From the record alone.
-pub fn summary(controller: &Controller, state: &State, stack: &Stack, object: &Object) -> Option<overview::Cluster> {
+/// From the record, but for the addresses that `machines` gives for servers in a cloud.
+pub fn summary(
+    controller: &Controller,
+    state: &State,
+    stack: &Stack,
+    object: &Object,
+    machines: &[overview::Machine],
+) -> Option<overview::Cluster> {
     let (cluster, facts) = (object.cluster()?, stack.cluster_facts(&object.id));
     let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
     let doing = || runs::progress(controller, stack, object).map(|live| live.message).unwrap_or_default();
@@ -118,18 +124,34 @@ pub fn summary(controller: &Controller, state: &State, stack: &Stack, object: &O
         control_planes: members(Role::ControlPlane).count() as u32,
         workers: members(Role::Worker).count() as u32,
         note,
-        advice: dns_records(cluster, members(Role::ControlPlane))
+        advice: dns_records(cluster, members(Role::ControlPlane), machines)
             .into_iter()
             .chain(facts.bootstrapped.then_some(way_in))
             .collect(),
     })
 }
 
-fn dns_records<'a>(cluster: &target::Cluster, control_planes: impl Iterator<Item = &'a Object>) -> Option<String> {
+fn outer_address(machine: &Object, machines: &[overview::Machine]) -> Option<IpAddr> {
+    if !is_cloud(&machine.host) {
+        return machine.machine()?.addresses().next()?.parse().ok();
+    }
+    let seen = machines.iter().find(|seen| seen.stack == machine.stack && seen.name == machine.name)?;
+    let addresses = seen.addresses.iter().filter_map(|address| address.parse().ok());
+    addresses.min_by_key(|address| match address {
+        IpAddr::V4(address) => address.is_private(),
+        IpAddr::V6(address) => address.is_unique_local(),
+    })
+}
+
+fn dns_records<'a>(
+    cluster: &target::Cluster,
+    control_planes: impl Iterator<Item = &'a Object>,
+    machines: &[overview::Machine],
+) -> Option<String> {
     let url =
         reqwest::Url::parse(&cluster.endpoint).ok().filter(|_| cluster.endpoint_kind() == EndpointKind::Address)?;
     let name = url.domain()?;
-    let record = |machine: &Object| match machine.machine().and_then(|it| it.addresses().next()?.parse().ok()) {
+    let record = |machine: &Object| match outer_address(machine, machines) {
         Some(IpAddr::V4(address)) => format!("\n  {name}. IN A {address}"),
         Some(IpAddr::V6(address)) => format!("\n  {name}. IN AAAA {address}"),
         None => format!("\n  {name}. IN A (the address of {})", machine.name),

@@ -2,7 +2,7 @@
 
 use super::{lookup, runs};
 use crate::state::{is_held, is_unsettled, moves};
-use crate::{Controller, guests};
+use crate::{Controller, clouds, guests};
 use steading_model::inventory::{self, Difference, Power, Query};
 use steading_model::state::{Stack, State};
 use steading_model::target::{Machine, Object};
@@ -38,13 +38,16 @@ pub fn summary(
         drift.extend(if is_absent { Some("deleted by hand") } else { power_drift(machine, found) }.map(String::from));
     }
     let host = found.and_then(|found| guests::host_of_node(world.inventories, &present, &found.node));
+    // A host's silence is explained in the list of hosts, where a cloud is not.
+    let silence =
+        world.inventories.get(&present.host).filter(|_| machine.server.is_some()).and_then(|it| it.as_ref().err());
     Some(overview::Machine {
         stack: object.stack.clone(),
         name: object.name.clone(),
         host: host.unwrap_or(&present.host).into(),
         state,
         addresses: addresses(machine, found),
-        note: note(controller, world.state, stack, object),
+        note: silence.cloned().unwrap_or_else(|| note(controller, world.state, stack, object)),
         drift,
         awaits_restart: saved.into_iter().map(|difference| difference.key.clone()).collect(),
     })
@@ -64,6 +67,9 @@ fn power_drift(machine: &Machine, found: Option<&inventory::Machine>) -> Option<
 }
 
 fn addresses(machine: &Machine, found: Option<&inventory::Machine>) -> Vec<String> {
+    if let Some(server) = found.filter(|_| machine.server.is_some()) {
+        return server.nics.iter().flat_map(|nic| &nic.addresses).cloned().collect();
+    }
     let mut addresses = Vec::new();
     for nic in &machine.nics {
         addresses.extend(nic.addresses.iter().map(|address| address.ip.clone()));
@@ -98,8 +104,8 @@ pub async fn show(controller: &Controller, name: &str) -> Result<MachineReport, 
     let (state, stale) = controller.store.glance().await;
     let (stack, object) = lookup::machine(&state, name)?;
     let present = moves::whereabouts(stack.target(), object);
-    let hosts = guests::possible_hosts(&state, &present).filter(|_| !stale);
-    let inventories = controller.links.observe(hosts.collect::<Vec<_>>(), &Query::default()).await;
+    let hosts = if stale { Vec::new() } else { guests::possible_hosts(&state, &present) };
+    let inventories = clouds::survey(controller, &state, hosts, &Query::default()).await;
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
     Ok(MachineReport {

@@ -2,7 +2,7 @@
 
 use super::lookup;
 use crate::seal::{Label, Sealer};
-use crate::{Controller, clusters, random, ssh};
+use crate::{Controller, clouds, clusters, random, ssh};
 use futures::FutureExt;
 use prost::Message;
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let fresh_secrets = clusters::planning::make_secrets(spec, &state).map(Result::unwrap_or_default).shared();
     let mut query = steading_planner::query(stack, spec, &state);
     let planned = loop {
-        let inventories = controller.links.observe(state.hosts.keys(), &query).await;
+        let inventories = clouds::survey_for_plan(controller, &state, stack, spec, &query).await;
         let world = World { state: &state, inventories: &inventories };
         let fresh_secrets = fresh_secrets.clone().await;
         let planned = tokio::task::block_in_place(|| match &aim {
@@ -110,6 +110,7 @@ fn plan_spec(
     };
     Ok(steading_planner::plan(spec, world, inputs).map(|mut plan| {
         clusters::planning::seal(sealer, &mut plan);
+        clouds::seal(sealer, world.state.stacks.get(&spec.name), &mut plan);
         let target = plan.proposal.target.get_or_insert_default();
         if let Some(key) = new_private_key {
             target.sealed_ssh_key = sealer.seal(Label::StackKey { stack_id: &target.id }, key.as_bytes());

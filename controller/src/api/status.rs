@@ -2,8 +2,8 @@
 
 use super::runs::heading;
 use super::{clusters, lookup, machines};
-use crate::Controller;
 use crate::store::StoreError;
+use crate::{Controller, clouds};
 use futures::future::join_all;
 use std::collections::BTreeSet;
 use steading_model::inventory::{Finding, Query, Severity};
@@ -35,7 +35,8 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     let (state, stale) = controller.store.glance().await;
     let stacks = if only.is_empty() { state.stacks.values().collect() } else { vec![lookup::stack(&state, only)?] };
     let query = query(stacks.iter().copied());
-    let inventories = controller.links.observe(state.hosts.keys().filter(|_| !stale), &query).await;
+    let places = state.hosts.keys().cloned().chain(stacks.iter().copied().flat_map(clouds::of));
+    let inventories = clouds::survey(controller, &state, places.filter(|_| !stale).collect::<Vec<_>>(), &query).await;
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
     let mut overview = hosts(controller, &state, stale);
@@ -46,7 +47,8 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         let objects = stack.target().objects.values().filter(|object| object.remnant_of.is_empty());
         let summary = |object| machines::summary(controller, world, &sightings, stack, object);
         overview.machines.extend(objects.clone().filter_map(summary));
-        overview.clusters.extend(objects.filter_map(|object| clusters::summary(controller, &state, stack, object)));
+        let summary = |object| clusters::summary(controller, &state, stack, object, &overview.machines);
+        overview.clusters.extend(objects.filter_map(summary));
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
@@ -106,22 +108,25 @@ pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
         ));
         return Ok(Findings { findings });
     }
-    if state.hosts.is_empty() {
+    let clouds: Vec<_> = state.stacks.values().flat_map(clouds::of).collect();
+    if state.hosts.is_empty() && clouds.is_empty() {
         findings.push(Finding::new(
             Severity::Fault,
             "no host is enrolled",
             "`steading token create agent` and `steading-agent join` add one",
         ));
     }
-    let by_host = state.hosts.keys().map(|host| async move {
-        let asked = controller.links.call(host, |mut agent| async move { agent.diagnose(Empty {}).await }).await;
-        let unreachable = |status: Status| {
-            vec![Finding::new(Severity::Fault, status.message(), "check that `steading-agent run` is running there")]
+    let by_host = state.hosts.keys().chain(&clouds).map(|host| async move {
+        let (kind, help) = match steading_model::is_cloud(host) {
+            true => ("cloud", "check that the leader can reach the `auth_url` and the URLs of its catalog"),
+            false => ("host", "check that `steading-agent run` is running there"),
         };
+        let asked = controller.links.call(host, |mut agent| async move { agent.diagnose(Empty {}).await }).await;
+        let unreachable = |status: Status| vec![Finding::new(Severity::Fault, status.message(), help)];
         let findings = asked.map_or_else(unreachable, |answer| answer.findings);
         findings
             .into_iter()
-            .map(move |finding| Finding { message: format!("host {host}: {}", finding.message), ..finding })
+            .map(move |finding| Finding { message: format!("{kind} {host}: {}", finding.message), ..finding })
     });
     findings.extend(join_all(by_host).await.into_iter().flatten());
     Ok(Findings { findings })

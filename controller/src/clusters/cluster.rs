@@ -135,6 +135,9 @@ impl<'a> Cluster<'a> {
     pub(super) async fn seen_addresses(&self, member: &Member) -> Vec<IpAddr> {
         let state = self.controller.store.latest();
         let Some(stack) = state.stacks.get(&self.object.stack) else { return Vec::new() };
+        if steading_model::is_cloud(&member.host) {
+            return crate::clouds::addresses(self.controller, stack, &member.object).await.unwrap_or_default();
+        }
         let inventories = self.controller.links.observe(state.hosts.keys(), &Query::default()).await;
         let sightings = Sightings::new(World { state: &state, inventories: &inventories });
         let endpoint = self.wanted.endpoint.trim_start_matches("https://").rsplit_once(':').unwrap_or_default().0;

@@ -96,6 +96,7 @@ impl Desk<'_> {
         if report.generation != object.generation {
             return (report.created && !facts.created).then_some(report);
         }
+        crate::clouds::explain_wait(stack.target(), object, &mut report);
         let is_told = report.first_boot_result.is_some();
         if self.overtaken.contains(&key) && !is_told {
             return None;

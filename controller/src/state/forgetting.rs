@@ -11,18 +11,20 @@ pub(super) fn remove_host(
     RemoveHost { name, forget: all }: RemoveHost,
     time: i64,
 ) -> Result<(), Rejected> {
-    if !state.hosts.contains_key(&name) {
+    let mut objects = state.stacks.values().flat_map(|stack| stack.target().objects.values());
+    let tenant = objects.find(|object| !name.is_empty() && object.place() == name);
+    // A cloud is known only while something is in it.
+    if !state.hosts.contains_key(&name) && tenant.is_none() {
         return Err(Rejected::NotFound(format!("host named `{name}`")));
     }
-    let mut objects = state.stacks.values().flat_map(|stack| stack.target().objects.values());
-    if let Some(object) = objects.find(|object| object.host == name).filter(|_| !all) {
+    if let Some(object) = tenant.filter(|_| !all) {
         let (kind, stack) = (object.kind(), &object.stack);
         return Err(Rejected::Unsafe(format!(
             "host {name} still has {kind} {stack}/{}; with --forget, Steading forgets all that is on it",
             object.name
         )));
     }
-    forget(state, time, |object| object.host == name);
+    forget(state, time, |object| object.place() == name);
     state.hosts.remove(&name);
     state.identities.remove(&format!("agent/{name}"));
     Ok(())

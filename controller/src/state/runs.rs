@@ -2,6 +2,7 @@
 
 use super::{Answer, Rejected, clusters, moves, order};
 use std::collections::BTreeSet;
+use steading_model::cloud_of;
 use steading_model::state::command::{Accept, Record};
 use steading_model::state::{Action, Proposal, Run, RunState, Stack, State, Step, Target};
 use steading_model::target::{Machine, Object, Outcome, Progress, Ready};
@@ -26,6 +27,16 @@ fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
         && stack.target().objects.keys().all(|id| target.objects.contains_key(id))
 }
 
+/// Its host or its cloud is known, if it needs one.
+fn has_a_place(state: &State, target: &Target, object: &Object) -> bool {
+    match cloud_of(object.place()) {
+        Some((stack, site)) => stack == target.name && target.clouds.contains_key(site),
+        None => {
+            object.cluster().is_some() || object.load_balancer().is_some() || state.hosts.contains_key(&object.host)
+        }
+    }
+}
+
 pub(super) fn accept(
     state: &mut State,
     Accept { proposal, author, ready_timeout_seconds }: Accept,
@@ -39,7 +50,7 @@ pub(super) fn accept(
         return Err(Rejected::Paused);
     }
     if !is_current(&proposal, &target, stack)
-        || target.objects.values().any(|object| object.cluster().is_none() && !state.hosts.contains_key(&object.host))
+        || target.objects.values().any(|object| !has_a_place(state, &target, object))
     {
         return Err(Rejected::Stale { stack: name });
     }
@@ -193,6 +204,10 @@ pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
             let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
             (run.state, run.ended) = (end.into(), time);
         }
+    }
+    // A login is kept no longer than it is needed.
+    if let Some(Target { clouds, objects, .. }) = &mut stack.target {
+        clouds.retain(|site, _| objects.values().any(|it| cloud_of(it.place()).is_some_and(|(_, its)| its == site)));
     }
     if stack.target().objects.is_empty() {
         state.stacks.remove(name);

@@ -1,5 +1,17 @@
 //! A stack's OpenStack site stands wherever a host's name would. No host's name has a slash.
 
+use crate::target::{Object, load_balancer::Provider};
+
+impl Object {
+    /// Its host, or the cloud of an Octavia load balancer, which has none.
+    pub fn place(&self) -> &str {
+        match self.load_balancer().and_then(|balancer| balancer.provider.as_ref()) {
+            Some(Provider::Octavia(octavia)) => &octavia.cloud,
+            _ => &self.host,
+        }
+    }
+}
+
 pub fn cloud_host(stack: &str, site: &str) -> String {
     format!("{stack}/{site}")
 }

@@ -10,12 +10,12 @@ use steading_talos_sim::{Controls, Machine, Release, Seed};
 
 #[derive(Clone, PartialEq)]
 pub struct Vm {
-    name: String,
+    pub name: String,
     /// Another VM of the same name has another.
-    identity: String,
-    mac: String,
+    pub identity: String,
+    pub mac: String,
     /// While it runs. Each start has its own.
-    run: Option<String>,
+    pub run: Option<String>,
 }
 
 impl Vm {
@@ -27,8 +27,8 @@ impl Vm {
 
 pub trait Hypervisor: Send {
     fn vms(&self) -> Vec<Vm>;
-    /// The beginning of its boot disk, and its seed if it has one.
-    fn media(&self, vm: &Vm) -> Option<(Vec<u8>, Option<Vec<u8>>)>;
+    /// `None` unless it has Talos on its disk.
+    fn machine(&self, vm: &Vm) -> Option<Machine>;
     /// As when the guest switches itself off.
     fn halt(&self, vm: &Vm);
 }
@@ -65,9 +65,29 @@ impl Wiring {
     }
 
     fn machine(&self, vm: &Vm) -> Option<Machine> {
-        let (head, seed) = self.hypervisor.media(vm)?;
-        let (seed, lease) = (seed.as_deref().map(read_seed), self.leases.get(vm.node()).copied());
-        Some(Machine { release: Release::on_disk(&head)?, seed, mac: vm.mac.clone(), lease })
+        let machine = self.hypervisor.machine(vm)?;
+        Some(Machine { lease: self.leases.get(vm.node()).copied().or(machine.lease), ..machine })
+    }
+}
+
+/// From the beginning of its boot disk, and its seed if it has one.
+fn booting(vm: &Vm, head: &[u8], seed: Option<Vec<u8>>) -> Option<Machine> {
+    let seed = seed.as_deref().map(read_seed);
+    Some(Machine { release: Release::on_disk(head)?, seed, mac: vm.mac.clone(), lease: None })
+}
+
+/// Several sites.
+impl Hypervisor for Vec<Box<dyn Hypervisor>> {
+    fn vms(&self) -> Vec<Vm> {
+        self.iter().flat_map(|site| site.vms()).collect()
+    }
+
+    fn machine(&self, vm: &Vm) -> Option<Machine> {
+        self.iter().find(|site| site.vms().contains(vm))?.machine(vm)
+    }
+
+    fn halt(&self, vm: &Vm) {
+        self.iter().filter(|site| site.vms().contains(vm)).for_each(|site| site.halt(vm));
     }
 }
 
@@ -100,14 +120,14 @@ impl Hypervisor for proxmox::Controls {
         vms.into_iter().filter_map(describe).collect()
     }
 
-    fn media(&self, vm: &Vm) -> Option<(Vec<u8>, Option<Vec<u8>>)> {
+    fn machine(&self, vm: &Vm) -> Option<Machine> {
         let vmid = vm.identity.split(' ').next()?.parse().ok()?;
         let config = self.vm(vmid)?.config;
         let boot = proxmox::property(config.get("boot")?, "order")?.split(';').next()?;
         let seed = config.iter().find(|(_, option)| proxmox::property(option, "serial") == Some("SEED"));
         let seed = seed.and_then(|(slot, _)| self.disk(vmid, slot).ok());
         let seed = seed.and_then(|image| image.read(0, image.size()? as usize).ok());
-        Some((self.disk(vmid, boot).ok()?.read(0, Release::HEAD).ok()?, seed))
+        booting(vm, &self.disk(vmid, boot).ok()?.read(0, Release::HEAD).ok()?, seed)
     }
 
     fn halt(&self, vm: &Vm) {
@@ -164,14 +184,14 @@ impl Hypervisor for Libvirt {
         files.filter_map(|file| describe(&file.path())).collect()
     }
 
-    fn media(&self, vm: &Vm) -> Option<(Vec<u8>, Option<Vec<u8>>)> {
+    fn machine(&self, vm: &Vm) -> Option<Machine> {
         let xml = self.live_xml(&vm.name)?;
         let source = |trait_: &str| {
             let mut disks = xml.split("<disk ").skip(1).filter_map(|rest| Some(rest.split_once("</disk>")?.0));
             between(disks.find(|disk| disk.contains(trait_))?, "<source file='", '\'')
         };
         let seed = source("device='cdrom'").and_then(|path| fs::read(self.root.join(&path[1..])).ok());
-        Some((self.read_head(source("<boot order='1'")?)?, seed))
+        booting(vm, &self.read_head(source("<boot order='1'")?)?, seed)
     }
 
     fn halt(&self, vm: &Vm) {

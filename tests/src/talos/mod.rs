@@ -1,12 +1,15 @@
 //! Simulated Talos nodes that live and die with the VMs of a hypervisor.
 
 mod hypervisors;
+mod servers;
 
 pub use steading_talos_sim::*;
 
+use crate::openstack::Project;
 use crate::proxmox::Pve;
 use crate::{Host, Outcome, from_runner};
 use hypervisors::{Hypervisor, Libvirt, Wiring};
+use servers::Servers;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -34,6 +37,18 @@ impl Nodes {
 
     pub fn on_libvirt(host: &Host<'_>) -> Self {
         Self::start(host, Box::new(Libvirt::on(host)))
+    }
+
+    /// They are at their servers' addresses on Ext-Net, on this host's loopback.
+    pub fn on_openstack(host: &Host<'_>, project: &Project) -> Self {
+        Self::start(host, Box::new(Servers::of(project)))
+    }
+
+    /// All are on `host`, to which the caller must route their addresses.
+    pub fn on_all(host: &Host<'_>, pve: &Pve<'_>, libvirt: &Host<'_>, project: &Project) -> Self {
+        let sites: Vec<Box<dyn Hypervisor>> =
+            vec![Box::new((*pve.sim).clone()), Box::new(Libvirt::on(libvirt)), Box::new(Servers::of(project))];
+        Self::start(host, Box::new(sites))
     }
 
     /// The calling thread moves to the host's network.

@@ -27,7 +27,7 @@ impl Release {
     /// How much of a disk [`Self::on_disk`] needs.
     pub const HEAD: usize = 2 * SECTOR;
 
-    /// `None` for a disk that was not made from one of the factory's nocloud images.
+    /// `None` for a disk that was not made from one of the factory's images.
     pub fn on_disk(head: &[u8]) -> Option<Self> {
         let label = std::str::from_utf8(head.get(SECTOR..Self::HEAD)?).ok()?.trim_end_matches('\0');
         let (version, schematic) = label.strip_prefix(MARK)?.trim().split_once(' ')?;
@@ -102,7 +102,9 @@ impl Factory {
                 }
                 Err(error) => ("400 Bad Request", error.to_string().into()),
             },
-            ["GET" | "HEAD", "", "image", id, version, "nocloud-amd64.raw.xz", ..] if self.knows(id) => {
+            ["GET" | "HEAD", "", "image", id, version, "nocloud-amd64.raw.xz" | "openstack-amd64.raw.xz", ..]
+                if self.knows(id) =>
+            {
                 ("200 OK", compressed_disk(&format!("{MARK} {version} {id}"))?)
             }
             _ => ("404 Not Found", b"not found".into()),
@@ -120,7 +122,11 @@ impl Factory {
         let (repository, version) = image.rsplit_once(':').filter(|(_, tag)| tag.starts_with("v1."))?;
         let schematic = match repository.split('/').collect::<Vec<_>>()[..] {
             [_, "siderolabs", "installer"] => None,
-            [host, "nocloud-installer", id] if host == self.address.to_string() && self.knows(id) => Some(id.into()),
+            [host, "nocloud-installer" | "openstack-installer", id]
+                if host == self.address.to_string() && self.knows(id) =>
+            {
+                Some(id.into())
+            }
             _ => return None,
         };
         Some(Release { version: version.into(), schematic })

@@ -111,7 +111,8 @@ impl Distribution for Talos<'_> {
     async fn client_config(&self) -> Result<String> {
         let mut endpoints = Vec::new();
         for member in self.cluster.those(|member| member.is_control_plane() && !member.object.tombstone) {
-            let address = match member.address() {
+            // A server's fixed address may be a private one behind a floating one.
+            let address = match member.address().filter(|_| !steading_model::is_cloud(&member.host)) {
                 None => self.cluster.seen_addresses(&member).await.first().copied(),
                 fixed => fixed,
             };

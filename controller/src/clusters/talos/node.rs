@@ -25,6 +25,8 @@ use tonic::transport::Channel;
 pub const ORDER: Duration = Duration::from_secs(60);
 
 const TAKING: &str = "is taking its config";
+/// Anyone on the way to a cloud could pose as the node, and a config holds the cluster's keys.
+const NEVER_ADMITTED: &str = "is in maintenance mode, and a server in a cloud gets its config only as user data; check that its image is Talos for OpenStack, and `steading machine replace` it";
 const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
 
 pub fn machine(channel: Channel) -> MachineServiceClient<Channel> {
@@ -135,6 +137,9 @@ impl Talos<'_> {
     /// Gives a node in maintenance mode its config. The fault says what it is doing then.
     pub(super) async fn admit(&self, member: &Member, unverified: Channel) -> Fault {
         let admitted = async {
+            if steading_model::is_cloud(&member.host) {
+                return Ok(NEVER_ADMITTED);
+            }
             // It stays in maintenance mode for a moment after it has taken one.
             if self.admitted.get(member).is_some_and(|sent| sent.elapsed() < ORDER) {
                 return Ok(TAKING);

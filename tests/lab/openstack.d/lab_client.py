@@ -1,0 +1,21 @@
+"""Run several commands of the official client in one process, as it takes seconds to start.
+
+Each argument is a command line. Prints a JSON list of what each has printed.
+"""
+
+import contextlib
+import io
+import json
+import shlex
+import sys
+
+from openstackclient import shell
+
+outputs = []
+for command in sys.argv[1:]:
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        status = shell.OpenStackShell().run(shlex.split(command))
+    if status:
+        sys.exit(f"openstack {command}: exit status {status}")
+    outputs.append(output.getvalue())
+json.dump(outputs, sys.stdout)
