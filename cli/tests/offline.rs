@@ -55,7 +55,7 @@ machines:
 
 #[test]
 fn every_example_is_valid_and_never_overwrites_a_spec() {
-    for example in ["single", "cluster", "bridged", "proxmox", "appliances", "talos"] {
+    for example in ["single", "cluster", "bridged", "proxmox", "appliances", "openstack", "talos"] {
         let folder = Folder::new();
         folder.result(&format!("init {example}"));
         assert!(folder.result("validate steading.yaml").contains("is valid"));

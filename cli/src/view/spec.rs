@@ -1,8 +1,8 @@
 //! A spec with its groups, overrides and defaults resolved.
 
 use serde_json::{Value, json};
-use steading_model::spec::{Cluster, Machine, Spec, cluster::Distribution, endpoint};
-use steading_model::target::{DiskOptions, device::Source};
+use steading_model::spec::{Cluster, Machine, Server, Spec, cluster::Distribution, endpoint};
+use steading_model::target::{DiskOptions, SecurityGroup, device::Source, security_rule::From};
 use steading_spec::defaults;
 
 /// First-boot data is left out, as it can hold secrets. `render` prints it.
@@ -21,7 +21,12 @@ pub fn json(spec: &Spec) -> Value {
             "ipv4": network.ipv4,
             "ipv6": network.ipv6,
             "domain": network.domain,
+            "router": network.router,
+            "routes": network.routes.iter().map(|it| json!({"to": it.destination, "via": unless_default(&it.next_hop)})).collect::<Value>(),
         })
+    });
+    let sites = spec.clouds.iter().map(|(name, cloud)| {
+        json!({"name": name, "cloud": unless_default(&cloud.name), "region": unless_default(&cloud.region)})
     });
     json!({
         "name": spec.name,
@@ -31,6 +36,8 @@ pub fn json(spec: &Spec) -> Value {
         "images": images.collect::<Value>(),
         "pools": pools.collect::<Value>(),
         "networks": networks.collect::<Value>(),
+        "openstack_sites": sites.collect::<Value>(),
+        "security_groups": spec.security_groups.iter().map(security_group_json).collect::<Value>(),
         "machines": spec.machines.iter().map(machine_json).collect::<Value>(),
         "clusters": spec.clusters.iter().map(cluster_json).collect::<Value>(),
     })
@@ -60,6 +67,30 @@ fn cluster_json((name, cluster): (&String, &Cluster)) -> Value {
         "endpoint": endpoint,
         "control_plane": control_plane,
         "workers": workers,
+    })
+}
+
+fn security_group_json((name, group): (&String, &SecurityGroup)) -> Value {
+    let rules = group.rules.iter().map(|rule| {
+        let from = rule.from.as_ref().map(|from| match from {
+            From::Subnet(subnet) => subnet,
+            From::Group(group) => &group.platform_name,
+        });
+        let ports = (rule.last_port != 0).then_some([rule.first_port, rule.last_port]);
+        json!({"protocol": unless_default(&rule.protocol), "ports": ports, "from": from})
+    });
+    json!({"name": name, "rules": rules.collect::<Value>()})
+}
+
+fn server_json(server: &Server) -> Value {
+    json!({
+        "flavor": server.flavor,
+        "security_groups": server.security_groups,
+        "availability_zone": unless_default(&server.availability_zone),
+        "floating_ip": server.floating_ip,
+        "boot_volume": server.boot_volume,
+        "config_drive": server.config_drive,
+        "metadata": server.metadata,
     })
 }
 
@@ -127,6 +158,7 @@ fn machine_json(machine: &Machine) -> Value {
         "ignore": machine.ignore,
         "renamed_from": machine.renamed_from,
         "proxmox": proxmox,
+        "openstack": machine.openstack.as_ref().map(server_json),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Stored state and inventories that a test can bend, and ways to read a plan.
 
+use crate::cloud;
 use std::collections::BTreeMap;
 use steading_model::GIB;
 use steading_model::inventory::{self, Cluster, Difference, Interface, Inventory, Power, Storage, Volume};
@@ -22,7 +23,9 @@ pub fn spec(body: &str) -> Spec {
     std::fs::write(folder.path().join("os.img"), "").unwrap();
     std::fs::write(folder.path().join("peer.j2"), "{{ groups.db[0].address }}").unwrap();
     std::fs::write(&path, format!("version: 1\n{name}{images}defaults: {{image: os}}\n{body}")).unwrap();
-    steading_spec::load(&path, &[]).unwrap_or_else(|problems| panic!("{problems}")).spec
+    let mut spec = steading_spec::load(&path, &[]).unwrap_or_else(|problems| panic!("{problems}")).spec;
+    spec.clouds.values_mut().for_each(|site| site.login = Some(cloud::login()));
+    spec
 }
 
 #[derive(Default)]
@@ -195,7 +198,10 @@ impl Lab {
     pub fn make(&mut self, object: &Object) {
         let (seen, id, name) = (self.host(&object.host), object.identity().to_owned(), object.platform_name.clone());
         match object.body.clone().unwrap() {
-            Body::Cluster(_) | Body::LoadBalancer(_) | Body::SecurityGroup(_) | Body::ServerGroup(_) => {}
+            Body::Cluster(_) | Body::LoadBalancer(_) => {}
+            Body::SecurityGroup(_) | Body::ServerGroup(_) => {
+                cloud::groups_like(object, seen).unwrap().push(cloud::group(&id, &name))
+            }
             Body::Pool(pool) => seen.storages.push(storage(&id, &name, &pool.path)),
             Body::Disk(disk) => {
                 let volume =
@@ -246,6 +252,7 @@ impl Lab {
             seen.machines.retain(|found| !is_vm_of(object, found));
             seen.networks.retain(|found| found.id != object.id);
             seen.storages.retain(|found| found.id != object.id);
+            cloud::groups_like(object, seen).into_iter().for_each(|all| all.retain(|found| found.id != object.id));
             seen.volumes.retain(|found| found.name != object.platform_name);
         }
     }

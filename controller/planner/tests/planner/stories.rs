@@ -20,7 +20,7 @@ const WORKERS: [&str; 5] = [
 const VERSIONS: [&str; 2] = ["v1.11.5", "v1.11.6"];
 
 #[derive(Debug, Clone)]
-enum Step {
+pub enum Step {
     Apply(String),
     Destroy,
     /// Which command or mishap, and for which machine.
@@ -29,10 +29,20 @@ enum Step {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Fate {
+pub enum Fate {
     Reached,
     Failed,
     UnderWay,
+}
+
+impl Fate {
+    pub fn befall(self, lab: &mut Lab, plan: Plan) {
+        match self {
+            Self::Reached => lab.carry_out(Ok(plan)),
+            Self::Failed => lab.fail(Ok(plan)),
+            Self::UnderWay => drop(lab.accept(Ok(plan))),
+        }
+    }
 }
 
 fn body() -> impl Strategy<Value = String> {
@@ -42,9 +52,9 @@ fn body() -> impl Strategy<Value = String> {
         .prop_map(|(cp, workers, version)| edited(&[("count: 2", workers), ("count: 3", cp), ("v1.11.5", version)]))
 }
 
-fn step() -> impl Strategy<Value = (Step, Fate)> {
+pub fn step(body: impl Strategy<Value = String> + 'static) -> impl Strategy<Value = (Step, Fate)> {
     let step = prop_oneof![
-        5 => body().prop_map(Step::Apply),
+        5 => body.prop_map(Step::Apply),
         1 => Just(Step::Destroy),
         4 => (0..5usize, 0..5usize).prop_map(|(command, machine)| Step::Command(command, machine)),
         2 => (any::<bool>(), 0..5usize).prop_map(|(deletes, machine)| Step::Meddle(deletes, machine)),
@@ -52,7 +62,7 @@ fn step() -> impl Strategy<Value = (Step, Fate)> {
     (step, prop_oneof![Just(Fate::Reached), Just(Fate::Failed), Just(Fate::UnderWay)])
 }
 
-fn plan(lab: &mut Lab, step: &Step) -> Option<Planned> {
+pub fn plan(lab: &mut Lab, step: &Step) -> Option<Planned> {
     let objects = lab.state.stacks["lab"].target().objects.values();
     let machines: Vec<_> = objects.filter(|it| it.machine().is_some() && !it.tombstone).cloned().collect();
     let pick = |index: usize| machines.get(index % machines.len().max(1));
@@ -70,7 +80,7 @@ fn plan(lab: &mut Lab, step: &Step) -> Option<Planned> {
     None
 }
 
-fn waits_for_itself(target: &Target, object: &Object) -> bool {
+pub fn waits_for_itself(target: &Target, object: &Object) -> bool {
     let (mut open, mut seen) = (object.after.clone(), BTreeSet::new());
     while let Some(id) = open.pop() {
         open.extend(
@@ -111,7 +121,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 32, failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn no_member_goes_down_out_of_turn_or_waits_for_ever(first in body(), steps in prop::collection::vec(step(), 1..10)) {
+    fn no_member_goes_down_out_of_turn_or_waits_for_ever(first in body(), steps in prop::collection::vec(step(body()), 1..10)) {
         let mut lab = running(&first);
         for (step, fate) in steps {
             let Some(Ok(plan)) = plan(&mut lab, &step) else { continue };
@@ -119,11 +129,7 @@ proptest! {
                 continue;
             }
             check(&lab, &plan);
-            match fate {
-                Fate::Reached => lab.carry_out(Ok(plan)),
-                Fate::Failed => lab.fail(Ok(plan)),
-                Fate::UnderWay => drop(lab.accept(Ok(plan))),
-            }
+            fate.befall(&mut lab, plan);
             if let (Step::Apply(body), Fate::Reached) = (&step, fate) {
                 assert_empty(lab.plan(body));
             }
