@@ -1,5 +1,6 @@
 //! How a server differs from its machine. The same list is shown as drift and carried out as edits.
 
+use super::state::surplus;
 use super::{Wish, port_of};
 use crate::compare::{Mismatches, set};
 use crate::mark::{self, Marked};
@@ -20,7 +21,7 @@ pub const DESCRIPTIONS: u32 = 19;
 pub const TAGS: u32 = 26;
 
 pub enum Fix<'a> {
-    /// Whatever its state needs.
+    /// Whatever its state needs. It is seen to before any edit, as is a surplus server.
     Recover,
     Server(Value),
     Tags,
@@ -50,6 +51,7 @@ pub fn compare<'a>(survey: &Survey, wish: Wish<'a>, server: &Server) -> Mismatch
         return mismatches;
     }
     let (Wish { object, machine, .. }, name) = (wish, &wish.object.platform_name);
+    mismatches.check("servers", 1 + surplus(survey, &object.id, true).len(), 1, Fix::Recover);
     mismatches.check("name", &server.name, name, Fix::Server(json!({"name": name})));
     if survey.microversion >= DESCRIPTIONS {
         let fix = Fix::Server(json!({"description": wish.description()}));
