@@ -20,6 +20,7 @@ mod access;
 mod faults;
 mod guests;
 mod hosts;
+mod ignition;
 mod leaders;
 mod membership;
 mod moves;

@@ -9,11 +9,11 @@ const TRICKLE: Option<&str> = Some("40mbit");
 const BALLAST: &str = "dd if=/dev/vdb bs=1M skip=64 count=48 2>/dev/null | md5sum";
 
 /// Each host's pool has a folder of its own.
-fn pool(host: &Host<'_>) -> String {
+pub fn pool(host: &Host<'_>) -> String {
     format!("/var/lib/libvirt/{}", host.name)
 }
 
-fn found<'a>(desk: &'a Host<'a>, hosts: [&'a Host<'a>; 2]) -> Cluster<'a> {
+pub fn found<'a>(desk: &'a Host<'a>, hosts: [&'a Host<'a>; 2]) -> Cluster<'a> {
     let mut cluster = Cluster::found(desk, "");
     for host in hosts {
         add_lan(host);
@@ -30,7 +30,7 @@ fn restart_agent(cluster: &Cluster<'_>, host: &Host<'_>) {
     cluster.agent(host).start_with(&format!("STEADING_MIGRATION_URI=qemu+tcp://{}/system", host.name));
 }
 
-fn allow_migration(cluster: &Cluster<'_>, hosts: [&Host<'_>; 2]) {
+pub fn allow_migration(cluster: &Cluster<'_>, hosts: [&Host<'_>; 2]) {
     for host in hosts {
         let connections = || cluster.controllers[0].log().matches("agent connected").count();
         let before = connections();

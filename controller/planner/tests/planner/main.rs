@@ -14,6 +14,7 @@ mod edits;
 mod hosts;
 mod lab;
 mod labels;
+mod libvirt;
 mod moves;
 mod offline;
 mod proxmox;

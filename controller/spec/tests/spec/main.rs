@@ -4,6 +4,8 @@ mod clusters;
 mod first_boot;
 mod folder;
 mod hardware;
+mod ignition;
+mod libvirt;
 mod limits;
 mod logins;
 mod messages;

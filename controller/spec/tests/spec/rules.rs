@@ -27,7 +27,8 @@ fn every_example_loads_by_itself() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap() {
         let text = std::fs::read(example.unwrap().path()).unwrap();
         let loaded = Folder::new().with("tiny.qcow2", "").load_whole(text, &[]).unwrap();
-        assert!(user_data(&loaded.spec).starts_with("#cloud-config\n"));
+        let start = if loaded.spec.machines[0].ignition.is_some() { "{" } else { "#cloud-config\n" };
+        assert!(user_data(&loaded.spec).starts_with(start));
     }
 }
 

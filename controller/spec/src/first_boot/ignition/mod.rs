@@ -9,6 +9,7 @@ pub(crate) use config::Config;
 use super::template::Budget;
 use super::{Renderer, as_written};
 use crate::report::Mistake;
+use crate::value;
 use steading_model::spec::{Content, Machine, Mode};
 use steading_model::target::{Flavour, Nic};
 
@@ -21,7 +22,10 @@ impl Renderer<'_> {
         let filled = self.content(content, Some(machine)).map_err(|why| ("ignition".to_owned(), why))?;
         let config = match Config::parse(&filled.text) {
             Ok(config) => config,
-            Err(_) if filled.has_stand_ins && !filled.text.contains("ignition") => return Ok(filled.text + "\n"),
+            // A secret may be the whole config, or any part of a template's text.
+            Err(_) if filled.has_stand_ins && !self.document(content.document).is_ok_and(value::is_map) => {
+                return Ok(filled.text + "\n");
+            }
             Err(why) => return Err(in_config(why)),
         };
         let nics = self.nics_to_set_up(machine);
