@@ -3,8 +3,8 @@
 //! A turn is taken back only by the leader, who uncordons the node as it does. So whatever becomes of a run, the record
 //! goes on naming the one member that may be down, and no other can have a turn.
 
-use super::Rejected;
 use super::order::{self, awaited, is_unsettled};
+use super::{Rejected, okd};
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::{NoteCluster, note_cluster::Note};
 use steading_model::state::turn::{Phase, Purpose};
@@ -53,8 +53,12 @@ pub(super) fn fail_queues(stack: &mut Stack, mut run: Option<&mut Run>) {
     }
 }
 
-fn facts_mut<'a>(stack: &'a mut Stack, id: &str) -> &'a mut ClusterFacts {
+pub(super) fn facts_mut<'a>(stack: &'a mut Stack, id: &str) -> &'a mut ClusterFacts {
     stack.facts.entry(id.into()).or_default().cluster.get_or_insert_default()
+}
+
+fn is_control_plane(member: &Object) -> bool {
+    member.membership().is_some_and(|it| it.role() == Role::ControlPlane)
 }
 
 fn may_hold_data(stack: &Stack, member: &Object) -> bool {
@@ -85,9 +89,12 @@ pub(super) fn reach(stack: &mut Stack, object: &Object) {
     let Some(cluster) = object.cluster() else { return };
     let is_stopped = |member: &Object| !member.tombstone && member.machine().is_some_and(|it| !it.is_to_run());
     let has_stopped_member = members(stack.target(), &object.id).any(is_stopped);
+    let is_running =
+        members(stack.target(), &object.id).any(|it| is_control_plane(it) && !it.tombstone && !is_stopped(it));
     let facts = facts_mut(stack, &object.id);
     if !cluster.turns_only {
         (facts.behind, facts.kubernetes) = (has_stopped_member, cluster.kubernetes.clone());
+        facts.installed |= facts.bootstrapped && is_running;
     }
     // A command's success must not hide from the next apply what the last one left undone.
     let is_left_undone = cluster.turns_only && facts.behind;
@@ -109,7 +116,10 @@ pub(super) fn note(state: &mut State, note: Note, noted: &NoteCluster) -> Result
     check(stack, cluster, noted.generation, &note).map_err(Rejected::Unsafe)?;
     match note {
         Note::Founder(machine) => facts_mut(stack, &noted.id).founder = machine,
-        Note::Bootstrapped(_) => facts_mut(stack, &noted.id).bootstrapped = true,
+        Note::Bootstrapped(_) => {
+            facts_mut(stack, &noted.id).bootstrapped = true;
+            okd::retire_bootstrap(stack, state.runs.get_mut(&stack.run), &noted.id);
+        }
         Note::Turn(turn) => {
             let facts = facts_mut(stack, &noted.id);
             (facts.last_turn, facts.turn) = (turn.machine.clone(), Some(turn));
@@ -137,9 +147,7 @@ fn end_turn(stack: &mut Stack, cluster: &str, machine: &str) {
 fn check(stack: &Stack, cluster: &Object, generation: u64, note: &Note) -> Result<(), String> {
     let facts = stack.cluster_facts(&cluster.id);
     let member = |id: &str| members(stack.target(), &cluster.id).find(|member| member.id == id);
-    let is_control_plane = |id: &str| {
-        member(id).is_some_and(|it| !it.tombstone && it.membership().is_some_and(|it| it.role() == Role::ControlPlane))
-    };
+    let is_control_plane = |id: &str| member(id).is_some_and(|it| !it.tombstone && is_control_plane(it));
     let is_current = cluster.generation == generation && is_unsettled(stack, cluster) && !cluster.tombstone;
     let refusal = match note {
         Note::Founder(_) | Note::Turn(_) if !is_current => "its work has ended or been superseded",
@@ -173,7 +181,11 @@ fn check(stack: &Stack, cluster: &Object, generation: u64, note: &Note) -> Resul
             "a run is working on it; wait for that, or cancel it"
         }
         Note::Restore(restore) if !is_control_plane(&restore.founder) => "only a control plane can be restored",
-        Note::Founder(_) | Note::Bootstrapped(_) | Note::Restore(_) | Note::Restored(_) => return Ok(()),
+        Note::Bootstrapped(_) => match okd::hindrance(stack, cluster, is_current) {
+            Some(hindrance) => hindrance,
+            None => return Ok(()),
+        },
+        Note::Founder(_) | Note::Restore(_) | Note::Restored(_) => return Ok(()),
     };
     Err(format!("cluster {}: {refusal}", cluster.name))
 }

@@ -5,6 +5,7 @@ pub mod clusters;
 mod forgetting;
 mod members;
 pub mod moves;
+mod okd;
 mod order;
 mod recovery;
 mod runs;

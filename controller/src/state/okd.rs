@@ -5,7 +5,7 @@
 
 use super::order::is_unsettled;
 use steading_model::state::{Action, Change, Detail, Run, Stack, Step, Target};
-use steading_model::target::{Object, cluster::Distribution, object::Body};
+use steading_model::target::{Object, Outcome, cluster::Distribution, object::Body};
 
 fn bootstrap_id(cluster: &Object) -> Option<&String> {
     cluster.cluster()?.okd().map(|okd| &okd.bootstrap).filter(|id| !id.is_empty())
@@ -55,7 +55,7 @@ fn renew(stack: &mut Stack, mut run: Option<&mut Run>, edits: Vec<(Object, Chang
         object.generation += 1;
         if let Some(run) = &mut run {
             // A step that is still open keeps the words that the plan gave it.
-            let open = run.steps.remove(&object.id).filter(|it| !object.tombstone && it.outcome == 0);
+            let open = run.steps.remove(&object.id).filter(|it| !object.tombstone && it.outcome() == Outcome::Pending);
             let change = open.and_then(|step| step.change).or(Some(change));
             run.steps.insert(object.id.clone(), Step { change, generation: object.generation, ..Default::default() });
         }
@@ -69,10 +69,11 @@ fn change(object: &Object, action: Action) -> Change {
 }
 
 fn deletion(object: &Object, after: Vec<String>, note: &str) -> (Object, Change) {
-    (
-        Object { tombstone: true, after, ..object.clone() },
-        Change { note: note.into(), ..change(object, Action::Delete) },
-    )
+    let mut tombstone = Object { tombstone: true, after, ..object.clone() };
+    if let Some(machine) = tombstone.machine_mut() {
+        machine.balancer_turn.clear();
+    }
+    (tombstone, Change { note: note.into(), ..change(object, Action::Delete) })
 }
 
 /// The live objects from which `remove` has taken something of the machine's.
@@ -96,8 +97,13 @@ fn stripped(
 fn without_backend(stack: &Stack, machine: &Object) -> Vec<(Object, Change)> {
     stripped(stack, ("member", machine), |body, _| {
         let Body::LoadBalancer(balancer) = body else { return false };
-        let listeners = balancer.listeners.iter_mut();
-        listeners.map(|it| it.backends.extract_if(.., |backend| backend.id == machine.id).count()).sum::<usize>() > 0
+        let mut has_served = false;
+        for listener in &mut balancer.listeners {
+            let gone: Vec<_> = listener.backends.extract_if(.., |backend| backend.id == machine.id).collect();
+            has_served |= !gone.is_empty();
+            listener.leaving.extend(gone);
+        }
+        has_served
     })
 }
 

@@ -1,6 +1,6 @@
 //! Plans being accepted, and their runs coming to an end.
 
-use super::{Answer, Rejected, clusters, moves, order};
+use super::{Answer, Rejected, clusters, moves, okd, order};
 use std::collections::BTreeSet;
 use steading_model::cloud_of;
 use steading_model::state::command::{Accept, Record};
@@ -23,6 +23,7 @@ fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
         && (stack.run == 0 || stack.target().id == target.id)
         && !proposal.assumed_uncreated.iter().any(created)
         && target.objects.values().all(is_known)
+        && !okd::is_overtaken(target, stack)
         // What has since been re-adopted would drop out of the record with no tombstone.
         && stack.target().objects.keys().all(|id| target.objects.contains_key(id))
 }
@@ -56,6 +57,10 @@ pub(super) fn accept(
     }
     if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
         return Err(Rejected::Conflict(problem.message));
+    }
+    if let Some(change) = okd::expired(&target, &proposal.changes, time) {
+        let name = &change.name;
+        return Err(Rejected::Unsafe(format!("the Ignition config of {name} has expired since this plan was made")));
     }
     moves::admit(stack.target(), &mut target)?;
     // A deletion that was confirmed in the meantime stays done. Only a move makes a tombstone with a new ID.

@@ -9,6 +9,7 @@ mod libvirt;
 mod limits;
 mod logins;
 mod messages;
+mod okd;
 mod openstack;
 mod properties;
 mod proxmox;

@@ -1,6 +1,7 @@
 //! What a valid spec means.
 
 use crate::folder::{Folder, HEAD, KEY, load, machine, user_data};
+use crate::okd::with_installers_files;
 use prost::Message;
 use steading_model::spec::{Addressing, Mode, Spec};
 use steading_model::target::{Ready, image::Source};
@@ -26,7 +27,7 @@ fn the_k0s_spec_loads_with_its_vars_overridden() {
 fn every_example_loads_by_itself() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap() {
         let text = std::fs::read(example.unwrap().path()).unwrap();
-        let loaded = Folder::new().with("tiny.qcow2", "").load_whole(text, &[]).unwrap();
+        let loaded = with_installers_files(Folder::new()).with("tiny.qcow2", "").load_whole(text, &[]).unwrap();
         let start = if loaded.spec.machines[0].ignition.is_some() { "{" } else { "#cloud-config\n" };
         assert!(user_data(&loaded.spec).starts_with(start));
     }

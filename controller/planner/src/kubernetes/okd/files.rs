@@ -52,7 +52,7 @@ pub(super) fn check_age(
     let help = match machine.role {
         None => RENEWAL,
         Some(_) => {
-            "the cluster has a current one: `oc extract -n openshift-machine-api secret/worker-user-data`, or `master-user-data`"
+            "the cluster has a current one: `oc extract -n openshift-machine-api secret/worker-user-data-managed`, or `master-...`"
         }
     };
     let message = format!("{name} cannot be made: its Ignition config expired at {expiry}");
