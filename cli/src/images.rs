@@ -9,8 +9,8 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use steading_model::spec::Problem;
-use steading_model::target::image::Source;
+use steading_model::spec::{K0s, Problem, cluster::Distribution};
+use steading_model::target::{Image, image::Source};
 use steading_model::{Hasher, Size};
 use steading_proto::files::{create_private_directory, replace};
 use steading_proto::link::Pace;
@@ -25,21 +25,30 @@ const SETTLED_SECONDS: i64 = 2;
 pub fn identify(loaded: &mut Loaded, all: bool) -> anyhow::Result<()> {
     let mut problems = Vec::new();
     for (name, image) in &mut loaded.spec.images {
-        let Some(Source::Path(path)) = &image.source else { continue };
         let mut named = loaded.spec.machines.iter().flat_map(|machine| [&machine.image, &machine.cdrom]).flatten();
-        if image.digest.is_empty() && !(all && named.any(|used| used == name)) {
-            continue;
-        }
-        match digest(Path::new(path), &image.digest) {
-            Ok(actual) if image.digest.is_empty() || image.digest == actual => image.digest = actual,
-            Ok(actual) => problems.push(
-                Problem::new("images", name, "checksum", format!("{path} does not have this checksum"))
-                    .help(format!("it has {actual}")),
-            ),
-            Err(error) => problems.push(Problem::new("images", name, "source", format!("cannot read {path}: {error}"))),
+        let is_needed = all && named.any(|used| used == name);
+        problems.extend(settle(image, is_needed, |key, message| Problem::new("images", name, key, message)).err());
+    }
+    for (name, cluster) in &mut loaded.spec.clusters {
+        if let Some(Distribution::K0s(K0s { binary: Some(binary), .. })) = &mut cluster.distribution {
+            let problem = |key: &str, message| Problem::new("clusters", name, &format!("k0s.binary.{key}"), message);
+            problems.extend(settle(binary, all, problem).err());
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(loaded.explain(&problems).into()) }
+}
+
+fn settle(image: &mut Image, is_needed: bool, problem: impl Fn(&str, String) -> Problem) -> Result<(), Problem> {
+    let Some(Source::Path(path)) = image.source.as_ref().filter(|_| is_needed || !image.digest.is_empty()) else {
+        return Ok(());
+    };
+    let actual = digest(Path::new(path), &image.digest)
+        .map_err(|error| problem("source", format!("cannot read {path}: {error}")))?;
+    if !image.digest.is_empty() && image.digest != actual {
+        return Err(problem("checksum", format!("{path} does not have this checksum")).help(format!("it has {actual}")));
+    }
+    image.digest = actual;
+    Ok(())
 }
 
 /// The answer is remembered for as long as the file is untouched, so that a plan does not read gigabytes.

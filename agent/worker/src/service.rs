@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use steading_driver::{DriverError, SnapshotAction};
 use steading_model::inventory::{Inventory, Query};
-use steading_model::target::{Assignment, Object, Progress, Task};
+use steading_model::target::{Assignment, Image, Object, Progress, Task};
 use steading_proto::daemon::chain;
 use steading_proto::rpc::agent_server::{self, AgentServer};
 use steading_proto::rpc::{
@@ -19,11 +19,13 @@ use steading_proto::rpc::{
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::io::ReaderStream;
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 /// A download's progress changes thousands of times a second.
 const REPORT_INTERVAL: Duration = Duration::from_millis(25);
+const CHUNK_SIZE: usize = 256 << 10;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -54,6 +56,7 @@ impl Service {
 #[tonic::async_trait]
 impl agent_server::Agent for Service {
     type WatchStream = BoxStream<'static, Result<Report, Status>>;
+    type GetImageStream = BoxStream<'static, Result<Chunk, Status>>;
     type TunnelStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn assign(&self, request: Request<Assignment>) -> Reply<Empty> {
@@ -146,6 +149,17 @@ impl agent_server::Agent for Service {
         let upload: ImageUpload = streams::header(&request)?;
         let received = self.0.images.receive(&upload.digest, streams::bytes(request.into_inner())).await;
         received.map(|_| Response::new(Empty {})).map_err(|error| Status::failed_precondition(chain(&error)))
+    }
+
+    async fn get_image(&self, request: Request<Image>) -> Reply<Self::GetImageStream> {
+        let (image, images) = (request.into_inner(), &self.0.images);
+        let cached = match image.url() {
+            Some(url) => images.fetch(url, &image.digest, |_, _| ()).await.map_err(|error| chain(&error)),
+            None => images.get(&image.digest).ok_or("the file is not in its cache; apply again to send it".into()),
+        };
+        let file = tokio::fs::File::open(&cached.map_err(Status::failed_precondition)?.path).await?;
+        let chunks = ReaderStream::with_capacity(file, CHUNK_SIZE);
+        Ok(Response::new(chunks.map(|read| Ok(Chunk { data: read? })).boxed()))
     }
 
     async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::TunnelStream> {

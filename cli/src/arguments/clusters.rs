@@ -9,6 +9,14 @@ pub enum ClusterCommand {
     Kubeconfig(ConfigOptions),
     /// Print an admin's talosconfig, good for a year
     Talosconfig(ConfigOptions),
+    /// Print a k0sctl.yaml for a k0s cluster, and save the stack's SSH key for it
+    K0sctl {
+        /// STACK/NAME, or NAME where that is unique [default: the only cluster]
+        cluster: Option<String>,
+        /// Write it to a file that only you can read
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Check every node, etcd and the Kubernetes API
     Health {
         /// STACK/NAME, or NAME where that is unique [default: the only cluster]
@@ -17,7 +25,7 @@ pub enum ClusterCommand {
     /// Save a snapshot of etcd
     #[command(override_usage = "steading cluster backup [CLUSTER] <FILE>", allow_missing_positional = true)]
     Backup(SnapshotFile),
-    /// Put etcd back as it was in a snapshot. The control planes reboot
+    /// Put etcd back as it was in a snapshot. The control planes are wiped
     #[command(override_usage = "steading cluster restore [OPTIONS] [CLUSTER] <FILE>", allow_missing_positional = true)]
     Restore {
         #[command(flatten)]

@@ -46,6 +46,18 @@ pub async fn cluster(command: ClusterCommand, json: bool) -> anyhow::Result<Exit
             let config = client::connect().await?.talosconfig(named(&options.cluster)).await?.into_inner();
             hand_over(&TALOSCTL, &config.text, &options, json)?;
         }
+        ClusterCommand::K0sctl { cluster, output } => {
+            let config = super::k0sctl::k0sctl(named(&cluster)).await?;
+            match output.as_deref().map(destination).transpose()? {
+                Some(path) => {
+                    files::replace(&path, config.as_bytes())?;
+                    eprintln!("Wrote {}. `k0sctl apply --config {0}` uses it.", path.display());
+                    json.then(|| view::json(&json!({"file": path.display().to_string()}))).transpose()?;
+                }
+                None if json => view::json(&json!({"k0sctl": config}))?,
+                None => view::print(&config)?,
+            }
+        }
         ClusterCommand::Health { cluster } => {
             let health = client::connect().await?.cluster_health(named(&cluster)).await?.into_inner();
             if json {

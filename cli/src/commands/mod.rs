@@ -8,6 +8,7 @@ mod controller;
 mod execution;
 mod forward;
 mod host;
+mod k0sctl;
 mod machine;
 mod offline;
 mod prompt;

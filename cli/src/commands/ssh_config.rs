@@ -5,29 +5,41 @@ use crate::{client, openssh, view};
 use anyhow::ensure;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use steading_proto::files::{create_private_directory, replace};
 use steading_proto::rpc::{SshAccessRequest, SshLogin, StatusRequest};
 
 /// A machine whose host key is not on record yet is asked for it, which takes a moment.
 const AT_ONCE: usize = 16;
 
-pub async fn ssh_config(stack: String, json: bool) -> anyhow::Result<()> {
-    ensure!(steading_model::is_name(&stack), "`{stack}` is not the name of a stack");
-    let (logins, left_out) = logins(&stack).await?;
+pub struct Access {
+    pub logins: Vec<SshLogin>,
+    left_out: Vec<String>,
+    pub key: PathBuf,
+    pub known_hosts: PathBuf,
+}
+
+/// Writes the stack's key and its machines' host keys to files that stay.
+pub async fn save_keys(stack: &str) -> anyhow::Result<Access> {
+    ensure!(steading_model::is_name(stack), "`{stack}` is not the name of a stack");
+    let (logins, left_out) = logins(stack).await?;
     view::notices(&left_out);
     ensure!(!logins.is_empty(), "stack {stack} has no machine that SSH reaches");
 
-    let folder = Home::find()?.ssh().join(&stack);
+    let folder = Home::find()?.ssh().join(stack);
     let (key, known_hosts) = (folder.join("key"), folder.join("known_hosts"));
-    let blocks = logins.iter().map(|login| block(login, &key, &known_hosts)).collect::<anyhow::Result<Vec<_>>>()?;
     create_private_directory(&folder)?;
     replace(&known_hosts, logins.iter().map(openssh::known_host).collect::<String>().as_bytes())?;
     // The stack has one key.
     if let Some(login) = logins.iter().find(|login| !login.private_key.is_empty()) {
         replace(&key, login.private_key.as_bytes())?;
     }
+    Ok(Access { logins, left_out, key, known_hosts })
+}
 
+pub async fn ssh_config(stack: String, json: bool) -> anyhow::Result<()> {
+    let Access { logins, left_out, key, known_hosts } = save_keys(&stack).await?;
+    let blocks = logins.iter().map(|login| block(login, &key, &known_hosts)).collect::<anyhow::Result<Vec<_>>>()?;
     let config = blocks.join("\n");
     if !json {
         return view::print(&config);

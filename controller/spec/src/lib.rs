@@ -9,6 +9,7 @@ pub mod defaults;
 mod diagnostics;
 mod files;
 pub mod first_boot;
+pub mod k0s;
 mod keys;
 mod limits;
 mod logins;

@@ -2,16 +2,16 @@
 
 use super::{lookup, runs};
 use crate::Controller;
-use crate::clusters::{Cluster, Fault, Work, restore_in_words};
+use crate::clusters::{Cluster, Fault, K0s, Work, restore_in_words};
 use crate::state::{clusters, is_unsettled};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use std::net::IpAddr;
 use std::sync::Arc;
 use steading_model::state::{Stack, State};
-use steading_model::target::{self, EndpointKind, Object, Outcome, Role};
+use steading_model::target::{self, EndpointKind, Object, Outcome, Role, cluster::Distribution};
 use steading_model::{GIB, Size, is_cloud};
-use steading_proto::rpc::{Chunk, Health, Text, overview};
+use steading_proto::rpc::{Chunk, Health, K0sCluster, Text, overview};
 use steading_proto::streams::header;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -39,6 +39,10 @@ pub async fn kubeconfig(controller: &Controller, name: &str) -> Result<Text, Sta
 
 pub async fn talosconfig(controller: &Controller, name: &str) -> Result<Text, Status> {
     Ok(Text { text: Work::on(&open(controller, name).await?)?.distribution.client_config().await? })
+}
+
+pub async fn k0sctl(controller: &Controller, name: &str) -> Result<K0sCluster, Status> {
+    Ok(K0s::export(&open(controller, name).await?)?)
 }
 
 pub async fn health(controller: &Controller, name: &str) -> Result<Health, Status> {
@@ -119,7 +123,12 @@ pub fn summary(
         name: object.name.clone(),
         state: word.into(),
         endpoint: cluster.endpoint.clone(),
-        distribution: cluster.talos().map(|talos| format!("Talos {}", talos.version)).unwrap_or_default(),
+        distribution: match &cluster.distribution {
+            Some(Distribution::Talos(talos)) => format!("Talos {}", talos.version),
+            Some(Distribution::K0s(k0s)) => format!("k0s {}", k0s.version),
+            Some(Distribution::Okd(_)) => "OKD".into(),
+            None => String::new(),
+        },
         kubernetes: cluster.kubernetes.clone(),
         control_planes: members(Role::ControlPlane).count() as u32,
         workers: members(Role::Worker).count() as u32,

@@ -177,6 +177,11 @@ impl Control for Api {
         clusters::talosconfig(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
+    async fn k0sctl(&self, request: Request<Text>) -> Reply<steading_proto::rpc::K0sCluster> {
+        admin(&request)?;
+        clusters::k0sctl(&self.0, &request.get_ref().text).await.map(Response::new)
+    }
+
     async fn cluster_health(&self, request: Request<Text>) -> Reply<Health> {
         clusters::health(&self.0, &request.get_ref().text).await.map(Response::new)
     }

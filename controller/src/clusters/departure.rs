@@ -26,9 +26,13 @@ impl Work<'_> {
         if member.is_control_plane() {
             self.expel(member, survey, |hostname| member.is_called(hostname)).await?;
         }
-        self.cluster
-            .until(&format!("{name}'s Node to be deleted"), patience, || self.kubernetes.delete_node(member))
-            .await
+        let delete = || async {
+            for path in self.distribution.records_of(member) {
+                self.kubernetes.delete(&path).await?;
+            }
+            self.kubernetes.delete_node(member).await
+        };
+        self.cluster.until(&format!("{name}'s Node to be deleted"), patience, delete).await
     }
 
     /// Until a survivor lists no member of such a name.

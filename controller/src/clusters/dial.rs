@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use steading_talos_config::Credentials;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -30,6 +31,19 @@ pub struct Login {
     pub server_name: Option<String>,
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
+}
+
+impl From<Credentials> for Login {
+    fn from(Credentials { ca, certificate, key, .. }: Credentials) -> Self {
+        Self { ca, certificate, key, ..Default::default() }
+    }
+}
+
+/// For what is on the web, and not in a cluster.
+pub fn web_client(deadline: Duration) -> reqwest::Result<reqwest::Client> {
+    // An error means that the process has a provider already.
+    let _ = provider().install_default();
+    tokio::task::block_in_place(|| reqwest::Client::builder().timeout(deadline).build())
 }
 
 fn unusable(error: impl std::fmt::Display) -> Fault {

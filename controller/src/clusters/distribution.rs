@@ -15,8 +15,13 @@ pub struct Vitals {
     /// It has yet to see its Node become Ready, which takes a CNI.
     pub awaits_network: bool,
     pub is_going_down: bool,
+    /// It begins with the kernel's, and is another after each of the distribution's own comebacks.
     pub boot_id: String,
     pub etcd: Etcd,
+    /// It is a control plane with no kubelet.
+    pub has_no_node: bool,
+    /// The version that its Node is to report, if it can have another without a reboot.
+    pub kubelet: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -28,11 +33,13 @@ pub enum Etcd {
     Healthy,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EtcdMember {
     pub id: u64,
     pub hostname: String,
     pub is_learner: bool,
+    /// The command that takes it out.
+    pub removal: String,
 }
 
 #[tonic::async_trait]
@@ -48,8 +55,16 @@ pub trait Distribution: Send + Sync {
     fn asks_for_certificate(&self, member: &Member) -> bool;
     /// The connection to it is likely dead.
     fn hang_up(&self, member: &Member);
+    /// What a member does to take an upgrade or a config. It follows "waiting for it to".
+    fn comeback(&self) -> &'static str {
+        "reboot"
+    }
+    /// The paths of the objects that stand for a member, besides its Node.
+    fn records_of(&self, _: &Member) -> Vec<String> {
+        Vec::new()
+    }
 
-    /// With `admit`, one that waits for its config is given it. Fails for good only if the node is someone else's.
+    /// With `admit`, one that waits for its config or its token is given it. Fails for good only if the node is someone else's.
     async fn vitals(&self, member: &Member, admit: bool) -> Result<Vitals>;
     async fn version(&self, member: &Member) -> Result<String>;
     /// Fails without a quorum.
@@ -70,7 +85,7 @@ pub trait Distribution: Send + Sync {
 
     /// Has it hand on the leadership of etcd, if it can.
     async fn step_down(&self, member: &Member);
-    /// Tells it to leave the cluster and power off.
+    /// Tells it to leave the cluster and go down.
     async fn retire(&self, member: &Member) -> Result<()>;
     async fn expel(&self, survivor: &Member, etcd_id: u64) -> Result<()>;
 
@@ -79,7 +94,11 @@ pub trait Distribution: Send + Sync {
     fn check_restorable(&self) -> Result<()> {
         Ok(())
     }
-    /// Tells it to lose its etcd data and reboot.
+    /// Says why a snapshot that is whole cannot be put back here.
+    fn check_snapshot(&self, snapshot: &[u8]) -> Result<(), String> {
+        super::snapshot::check_cluster(snapshot, &self.kubernetes_login().map_err(|fault| fault.to_string())?.ca)
+    }
+    /// Tells it to lose its etcd data and begin afresh.
     async fn wipe(&self, member: &Member) -> Result<()>;
     /// As `found`, from a snapshot.
     async fn recover(&self, member: &Member, snapshot: Bytes) -> Result<()>;

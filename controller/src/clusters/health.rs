@@ -123,10 +123,16 @@ impl Checkup {
     fn node_problem(&self, expects_ready: bool) -> Option<&'static str> {
         let vitals = self.vitals.as_ref().ok()?;
         match &self.node {
+            _ if vitals.has_no_node => None,
             None => Some("has not registered with Kubernetes"),
             // Until then, Ready is what it was before the reboot.
-            Some(node) if !node.boot_id.is_empty() && node.boot_id != vitals.boot_id => {
+            Some(node) if !vitals.boot_id.starts_with(&node.boot_id) => {
                 Some("has not reported to Kubernetes since it booted")
+            }
+            Some(node)
+                if !vitals.kubelet.is_empty() && node.kubelet.split(['+', '-']).next() != Some(&vitals.kubelet) =>
+            {
+                Some("has not reported to Kubernetes since it was upgraded")
             }
             Some(node) => (expects_ready && (!node.is_ready || vitals.awaits_network)).then_some("is not Ready"),
         }
@@ -159,8 +165,8 @@ impl Survey {
     /// Such as one that was forgotten. It may be alive, so taking it out is left to the user.
     pub fn strays(&self, members: &[Member]) -> impl Iterator<Item = String> {
         let strays = self.voters().into_iter().filter(|it| !members.iter().any(|own| own.is_called(&it.hostname)));
-        strays.map(|EtcdMember { id, hostname, .. }| {
-            format!("etcd's member {hostname} is no machine's; `talosctl etcd remove-member {id:016x}` takes it out")
+        strays.map(|EtcdMember { hostname, removal, .. }| {
+            format!("etcd's member {hostname} is no machine's; `{removal}` takes it out")
         })
     }
 
@@ -242,7 +248,7 @@ mod tests {
     fn can_spare(letters: &str, absence: Absence) -> bool {
         let voters = letters.char_indices().filter(|(_, letter)| "CcS".contains(*letter));
         let voters: Vec<_> = voters
-            .map(|(index, _)| EtcdMember { id: index as u64, hostname: index.to_string(), is_learner: false })
+            .map(|(index, _)| EtcdMember { id: index as u64, hostname: index.to_string(), ..Default::default() })
             .collect();
         let has_quorum = letters.matches('C').count() > voters.len() / 2;
         let checkups = letters.char_indices().map(|(index, letter)| {

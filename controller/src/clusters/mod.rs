@@ -6,7 +6,7 @@
 //! - `converge` is the order of the work, `turns` takes members down one at a time, and `health` says whether it may.
 //!   `departure` takes one out, and `upkeep` goes on between runs.
 //!   These, and `kubernetes`, know no distribution.
-//! - `distribution` is what they ask of one, and `talos` answers it.
+//! - `distribution` is what they ask of one, and `talos`, `k0s` and `okd` answer it.
 //! - `cluster` reads and writes the record, `wait` has the deadlines, and `dial` reaches members.
 //! - `planning` is what the planner cannot do for itself.
 
@@ -16,6 +16,7 @@ mod departure;
 mod dial;
 mod distribution;
 mod health;
+mod k0s;
 mod kubernetes;
 mod member;
 mod okd;
@@ -29,6 +30,7 @@ mod upkeep;
 mod wait;
 
 pub use cluster::Cluster;
+pub use k0s::K0s;
 pub use restore::{Restores, in_words as restore_in_words};
 pub use snapshot::{BrokenSnapshot, SnapshotCheck};
 pub use wait::Fault;
@@ -60,6 +62,7 @@ impl<'a> Work<'a> {
     pub fn on(cluster: &'a Cluster<'a>) -> Result<Self> {
         let distribution: Box<dyn Distribution + 'a> = match &cluster.wanted.distribution {
             Some(Kind::Talos(settings)) => Box::new(talos::Talos::new(cluster, settings)?),
+            Some(Kind::K0s(settings)) => Box::new(K0s::new(cluster, settings)?),
             Some(Kind::Okd(settings)) => Box::new(okd::Okd::new(cluster, settings)?),
             _ => return Err(Fault::Failed("this version of Steading does not know its distribution".into())),
         };

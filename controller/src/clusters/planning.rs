@@ -19,16 +19,23 @@ const FACTORY_DEADLINE: Duration = Duration::from_secs(20);
 
 /// Begins making the bundles that new clusters need, since an RSA key takes a while.
 pub fn make_secrets(spec: Option<&Spec>, state: &State) -> JoinHandle<BTreeMap<String, String>> {
-    let mut names = Vec::new();
+    let mut makers = Vec::new();
     for (name, cluster) in spec.iter().flat_map(|spec| &spec.clusters) {
         let stack = spec.and_then(|spec| state.stacks.get(&spec.name));
         let mut stored = stack.into_iter().flat_map(|stack| stack.target().objects.values());
-        let is_stored = stored.any(|it| it.cluster().is_some() && it.name == *name && !it.tombstone);
-        let lacks = matches!(&cluster.distribution, Some(Distribution::Talos(talos)) if talos.secrets.is_none());
-        names.extend((!is_stored && lacks).then(|| name.clone()));
+        let stored = stored.find_map(|it| it.cluster().filter(|_| it.name == *name && !it.tombstone));
+        let make: fn() -> String = match &cluster.distribution {
+            Some(Distribution::Talos(talos))
+                if talos.secrets.is_none() && stored.is_none_or(|it| it.talos().is_none()) =>
+            {
+                || Secrets::generate(now(), random()).to_yaml()
+            }
+            Some(Distribution::K0s(_)) if stored.is_none_or(|it| it.k0s().is_none()) => super::k0s::new_secrets,
+            _ => continue,
+        };
+        makers.push((name.clone(), make));
     }
-    let make = |name| (name, Secrets::generate(now(), random()).to_yaml());
-    tokio::task::spawn_blocking(move || names.into_iter().map(make).collect())
+    tokio::task::spawn_blocking(move || makers.into_iter().map(|(name, make)| (name, make())).collect())
 }
 
 pub fn open(
@@ -95,10 +102,7 @@ fn without_login(url: &str) -> &str {
 
 async fn register(talos: &Talos) -> Result<(), String> {
     let cause = |error: reqwest::Error| anyhow::Error::from(error.without_url()).root_cause().to_string();
-    // An error means that the process has a provider already.
-    let _ = dial::provider().install_default();
-    let client =
-        tokio::task::block_in_place(|| reqwest::Client::builder().timeout(FACTORY_DEADLINE).build()).map_err(cause)?;
+    let client = dial::web_client(FACTORY_DEADLINE).map_err(cause)?;
     let answer = client.post(format!("{}/schematics", talos.factory)).body(talos.schematic.clone()).send().await;
     let answer = answer.map_err(|error| format!("the controller cannot reach it: {}", cause(error)))?;
     let (status, body) = (answer.status(), answer.text().await.map_err(cause)?);

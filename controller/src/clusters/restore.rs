@@ -6,23 +6,15 @@ use super::member::Member;
 use super::turns::GATE;
 use super::wait::{Fault, Result, require};
 use super::{Cluster, SnapshotCheck, Work};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
-use memchr::memmem;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use steading_model::state::Restore;
 use steading_model::state::command::note_cluster::Note;
 use steading_model::target::Object;
 use tokio::sync::watch;
-
-/// Every API server keeps its CA in the ConfigMap that has this key.
-const CA_KEY: &[u8] = b"/registry/configmaps/kube-system/extension-apiserver-authentication";
-/// Of a certificate, these bytes make its first line of PEM, and hold its serial number.
-const PEM_LINE: usize = 48;
 
 /// What a restore in the record asks of the user.
 pub fn in_words(restore: &Restore, cluster: &Object) -> String {
@@ -75,14 +67,7 @@ impl Work<'_> {
         let mut check = SnapshotCheck::default();
         check.update(snapshot);
         let sha256 = check.finish().map_err(|broken| refuse(&broken))?;
-        if memmem::find(snapshot, b"/registry/").is_none() {
-            return Err(refuse(&"the snapshot is of an etcd that holds no Kubernetes cluster"));
-        }
-        let ca = self.distribution.kubernetes_login()?.ca;
-        let first_line = BASE64_STANDARD.encode(ca.get(..PEM_LINE).unwrap_or_default());
-        if memmem::find(snapshot, CA_KEY).is_some() && memmem::find(snapshot, first_line.as_bytes()).is_none() {
-            return Err(refuse(&"the snapshot is of a cluster with other secrets, without which it cannot be read"));
-        }
+        self.distribution.check_snapshot(snapshot).map_err(|why| refuse(&why))?;
         Ok(sha256)
     }
 
@@ -177,6 +162,7 @@ impl Work<'_> {
         // The snapshot may be from before the CNI, so the nodes are not waited for.
         let probe = || async {
             for member in members {
+                require(self.answer(member).await? == Etcd::Healthy, format!("{} has not joined etcd", member.name))?;
                 let listed = self.distribution.etcd_members(member).await?;
                 let votes = listed.iter().any(|it| member.is_called(&it.hostname) && !it.is_learner);
                 require(votes, format!("{} has not joined etcd", member.name))?;

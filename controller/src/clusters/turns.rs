@@ -120,7 +120,7 @@ impl Work<'_> {
             return Ok(());
         }
         if turn.purpose() != Purpose::Task && turn.phase() == Phase::Released && holder.may_be_up() {
-            let what = format!("{} to reboot", holder.name);
+            let what = format!("{} to {}", holder.name, self.distribution.comeback());
             let boot_id = self.cluster.until(&what, REBOOT_FACTOR * self.cluster.patience, || async {
                 let vitals = self.distribution.vitals(&holder, false).await?;
                 require(!vitals.is_going_down, "it is going down").map(|()| vitals.boot_id)
@@ -280,7 +280,8 @@ impl Work<'_> {
     {
         self.drain(member, Absence::Brief, survey).await?;
         self.advance(&turn, Phase::Released).await?;
-        let (what, limit) = (format!("{} to reboot", member.name), REBOOT_FACTOR * self.cluster.patience);
+        let (what, limit) =
+            (format!("{} to {}", member.name, self.distribution.comeback()), REBOOT_FACTOR * self.cluster.patience);
         let send = || async {
             let vitals = self.distribution.vitals(member, false).await?;
             if vitals.boot_id == turn.boot_id && !vitals.is_going_down { order().await } else { Ok(()) }
@@ -294,7 +295,7 @@ impl Work<'_> {
         let probe = || async {
             require(self.distribution.vitals(member, false).await?.boot_id != old_id, "it has yet to go down")
         };
-        self.cluster.until(&format!("{} to reboot", member.name), limit, probe).await?;
+        self.cluster.until(&format!("{} to {}", member.name, self.distribution.comeback()), limit, probe).await?;
         self.kubernetes.hang_up(member);
         Ok(())
     }

@@ -43,6 +43,13 @@ impl Cluster {
     }
 }
 
+impl K0s {
+    /// Empty for a release, which its version names.
+    pub fn digest(&self) -> &str {
+        self.binary.as_ref().map_or("", |binary| &binary.digest)
+    }
+}
+
 impl spec::Machine {
     /// Talos has no login and no cloud-init. The members of other clusters are machines like any other.
     pub fn runs_talos(&self) -> bool {

@@ -21,7 +21,7 @@ const LEFT_ALONE: &str = "Steading never touches what it did not make; choose an
 
 /// Returns the images that must be sent before the plan is applied.
 pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) -> Vec<Upload> {
-    let mut uploads = BTreeSet::new();
+    let mut uploads = BTreeSet::from_iter(crate::kubernetes::k0s::uploads(draft, target, changes));
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     // These bring nothing new to a host, and what is amiss there must not stand in their way.
     let is_exempt = matches!(draft.operation, Some(Operation::Stop(_) | Operation::Repair));

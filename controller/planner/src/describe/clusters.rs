@@ -9,6 +9,12 @@ impl Settings {
         if let Some(talos) = cluster.talos() {
             self.talos(talos.clone());
         }
+        if let Some(k0s) = cluster.k0s() {
+            self.add("k0s", &k0s.version, Edit::Restart, false);
+            self.add("binary", k0s.digest(), Edit::Restart, k0s.binary.is_none());
+            self.add("releases", &k0s.releases, Edit::Record, k0s.releases == steading_spec::k0s::RELEASES);
+            self.add("controllers_work", k0s.controllers_work, Edit::Restart, !k0s.controllers_work);
+        }
         self.add("kubernetes", &cluster.kubernetes, Edit::Live, false);
         let kind = match cluster.endpoint_kind() {
             EndpointKind::Vip => " (a VIP)",

@@ -4,6 +4,7 @@
 //! Generations and turns are decided later, in `changes`.
 
 mod endpoint;
+pub(crate) mod k0s;
 mod manifests;
 mod reach;
 mod refusals;
@@ -123,6 +124,7 @@ pub(crate) fn rehearse(spec: &Spec, nics: &Nics, renderer: &Renderer<'_>) -> Vec
         let mut problems = manifests::render(&outline).err().unwrap_or_default();
         problems.extend(match &outline.spec.distribution {
             Some(Distribution::Talos(spec)) => talos::rehearse(&outline, spec),
+            Some(Distribution::K0s(spec)) => k0s::rehearse(&outline, spec),
             _ => outline.unknown_kind(),
         });
         problems
@@ -150,7 +152,8 @@ fn want_cluster(
     let id = prior.map_or_else(|| draft.fresh_id("cluster", name, ""), |prior| prior.id.clone());
     let running = prior.filter(|prior| stored_members(draft, prior).any(|member| draft.is_pinned(member)));
     let facts = draft.stored.map(|stack| stack.cluster_facts(&id)).cloned().unwrap_or_default();
-    let past = Past { running, data: inputs.opened.clusters.get(&id), facts: &facts };
+    let is_alike = prior.is_some_and(|prior| !refusals::changes_distribution(draft, prior, members));
+    let past = Past { running, data: inputs.opened.clusters.get(&id).filter(|_| is_alike), facts: &facts };
     let manifests = manifests::render(outline)?;
     if let Some(problem) = running.and_then(|running| refusals::check_cluster(draft, running, outline, members)) {
         return Err(vec![problem]);
@@ -160,6 +163,7 @@ fn want_cluster(
     // Each gives the distribution's part of the object, and of the wish.
     let (mut body, mut wish): (Cluster, Wish) = match &outline.spec.distribution {
         Some(Distribution::Talos(spec)) => talos::want(draft, outline, spec, past, members, inputs)?,
+        Some(Distribution::K0s(spec)) => k0s::want(draft, outline, spec, past, members, inputs)?,
         _ => return Err(outline.unknown_kind()),
     };
     note_quorum(draft, name, running);

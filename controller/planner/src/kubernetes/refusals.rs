@@ -8,7 +8,12 @@ use crate::sightings::Presence;
 use steading_model::spec::{self, Problem};
 use steading_model::target::{Cluster, EndpointKind, Machine, Object, Role};
 
-const REBUILD: &str = "take the machine out of the spec, apply that, and put it back";
+pub(super) const REBUILD: &str = "take the machine out of the spec, apply that, and put it back";
+
+pub(super) fn changes_distribution(draft: &Draft<'_>, prior: &Object, members: &Drafted<'_>) -> bool {
+    let seat = stored_members(draft, prior).find_map(Object::membership);
+    seat.zip(members.first()).is_some_and(|(seat, (machine, _))| seat.flavour() != machine.flavour())
+}
 
 pub(super) fn check_cluster(
     draft: &Draft<'_>,
@@ -17,8 +22,7 @@ pub(super) fn check_cluster(
     members: &Drafted<'_>,
 ) -> Option<Problem> {
     let old = prior.cluster()?;
-    let seat = stored_members(draft, prior).find_map(Object::membership);
-    if seat.zip(members.first()).is_some_and(|(seat, (machine, _))| seat.flavour() != machine.flavour()) {
+    if changes_distribution(draft, prior, members) {
         let message = format!("cluster {} cannot change its distribution", prior.name);
         return Some(problem(prior, "", message).help("make a new cluster, with another name and other machines"));
     }

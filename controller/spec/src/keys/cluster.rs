@@ -1,7 +1,7 @@
 //! The keys of a cluster.
 
 use super::Shape::{Boolean, Either, Free, Many, Map, Named, Scalar, Text, Word};
-use super::{CONTENT, SPREADS, Shape, Table, key, required, spellings};
+use super::{CONTENT, K0S, SPREADS, Shape, Table, key, required, spellings};
 
 /// A patch or a manifest. A JSON patch is itself a list.
 pub static DOCUMENT: Shape = Either(&[Text, Map(&CONTENT), Free, Many(&Free)]);
@@ -10,10 +10,11 @@ pub static CLUSTER: Table = Table {
     owner: "a cluster",
     own: &[
         key("talos", Map(&TALOS), "The version of Talos, and how it is set up."),
+        key("k0s", Map(&K0S), "The version of k0s, and how it is set up."),
         key("okd", Map(&OKD), "OKD or OpenShift, from the files of openshift-install."),
         required("control_plane", Many(&Text), "The groups or machines that are its control planes."),
         key("workers", Many(&Text), "The groups or machines that are its workers."),
-        key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the only control plane."),
+        key("endpoint", Map(&ENDPOINT), "Where the Kubernetes API is found. By default at the first control plane."),
         key("manifests", Many(&DOCUMENT), "Kubernetes objects to apply once the API answers."),
         key(
             "survive",
@@ -22,7 +23,7 @@ pub static CLUSTER: Table = Table {
         ),
         key("cloud_controller", Map(&CLOUD_CONTROLLER), "The account for the cloud controller manager. Only on Talos."),
     ],
-    planned: &["k0s"],
+    planned: &[],
     base: None,
 };
 

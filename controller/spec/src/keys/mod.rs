@@ -1,10 +1,12 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
 mod cluster;
+mod k0s;
 mod machine;
 mod openstack;
 
 pub use cluster::*;
+pub use k0s::*;
 pub use machine::*;
 pub use openstack::*;
 use steading_model::spec::Mode;

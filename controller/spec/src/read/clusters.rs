@@ -15,7 +15,7 @@ use steading_model::spec::{Cluster, Endpoint, cluster::Distribution, endpoint::K
 use steading_model::target::{Flavour, Role};
 
 /// The key that says what a cluster runs.
-const FLAVOURS: &[(&str, Flavour)] = &[("talos", Flavour::Talos), ("okd", Flavour::Okd)];
+const FLAVOURS: &[(&str, Flavour)] = &[("talos", Flavour::Talos), ("k0s", Flavour::K0s), ("okd", Flavour::Okd)];
 
 impl Reader<'_> {
     /// The roster also has the members of the clusters that have mistakes.
@@ -37,7 +37,7 @@ impl Reader<'_> {
             roster.flavours.extend(flavour.map(|(flavour, _)| (name.into(), flavour)));
             let distribution = flavour.and_then(|(flavour, node)| match flavour {
                 Flavour::Talos => self.talos(node).map(Distribution::Talos),
-                Flavour::K0s => None,
+                Flavour::K0s => self.k0s(node).map(Distribution::K0s),
                 Flavour::Okd => self.okd(node, drafts).map(Distribution::Okd),
             });
             let control_plane = self.enlist(&mut roster, name, Role::ControlPlane, fields.get("control_plane"));

@@ -55,7 +55,7 @@ impl Reader<'_> {
         Some(Image { source: Some(source?), digest: digest?.unwrap_or_default() })
     }
 
-    fn source(&mut self, node: &Node) -> Option<Source> {
+    pub(super) fn source(&mut self, node: &Node) -> Option<Source> {
         if node.as_str().is_some_and(has_credentials) {
             self.report.concealed.push(node.span);
             let mistake = Mistake::new("a URL cannot hold a user or password, since URLs are stored unsealed");
@@ -73,7 +73,7 @@ impl Reader<'_> {
     }
 }
 
-fn checksum(text: &str) -> Result<String, Mistake> {
+pub(super) fn checksum(text: &str) -> Result<String, Mistake> {
     normalise_digest(text)
         .map_err(|why| Mistake::new(format!("{} is not a checksum", Quoted(text))).help(why.to_string()))
 }

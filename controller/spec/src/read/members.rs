@@ -109,7 +109,8 @@ impl Reader<'_> {
         let Some((role, flavour)) = merged.role.zip(merged.flavour) else { return };
         match flavour {
             Flavour::Talos => self.check_talos_member(merged, machine, role),
-            Flavour::K0s | Flavour::Okd => {}
+            Flavour::K0s => self.check_k0s_member(merged),
+            Flavour::Okd => {}
         }
         if machine.nics.iter().all(|nic| nic.addressing() == Addressing::None) {
             let mistake = Mistake::new("a cluster's member needs an address, but every NIC has `ip: none`");

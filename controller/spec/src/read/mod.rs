@@ -12,6 +12,7 @@ mod groups;
 mod hardware;
 mod ignition;
 mod images;
+mod k0s;
 mod libvirt;
 mod machines;
 mod members;

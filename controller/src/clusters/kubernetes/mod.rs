@@ -224,9 +224,13 @@ impl<'a> Kubernetes<'a> {
         node.ok_or_else(|| not_yet("it has not registered with Kubernetes"))
     }
 
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None).await?.if_found().map(drop)
+    }
+
     pub async fn delete_node(&self, member: &Member) -> Result<()> {
         for name in member.names() {
-            self.send(Method::DELETE, &format!("/api/v1/nodes/{name}"), None).await?.if_found()?;
+            self.delete(&format!("/api/v1/nodes/{name}")).await?;
         }
         Ok(())
     }
@@ -247,11 +251,11 @@ impl<'a> Kubernetes<'a> {
         require(has_condition(&pod, "Ready"), "its pod is not Ready")
     }
 
-    /// That CoreDNS serves, if it is deployed.
+    /// That CoreDNS serves, if it is deployed and has a Node to run on.
     pub async fn check_dns(&self) -> Result<()> {
         let found = self.get("/apis/apps/v1/namespaces/kube-system/deployments/coredns").await?.if_found()?;
         let is_down =
             |it: Value| it["spec"]["replicas"] != 0 && it["status"]["availableReplicas"].as_u64().unwrap_or(0) == 0;
-        require(!found.is_some_and(is_down), "none of its pods is available")
+        require(!found.is_some_and(is_down) || self.nodes().await?.is_empty(), "none of its pods is available")
     }
 }

@@ -81,7 +81,12 @@ impl Okd<'_> {
         let voter = |(id, address): (&String, &Value)| {
             let known = names.iter().find(|(own, _)| text(address).parse() == Ok(*own));
             let hostname = known.map_or(text(address), |(_, name)| name).into();
-            EtcdMember { id: u64::from_str_radix(id, 16).unwrap_or_default(), hostname, is_learner: false }
+            EtcdMember {
+                id: u64::from_str_radix(id, 16).unwrap_or_default(),
+                hostname,
+                is_learner: false,
+                removal: format!("etcdctl member remove {id}"),
+            }
         };
         Ok(listed["data"].as_object().into_iter().flatten().map(voter).collect())
     }

@@ -23,7 +23,7 @@ use steading_model::target;
 use steading_proto::daemon::now;
 use steading_talos_api::common::Data;
 use steading_talos_api::machine::*;
-use steading_talos_config::{Config, Credentials, Secrets};
+use steading_talos_config::{Config, Secrets};
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 use tonic::Code;
@@ -46,14 +46,10 @@ fn unusable(error: steading_talos_config::Error) -> Fault {
     Fault::Failed(format!("what is stored of the cluster cannot be used: {error}"))
 }
 
-fn login(Credentials { ca, certificate, key, .. }: Credentials) -> Login {
-    Login { ca, certificate, key, ..Default::default() }
-}
-
 impl<'a> Talos<'a> {
     pub fn new(cluster: &'a Cluster<'a>, settings: &'a target::Talos) -> Result<Self> {
         let secrets = Secrets::parse(&cluster.data.secrets).map_err(unusable)?;
-        let tls = dial::mutual(login(secrets.talos_admin(now(), random()).map_err(unusable)?))?;
+        let tls = dial::mutual(secrets.talos_admin(now(), random()).map_err(unusable)?.into())?;
         Ok(Self {
             cluster,
             settings,
@@ -99,7 +95,7 @@ impl<'a> Talos<'a> {
 #[tonic::async_trait]
 impl Distribution for Talos<'_> {
     fn kubernetes_login(&self) -> Result<Login> {
-        self.secrets.kubernetes_admin(now(), random()).map(login).map_err(unusable)
+        self.secrets.kubernetes_admin(now(), random()).map(Login::from).map_err(unusable)
     }
 
     fn kubeconfig(&self) -> Result<String> {
@@ -158,6 +154,7 @@ impl Distribution for Talos<'_> {
             id: it.id,
             hostname: it.hostname,
             is_learner: it.is_learner,
+            removal: format!("talosctl etcd remove-member {:016x}", it.id),
         };
         Ok(listed.members.into_iter().map(member).collect())
     }

@@ -109,7 +109,7 @@ fn vitals(member: &Member, status: MachineStatusSpec, etcd: Option<ServiceInfo>,
         true => stage_problem.into_iter().collect(),
         false => etcd_problem.into_iter().chain(unmet).chain(stage_problem).collect(),
     };
-    Vitals { problems, awaits_network: !network.is_empty(), is_going_down, boot_id, etcd }
+    Vitals { problems, awaits_network: !network.is_empty(), is_going_down, boot_id, etcd, ..Default::default() }
 }
 
 /// Talos quotes the config in what it says about it.

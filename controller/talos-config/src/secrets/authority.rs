@@ -50,7 +50,10 @@ fn parameters(organization: Option<&str>, now: i64, lifetime: i64, random: &mut 
 
 /// A new authority's certificate, in PEM.
 pub fn self_signed(organization: Option<&str>, key: &Key, now: i64, random: &mut Random) -> String {
-    let mut parameters = parameters(organization, now, 10 * YEAR, random);
+    sign_itself(parameters(organization, now, 10 * YEAR, random), key)
+}
+
+fn sign_itself(mut parameters: CertificateParams, key: &Key) -> String {
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
     parameters.extended_key_usages.insert(0, ExtendedKeyUsagePurpose::ServerAuth);
@@ -58,6 +61,14 @@ pub fn self_signed(organization: Option<&str>, key: &Key, now: i64, random: &mut
 }
 
 impl Authority {
+    /// One as other distributions make it: RSA, and known by its common name.
+    pub fn generate(name: &str, now: i64, seed: [u8; 32]) -> Self {
+        let random = &mut Random::new(seed);
+        let (key, mut parameters) = (Key::rsa(random), parameters(None, now, 10 * YEAR, random));
+        parameters.distinguished_name.push(DnType::CommonName, name);
+        Self::from_pem(&sign_itself(parameters, &key), key.pem()).expect("a new authority is well-formed")
+    }
+
     pub fn from_pem(certificate: &str, key: &str) -> Result<Self> {
         let invalid = || Error::new("the certificate is not X.509 in PEM");
         let certificate = pem::parse(certificate).map_err(|_| invalid())?.into_contents();
@@ -75,6 +86,14 @@ impl Authority {
 
     pub fn certificate_pem(&self) -> String {
         to_pem(CERTIFICATE, &self.certificate)
+    }
+
+    pub fn key_pem(&self) -> &str {
+        self.key.pem()
+    }
+
+    pub fn kubernetes_admin(&self, now: i64, seed: [u8; 32]) -> Result<Credentials> {
+        self.issue("system:masters", Some("admin"), Key::p256, now, seed)
     }
 
     pub fn pkcs8_der(&self) -> &[u8] {

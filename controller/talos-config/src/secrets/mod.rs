@@ -167,7 +167,7 @@ impl Secrets {
     }
 
     pub fn kubernetes_admin(&self, now: i64, seed: [u8; 32]) -> Result<Credentials> {
-        self.kubernetes.issue("system:masters", Some("admin"), Key::p256, now, seed)
+        self.kubernetes.kubernetes_admin(now, seed)
     }
 }
 
