@@ -1,5 +1,6 @@
 //! Sites that are OpenStack regions.
 
+mod clusters;
 mod networks;
 mod servers;
 mod sites;
