@@ -1,6 +1,12 @@
 //! A stack's OpenStack site stands wherever a host's name would. No host's name has a slash.
 
-use crate::target::{Object, load_balancer::Provider};
+use crate::target::{Machine, Object, load_balancer::Provider};
+
+impl Machine {
+    pub fn boots_from_volume(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| server.boot_volume)
+    }
+}
 
 impl Object {
     /// Its host, or the cloud of an Octavia load balancer, which has none.

@@ -49,7 +49,7 @@ fn fixed(object: &Object, detail: &Detail, standing: &Standing) -> Problem {
 fn shrinking(prior: &Object, object: &Object, standing: &Standing) -> Option<Problem> {
     let (key, old, new) = match prior.machine().zip(object.machine()) {
         // Any other server is held to its disk as its flavor is chosen.
-        Some((old, _)) if old.server.as_ref().is_some_and(|it| !(it.boot_volume && standing.facts.created)) => {
+        Some((old, _)) if old.server.is_some() && !(old.boots_from_volume() && standing.facts.created) => {
             return None;
         }
         Some((_, new)) if new.ignores("disk") => return None,
@@ -57,7 +57,7 @@ fn shrinking(prior: &Object, object: &Object, standing: &Standing) -> Option<Pro
         None => ("size", prior.disk()?.size, object.disk()?.size),
     };
     // A libvirt machine that is gone may have left its boot disk behind. An extra disk is nothing but its file.
-    let may_leave_disk = prior.machine().is_some_and(|machine| machine.proxmox.is_none() && machine.server.is_none());
+    let may_leave_disk = prior.machine().is_some_and(|machine| machine.proxmox.is_none());
     let left_nothing = standing.is_absent() && !standing.under_way && !may_leave_disk;
     (new < old && standing.pinned && !left_nothing).then(|| {
         let message =

@@ -217,7 +217,9 @@ fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Ve
 fn why_again(object: &Object, standing: &Standing) -> &'static str {
     match (standing.facts.created && !standing.under_way, object.machine(), object.disk()) {
         (false, ..) => "",
-        (_, Some(machine), _) if machine.server.is_some() => "it is gone from its cloud, and is built afresh",
+        (_, Some(machine), _) if machine.server.is_some() && !machine.boots_from_volume() => {
+            "it is gone from its cloud, and is built afresh"
+        }
         (_, Some(machine), _) if machine.proxmox.is_some() => "it is gone from its cluster, and is built afresh",
         (_, Some(_), _) => "it is gone from its host; its boot disk is used again if that is still there",
         (_, _, Some(_)) => "it is gone from its host, and is made again empty",

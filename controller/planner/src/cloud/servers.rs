@@ -70,7 +70,9 @@ fn equip(
             (image.map(|image| image.id).unwrap_or_default(), memory, disk)
         }
     };
-    let has_volume = built.and_then(|built| built.server.as_ref()).map(|server| server.boot_volume);
+    // A boot volume outlives a server that someone has deleted.
+    let with_disk = built.or(earlier.filter(|earlier| earlier.boots_from_volume()));
+    let has_volume = with_disk.map(Machine::boots_from_volume);
     let asked = machine.openstack.as_ref().and_then(|it| it.boot_volume).or(machine.storage.as_ref().map(|_| true));
     if asked.zip(has_volume).is_some_and(|(asked, has)| asked != has) {
         return Err(other_boot_disk(machine, asked == Some(true)));
@@ -87,7 +89,7 @@ fn equip(
 
     let boot_volume = needs.boot_volume.unwrap_or(flavor.disk < disk.max(1));
     if boot_volume {
-        let usual = built.map_or(defaults::disk(machine).max(disk), |built| built.disk_size);
+        let usual = with_disk.map_or(defaults::disk(machine).max(disk), |built| built.disk_size);
         body.disk_size = if machine.disk_size.is_some() && !is_kept { disk } else { usual }.next_multiple_of(GIB);
     } else if flavor.disk >= needs.disk.max(1) {
         (body.disk_size, body.disk_size_is_minimum) = (flavor.disk, false);

@@ -8,8 +8,7 @@ use crate::first_boot::fingerprint;
 use std::collections::BTreeSet;
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Cloud, Target};
-use steading_model::target::load_balancer::Provider;
-use steading_model::target::{CloudLogin, Object};
+use steading_model::target::CloudLogin;
 use steading_model::{cloud_host, cloud_of};
 
 fn stored<'a>(draft: &Draft<'a>, site: &str) -> Option<&'a Cloud> {
@@ -78,17 +77,9 @@ pub(crate) fn want(draft: &mut Draft<'_>, inputs: &Inputs<'_>) {
     }
 }
 
-fn site_of(object: &Object) -> Option<&str> {
-    let host = match object.load_balancer().and_then(|balancer| balancer.provider.as_ref()) {
-        Some(Provider::Octavia(octavia)) => &octavia.cloud,
-        _ => &object.host,
-    };
-    cloud_of(host).map(|(_, site)| site)
-}
-
 /// Gives the target the sites that it has anything in, and returns the changes of their logins.
 pub(crate) fn settle(draft: &mut Draft<'_>, target: &mut Target) -> Vec<Change> {
-    let used: BTreeSet<_> = target.objects.values().filter_map(site_of).collect();
+    let used: BTreeSet<_> = target.objects.values().filter_map(|object| Some(cloud_of(object.place())?.1)).collect();
     draft.new_clouds.retain(|site, _| used.contains(site.as_str()));
     let mut changes = Vec::new();
     for site in used {

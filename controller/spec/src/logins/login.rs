@@ -11,7 +11,7 @@ const SERVICES: [(&str, &[&str]); 5] = [
     ("compute", &["compute"]),
     ("network", &["network"]),
     ("image", &["image"]),
-    ("volumev3", &["block_storage", "volumev3", "volume", "block_store"]),
+    ("block-storage", &["block_storage", "volumev3", "volume", "block_store"]),
     ("load-balancer", &["load_balancer"]),
 ];
 

@@ -47,7 +47,7 @@ fn the_profile_the_entry_secure_yaml_and_the_region_override_in_that_order() {
     let login = log_in(&folder, "cloud: lab, region: b", &[]).unwrap();
     assert_eq!([&login.auth_url, &login.interface], ["https://b.example.net", "internal"]);
     assert_eq!(
-        [&login.application_credential_secret, &login.endpoints["volumev3"]],
+        [&login.application_credential_secret, &login.endpoints["block-storage"]],
         ["s", "https://cinder.example.net"]
     );
     assert_eq!(log_in(&folder, "cloud: lab", &[("OS_REGION_NAME", "b")]).unwrap().region, "a");

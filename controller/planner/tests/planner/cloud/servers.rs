@@ -13,7 +13,7 @@ fn the_smallest_flavor_that_fits_is_taken_and_kept() {
     }
     assert_refused(region().plan(&web("cpus: 5")), FLAVOR, "no flavor of site one has 5 CPUs");
 
-    let mut lab = applied(&web("cpus: 2"));
+    let mut lab = applied(&web("cpus: 2, storage: fast"));
     lab.region().flavors.retain(|flavor| flavor.name != "d2-8");
     assert_empty(lab.plan(&web("cpus: 2")));
     assert_empty(lab.plan(&web("openstack: {flavor: d2-8}")));
@@ -51,10 +51,13 @@ fn a_server_that_was_never_built_may_take_any_flavor() {
 #[test]
 fn a_disk_that_the_flavor_lacks_is_a_volume_which_can_grow() {
     let big = |size| web(&format!("disk: {size}GiB, openstack: {{flavor: d2-2}}"));
-    let lab = applied(&big(39.5));
+    let mut lab = applied(&big(39.5));
     assert!(lab.server("web").boot_volume && lab.machine("web").disk_size == 40 * GIB);
     assert_empty(lab.plan(&big(39.5)));
     assert_eq!(changes(lab.plan(&big(60.0))), ["update machine web"]);
+    assert_refused(lab.plan(&big(20.0)), "machines.web.disk", "cannot shrink");
+    lab.remove(&lab.object("web"));
+    assert_says(lab.plan(&big(39.5)), "its boot disk is used again");
     assert_refused(lab.plan(&big(20.0)), "machines.web.disk", "cannot shrink");
 
     let lab = applied(&big(20.0));

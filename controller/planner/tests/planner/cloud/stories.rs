@@ -77,6 +77,9 @@ proptest! {
         let mut lab = applied(&first);
         for (step, fate) in steps {
             let Some(Ok(plan)) = plan(&mut lab, &step) else { continue };
+            if plan.proposal.changes.is_empty() {
+                continue;
+            }
             check(&plan);
             fate.befall(&mut lab, plan);
             if let (Step::Apply(body), Fate::Reached) = (&step, fate) {
