@@ -1,5 +1,6 @@
 //! Hosts, machines and kept disks.
 
+use super::balancers::{balancers_json, balancers_text};
 use super::clusters::{clusters_json, clusters_text};
 use super::runs::run_json;
 use super::{one_line, table};
@@ -26,6 +27,7 @@ pub fn stack_tables(overview: &Overview) -> String {
     });
     stacked([
         table(["MACHINE", "HOST", "STATE", "ADDRESSES", "NOTE"], machines),
+        balancers_text(overview),
         clusters_text(overview),
         kept_disks_text(overview),
     ])
@@ -153,6 +155,7 @@ pub fn status_json(overview: &Overview) -> Value {
         "controllers": controllers_json(overview),
         "hosts": hosts_json(overview),
         "machines": machines_json(overview),
+        "load_balancers": balancers_json(overview),
         "clusters": clusters_json(overview),
         "kept_disks": kept_disks_json(overview),
         "runs": overview.runs.iter().map(run_json).collect::<Value>(),

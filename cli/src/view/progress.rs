@@ -99,7 +99,9 @@ pub fn in_order(run: &Run) -> Vec<(&Change, &Step)> {
     let mut steps: Vec<_> = steps.filter_map(|step| Some((step.change.as_ref()?, step))).collect();
     steps.sort_by_cached_key(|(change, _)| {
         (
-            ["pool", "network", "disk", "machine", "cluster"].iter().position(|kind| *kind == change.kind),
+            ["pool", "network", "disk", "machine", "load_balancer", "cluster"]
+                .iter()
+                .position(|kind| *kind == change.kind),
             natural_order(&change.name),
         )
     });

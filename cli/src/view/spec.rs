@@ -1,7 +1,7 @@
 //! A spec with its groups, overrides and defaults resolved.
 
 use serde_json::{Value, json};
-use steading_model::spec::{Cluster, Machine, Server, Spec, cluster::Distribution, endpoint};
+use steading_model::spec::{Cluster, LoadBalancer, Machine, Server, Spec, cluster::Distribution, endpoint};
 use steading_model::target::{DiskOptions, SecurityGroup, device::Source, security_rule::From};
 use steading_spec::defaults;
 
@@ -39,8 +39,17 @@ pub fn json(spec: &Spec) -> Value {
         "openstack_sites": sites.collect::<Value>(),
         "security_groups": spec.security_groups.iter().map(security_group_json).collect::<Value>(),
         "machines": spec.machines.iter().map(machine_json).collect::<Value>(),
+        "load_balancers": spec.load_balancers.iter().map(load_balancer_json).collect::<Value>(),
         "clusters": spec.clusters.iter().map(cluster_json).collect::<Value>(),
     })
+}
+
+fn load_balancer_json((name, balancer): (&String, &LoadBalancer)) -> Value {
+    let ports = balancer.listeners.iter().map(|it| {
+        let check = it.check.map(|_| it.check().to_string());
+        json!({"port": it.port, "members": it.members, "member_port": it.to_port, "check": check})
+    });
+    json!({"name": name, "runs_on": balancer.runs_on, "vip": balancer.vip, "ports": ports.collect::<Value>()})
 }
 
 fn cluster_json((name, cluster): (&String, &Cluster)) -> Value {

@@ -1,6 +1,7 @@
 //! The messages that Steading's parts exchange and store, with no runtime or transport.
 #![forbid(unsafe_code)]
 
+mod balancers;
 mod clouds;
 mod clusters;
 mod digest;
