@@ -14,3 +14,5 @@ macro_rules! cluster_tests {
         )*
     };
 }
+
+mod k0s;

@@ -11,7 +11,7 @@ fn data_disk(host: &Host<'_>) -> String {
 lab_tests! {
     fn the_k0s_lab_is_made_once_and_destroyed_without_a_trace(host) {
         let empty = host.contents();
-        let spec = include_str!("../../specs/libvirt-k0s.yaml").replace("memory: 1GiB", "memory: 64MiB\n  ready: started").replace("10GiB", "100MiB");
+        let spec = include_str!("../../specs/libvirt-k0s.yaml").split("load_balancers:").next().unwrap().replace("memory: 1GiB", "memory: 64MiB\n  ready: started").replace("10GiB", "100MiB");
         let applied = host.apply(&spec, "--var image=halt.img").exits(0).says("k0s/worker-1");
         assert!(!applied.stderr.contains('\x1b'), "a pipe gets plain lines");
         assert_eq!(host.running(), ["controller-0", "controller-1", "controller-2", "lb", "worker-0", "worker-1"].map(|name| format!("k0s-{name}")));
