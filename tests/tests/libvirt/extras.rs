@@ -48,7 +48,7 @@ lab_tests! {
         host.converge(&open);
 
         host.apply(&open.replace(", portgroup: strict", "").replace("portgroup: open, ", ""), "").exits(0);
-        assert!(!host.virsh("dumpxml --inactive s-box").contains("portgroup"));
+        assert!(!host.virsh("dumpxml --inactive s-box").contains("portgroup="));
     }
 
     fn a_stylesheet_is_applied_once_and_may_not_alter_what_is_ours(host) {

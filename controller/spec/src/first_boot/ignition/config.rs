@@ -39,7 +39,7 @@ impl Config {
             || config.version().split('.').count() != 3
         {
             return Err(Mistake::new("this is no Ignition config, as it has no `ignition.version` such as 3.4.0")
-                .help("begin it with `ignition: {version: 3.4.0}`"));
+                .help("a config has a key `ignition` of its own: `ignition: {ignition: {version: 3.4.0}, …}`"));
         }
         match butane_key(&config.json).filter(|_| config.version().starts_with("3.")) {
             Some(key) => Err(Mistake::new(format!("`{key}` is Butane's key, which Ignition would pass over"))
