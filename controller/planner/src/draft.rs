@@ -49,6 +49,8 @@ pub(crate) struct Draft<'a> {
     pub changed_clusters: BTreeMap<String, ClusterData>,
     /// By site: those whose login is new or has changed.
     pub new_clouds: BTreeMap<String, (Cloud, CloudLogin)>,
+    /// The names of the bootstrap machines that the spec still has, though their work is done.
+    pub spent: Vec<String>,
     pub problems: Vec<Problem>,
     pub notices: Vec<String>,
     priors: BTreeMap<Key, &'a Object>,
@@ -87,6 +89,7 @@ impl<'a> Draft<'a> {
             clusters: BTreeMap::new(),
             changed_clusters: BTreeMap::new(),
             new_clouds: BTreeMap::new(),
+            spent: Vec::new(),
             problems,
             notices: Vec::new(),
             priors: BTreeMap::new(),

@@ -54,6 +54,8 @@ pub struct Inputs<'a> {
     /// Keys the fingerprints of first-boot data, so that they give no secret away.
     pub fingerprint_key: &'a [u8],
     pub opened: &'a Opened,
+    /// In seconds since 1970.
+    pub now: i64,
 }
 
 /// What planning a cluster needs to read, and only a controller can unseal or make.
@@ -94,7 +96,9 @@ pub struct Upload {
 }
 
 pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, Vec<Problem>> {
-    let mut draft = Draft::new(spec, world, inputs.seed);
+    let (spec, spent) = kubernetes::okd::bootstrap::without_spent(spec, world.state);
+    let mut draft = Draft::new(&spec, world, inputs.seed);
+    draft.spent = spent;
     let hosts = placement::place(&mut draft, &BTreeSet::new());
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);

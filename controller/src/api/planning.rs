@@ -103,6 +103,7 @@ fn plan_spec(
     let secrets = open_secrets(sealer, world.state)?;
     let inputs = Inputs {
         seed: random(),
+        now: steading_proto::daemon::now(),
         ssh_public_key: &ssh_public_key,
         secrets: Secrets::Stored(&secrets),
         fingerprint_key: sealer.fingerprint_key(),

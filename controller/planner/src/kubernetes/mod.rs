@@ -6,6 +6,7 @@
 mod endpoint;
 pub(crate) mod k0s;
 mod manifests;
+pub(crate) mod okd;
 mod reach;
 mod refusals;
 pub(crate) mod survival;
@@ -124,6 +125,7 @@ pub(crate) fn rehearse(spec: &Spec, nics: &Nics, renderer: &Renderer<'_>) -> Vec
         let mut problems = manifests::render(&outline).err().unwrap_or_default();
         problems.extend(match &outline.spec.distribution {
             Some(Distribution::Talos(spec)) => talos::rehearse(&outline, spec),
+            Some(Distribution::Okd(spec)) => okd::rehearse(&outline, spec),
             Some(Distribution::K0s(spec)) => k0s::rehearse(&outline, spec),
             _ => outline.unknown_kind(),
         });
@@ -163,6 +165,7 @@ fn want_cluster(
     // Each gives the distribution's part of the object, and of the wish.
     let (mut body, mut wish): (Cluster, Wish) = match &outline.spec.distribution {
         Some(Distribution::Talos(spec)) => talos::want(draft, outline, spec, past, members, inputs)?,
+        Some(Distribution::Okd(spec)) => okd::want(draft, outline, spec, past, members, inputs)?,
         Some(Distribution::K0s(spec)) => k0s::want(draft, outline, spec, past, members, inputs)?,
         _ => return Err(outline.unknown_kind()),
     };

@@ -3,6 +3,7 @@
 use super::{check_there, discard, disks_of, find, refusal};
 use crate::cloud::images;
 use crate::draft::Draft;
+use crate::kubernetes::okd;
 use crate::machines::{instance_id, volume_stem};
 use crate::proxmox;
 use crate::sightings::Presence;
@@ -14,6 +15,8 @@ use steading_model::target::Object;
 pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> {
     let old = find(draft, "machine", id)?;
     check_not_last(draft, old)?;
+    let departure = okd::check_departure(draft, old).filter(|_| !draft.skips_turn);
+    departure.or_else(|| okd::bootstrap::check_replacement(draft, old)).map_or(Ok(()), Err)?;
     let is_kept = |disk: &&Object| disk.disk().is_some_and(|disk| disk.keep);
     let (kept, scratch): (Vec<_>, Vec<_>) = disks_of(draft, old).into_iter().partition(is_kept);
     check_there(draft, kept.iter().copied())?;

@@ -30,6 +30,7 @@ pub fn spec(body: &str) -> Spec {
 
 #[derive(Default)]
 pub struct Lab {
+    pub now: i64,
     pub state: State,
     pub inventories: Inventories,
     pub secrets: BTreeMap<String, String>,
@@ -127,6 +128,7 @@ impl Lab {
         let fresh_secrets = spec.clusters.keys().map(|name| (name.clone(), Bundle::stand_in().to_yaml())).collect();
         let (clusters, first_boot) = (self.opened.clusters.clone(), self.opened.first_boot.clone());
         let inputs = Inputs {
+            now: self.now,
             seed: [self.state.last_run as u8; 32],
             ssh_public_key: "key",
             secrets: Secrets::Stored(&self.secrets),

@@ -11,6 +11,7 @@ use steading_yaml::Node;
 const CONTEXT: &str = "admin";
 
 /// Certificates and the key are in DER.
+#[derive(Default)]
 pub struct Kubeconfig {
     /// The cluster's name and the base domain, as in `api.DOMAIN`.
     pub domain: String,

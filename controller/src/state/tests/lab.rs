@@ -71,6 +71,7 @@ impl Lab {
         let seed = self.seed();
         let inputs = Inputs {
             seed,
+            now: self.time,
             ssh_public_key: "key",
             secrets: Secrets::StandIns,
             fingerprint_key: b"key",
