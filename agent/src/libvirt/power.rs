@@ -3,7 +3,7 @@
 use super::connections::found;
 use super::domains::{self, Life};
 use super::job::Job;
-use super::{Fault, definition};
+use super::{Fault, definition, snapshots};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use steading_driver::DriverError;
@@ -29,6 +29,11 @@ pub fn start(libvirt: &Connect, machine: &Object) -> Result<(), Fault> {
             "it has been migrated by hand, and may be running elsewhere. If this copy is the one that counts, \
              `virsh start {}` starts it",
             description.name
+        )));
+    } else if let Some(name) = snapshots::unfinished_rollback(&domain)? {
+        return Err(Fault::failed(format!(
+            "its rollback to `{name}` did not finish, so its disks may be of different times; roll it back again, or \
+             delete that snapshot to go on with them as they are"
         )));
     } else if let Err(error) = domain.create()
         && !domain.is_active()?

@@ -7,7 +7,7 @@
 use super::definition::{self, file_name};
 use super::disks::{self, Disk, Located};
 use super::drives::Drive;
-use super::notes::{Notes, Snapshot};
+use super::notes::{Metadata, Notes, Snapshot};
 use super::snapshot_data::{self, Images};
 use super::{Context, Fault, domains, freezing, power};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -16,6 +16,10 @@ use steading_model::inventory;
 use steading_model::target::{Machine, Object};
 use virt::connect::Connect;
 use virt::domain::Domain;
+use virt::sys;
+
+/// The tag of the snapshot that the disks are being rewound to, one after the other.
+const ROLLING_BACK: Metadata = Metadata { name: "rollback", namespace: "urn:steading:rollback:1" };
 
 pub enum Change {
     Take(String),
@@ -37,6 +41,13 @@ impl Change {
 pub fn list(libvirt: &Connect, object: &Object) -> Result<Vec<inventory::Snapshot>, Fault> {
     let notes = Notes::of(&definition::saved(&domains::existing(libvirt, object)?.0)?);
     Ok(notes.whole_snapshots().map(|it| inventory::Snapshot { name: it.name.clone(), taken: it.taken }).collect())
+}
+
+/// The snapshot that only some of the disks may have been rewound to.
+pub fn unfinished_rollback(domain: &Domain) -> Result<Option<String>, Fault> {
+    let saved = definition::saved(domain)?;
+    let (begun, notes) = (ROLLING_BACK.read(&saved), Notes::of(&saved));
+    Ok(notes.whole_snapshots().find(|it| Some(tag(it)) == begun).map(|it| it.name.clone()))
 }
 
 pub fn change(context: &Context, libvirt: &Connect, object: &Object, change: Change) -> Result<(), Fault> {
@@ -174,7 +185,9 @@ impl<'a> Snapshots<'a> {
         let was_running = self.domain.is_active()?;
         power::keep_defined(self.domain)?;
         power::pull_plug(self.domain)?;
+        ROLLING_BACK.write(self.domain, &tag(snapshot), sys::VIR_DOMAIN_AFFECT_CONFIG)?;
         self.images(&paths)?.revert(&tag(snapshot))?;
+        ROLLING_BACK.erase(self.domain, sys::VIR_DOMAIN_AFFECT_CONFIG)?;
         // A snapshot remembers the size too.
         for ((drive, wanted), before) in drives.iter().zip(&volumes) {
             let (volume, size) = (locate(&drive.path)?.volume, before.volume.size.max(*wanted));

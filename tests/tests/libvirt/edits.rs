@@ -40,6 +40,19 @@ lab_tests! {
         assert!(host.plan(&restart).is_empty());
     }
 
+    fn disks_beyond_the_free_ports_are_labelled_restart(host) {
+        let spec = |count: usize| {
+            let disks: String = (0..count).map(|index| format!("d{index}: 1MiB, ")).collect();
+            halting_spec(&format!("machines: {{box: {{machine_type: q35, extra_disks: {{{disks}}}}}}}"))
+        };
+        host.apply(&spec(0), "").exits(0);
+        let is_live = |count: &usize| host.plan(&spec(*count)).contains(&"update machine box live".into());
+        let most = (6..16).take_while(is_live).last().unwrap();
+        assert!(host.plan(&spec(most + 1)).contains(&"update machine box restart".into()));
+        host.converge(&spec(most));
+        assert_eq!(host.list("virsh -q domblklist s-box | grep ' vd'").len(), most + 1);
+    }
+
     fn without_cloud_init_nics_are_added_and_moved_as_the_machine_runs(host) {
         let spec = |nics: &str| halting_spec(&format!("networks: {{a: , b: }}\nmachines: {{box: {{first_boot: none, {nics}}}}}"));
         let networks = |view| host.run(&format!("virsh -q domiflist s-box {view} | awk '{{ print $3 }}' | xargs")).ok();

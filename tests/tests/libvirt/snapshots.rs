@@ -84,6 +84,20 @@ lab_tests! {
         assert!(host.list("find /var/lib/libvirt/qemu/nvram /var/lib/libvirt/swtpm -mindepth 1; virsh list --all --name").is_empty());
     }
 
+    fn a_machine_whose_rollback_failed_between_two_disks_is_not_started_unawares(host) {
+        host.apply(&halting_spec("machines: {box: {power: stopped, extra_disks: {data: 8MiB}}}"), "").exits(0);
+        host.run("steading machine snapshot box first").exits(0);
+        host.run(
+            "disk=$(echo /var/lib/libvirt/p/*.data.*)
+             qemu-img snapshot -d $(qemu-img snapshot -l $disk | grep -o 'steading-[^ ]*') $disk",
+        )
+        .ok();
+        host.run("steading machine rollback box first --yes").exits(1);
+        host.run("steading machine start box").says("rollback to `first` did not finish");
+        assert!(host.running().is_empty());
+        host.run("steading machine snapshot box --delete first && steading machine start box").exits(0);
+    }
+
     fn a_guest_that_a_killed_agent_left_frozen_is_thawed(host) {
         host.apply(&tiny_spec("machines: {box: {}}"), "").exits(0);
         host.write("watch.sh", WATCH_FREEZES);
