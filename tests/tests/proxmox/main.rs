@@ -31,6 +31,7 @@ macro_rules! node_tests {
 mod access;
 mod appliances;
 mod crashes;
+mod crossing;
 mod day_two;
 mod guests;
 mod load_balancers;

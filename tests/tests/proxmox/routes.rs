@@ -1,7 +1,7 @@
 //! Each way from an image to a boot disk makes as many copies as the plan says, and no more than it must.
 
 use steading_tests::Host;
-use steading_tests::proxmox::{NODES, Pve, Storage, Version, options, spec};
+use steading_tests::proxmox::{Matching, NODES, Pve, RequestFault, Storage, Version, options, spec};
 
 /// The storage that pve1's template is on, or `None` for an image file; the node and storage that are asked for; how
 /// many machines; and the copies for all of them.
@@ -87,6 +87,19 @@ node_tests! {
             (None, "pve2", "tank", 2, 2),
             (None, "pve2", "thick", 2, 2),
         ]);
+    }
+
+    fn a_base_that_another_node_collects_just_before_a_clone_is_made_again(host) {
+        let pve = Pve::start(host, options(Version::V9, &["pve1"]));
+        let clone = pve.sim.on_request(Matching::next("POST", "/clone"), RequestFault::Hold);
+        let apply = pve.begin_apply(&spec("machines: {box: {storage: nas}}"));
+        steading_tests::wait_until("the clone is asked for", || clone.reached());
+        pve.act("DELETE", "steading-base", "", "");
+        steading_tests::wait_until("the base is gone", || pve.sim.vms().is_empty());
+        clone.release();
+        apply.finish().exits(0);
+        pve.assert_whole("s-box", "pve1", "nas");
+        pve.destroy_without_trace("s");
     }
 
     fn a_base_serves_later_machines_of_any_stack_and_goes_with_the_last(host) {
