@@ -89,7 +89,9 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
             }
             write!(line, "  {key}: {new}")?;
         }
-        writeln!(text, "  {line}")?;
+        if !line.is_empty() {
+            writeln!(text, "  {line}")?;
+        }
     } else {
         for [key, old, new] in details {
             match (old.is_empty(), new.is_empty()) {

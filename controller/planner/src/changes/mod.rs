@@ -150,7 +150,7 @@ fn sort_key(change: &Change) -> impl Ord + use<> {
         .unwrap_or(0) as i8;
     // A cluster is forgotten after its members.
     let rank = if deleting && change.kind != "cluster" { -rank } else { rank };
-    (!deleting, rank, steading_model::natural_order(&change.name))
+    (!deleting, rank, steading_model::natural_order(&change.name), change.host.clone())
 }
 
 fn note_changed_vars(draft: &mut Draft<'_>, stored: &Target) {

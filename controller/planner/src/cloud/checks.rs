@@ -6,6 +6,7 @@ use crate::draft::{Draft, listed, problem};
 use crate::networks::{overlap, parse};
 use crate::sightings::Presence;
 use steading_model::inventory::{self, Inventory, Region};
+use steading_model::spec::Problem;
 use steading_model::target::{
     Machine, Network, Nic, Object, Ready, Reference, SecurityGroup, Server, image::Source, nic::Attachment,
     object::Body, security_rule::From,
@@ -27,6 +28,9 @@ pub(crate) fn object<'a>(
     prior: Option<&Object>,
     seen: &'a Inventory,
 ) -> Option<Upload> {
+    if object.tombstone {
+        check_deserted(draft, object, seen);
+    }
     let region = seen.region.as_ref().filter(|_| !object.tombstone)?;
     let prior = prior.filter(|prior| draft.facts(prior).complete && !draft.facts(prior).failed);
     let mut check = Check { draft, object, seen, region, site: in_words(&object.host) };
@@ -41,6 +45,19 @@ pub(crate) fn object<'a>(
         _ => {}
     }
     None
+}
+
+/// A network's name proves nothing here, so its users are told by the ports on it that are not Steading's.
+fn check_deserted(draft: &mut Draft<'_>, network: &Object, seen: &Inventory) {
+    let Some(found) = seen.networks.iter().find(|found| found.id == network.id) else { return };
+    let is_on_it = |nic: &inventory::Nic| found.reservations.iter().any(|port| port.mac == nic.mac);
+    if let Some(user) = seen.machines.iter().find(|server| !server.marked && server.nics.iter().any(is_on_it)) {
+        let message =
+            format!("network {} cannot be deleted while the server {} is on it", network.name, user.platform_name);
+        draft.refuse(
+            Problem::new("", "", "", message).help("that server is not this stack's; take it off the network first"),
+        );
+    }
 }
 
 impl<'a> Check<'_, 'a> {

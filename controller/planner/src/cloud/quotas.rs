@@ -96,18 +96,18 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target) {
             let (quota, more) = (quotas.get(*name)?, *added.get(name)?);
             let (used, limit) = (quota.used, quota.limit);
             (more > limit.saturating_sub(used).into())
-                .then(|| format!("{more} more {unit}, with {used} of {limit} in use"))
+                .then(|| format!("{unit} (the plan adds {more}, and {used} of {limit} are in use)"))
         });
         let largest = quotas.get("server_group_members").map_or(u64::MAX, |quota| quota.limit);
         let crowded = members.iter().filter(|(_, (count, has_new))| *has_new && *count > largest).filter_map(
             |(id, (count, _))| {
                 let group = target.objects.get(*id).filter(|group| group.host == host)?;
-                Some(format!("{count} servers in the group {}, which may have {largest}", group.name))
+                Some(format!("the server group {} (it needs {count} members, and may have {largest})", group.name))
             },
         );
         let lacking: Vec<_> = lacking.chain(crowded).collect();
         if !lacking.is_empty() {
-            let message = format!("the quota of {} does not allow {}", in_words(host), lacking.join("; nor "));
+            let message = format!("the quota of {} is too small for {}", in_words(host), lacking.join(", and for "));
             let help = "ask for less, or have the quota raised; `openstack quota show --usage` lists it";
             draft.refuse(Problem::new("sites", draft.world.site(host), "", message).help(help));
         }

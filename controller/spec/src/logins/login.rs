@@ -52,7 +52,7 @@ fn with_credentials(entry: &Entry, login: CloudLogin) -> Result<CloudLogin, Mist
     let secret = |key| entry.get(key).map(String::from).ok_or_else(|| entry.lacks(key));
     let credential = entry.named(&["application_credential_id"], &["application_credential_name"]);
     let usual = if credential.is_some() { "v3applicationcredential" } else { "password" };
-    match entry.get("auth_type").or(entry.get("auth_plugin")).unwrap_or(usual) {
+    match entry.get("auth_type").or(entry.get("auth_plugin")).unwrap_or(usual).to_ascii_lowercase().as_str() {
         "password" | "v3password" => {
             let project = entry.named(&["project_id", "tenant_id"], &["project_name", "tenant_name"]);
             Ok(CloudLogin {

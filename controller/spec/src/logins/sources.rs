@@ -58,7 +58,7 @@ impl File {
                     "{}:{line}:{column}: this is not valid YAML, or repeats a key",
                     path.display()
                 ))
-                .help("a password that has marks such as `*`, `!` or `: ` needs quotes"))
+                .help("indent with plain spaces, and quote a password that has marks such as `*`, `!` or `: `"))
             }
         }
     }

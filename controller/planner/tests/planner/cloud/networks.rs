@@ -87,6 +87,10 @@ fn strangers_with_our_names_stand_in_no_way() {
     lab.apply(&body);
     assert_empty(lab.plan(&body));
     assert_eq!(changes(lab.destroy(false)), ["delete machine web (destroy)", "delete network lan"]);
+
+    lab.host(ONE).machines[0].nics[0].mac = "fa:16:3e:00:00:01".into();
+    lab.host(ONE).networks[2].reservations.push(Reservation { mac: "fa:16:3e:00:00:01".into(), ..Default::default() });
+    assert_refused(lab.destroy(false), "", "while the server lab-web is on it");
 }
 
 #[test]

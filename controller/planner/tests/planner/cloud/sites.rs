@@ -58,9 +58,9 @@ fn quotas_count_only_what_the_plan_adds() {
     lab.region().quotas = quotas.map(|(name, used, limit)| (name.into(), Quota { used, limit })).into();
     lab.plan(&web("count: 3")).unwrap();
     lab.plan(&cloud("db: {site: one, count: 3}", "")).unwrap();
-    assert_refused(lab.plan(&web("count: 4")), "sites.one", "2 more servers, with 2 of 3 in use");
-    assert_refused(lab.plan(&web("count: 2, cpus: 2")), "sites.one", "6 more CPUs");
-    assert_refused(lab.plan(&web("count: 3, spread: host")), "sites.one", "3 servers in the group web");
+    assert_refused(lab.plan(&web("count: 4")), "sites.one", "servers (the plan adds 2, and 2 of 3 are in use)");
+    assert_refused(lab.plan(&web("count: 2, cpus: 2")), "sites.one", "CPUs (the plan adds 6");
+    assert_refused(lab.plan(&web("count: 3, spread: host")), "sites.one", "server group web (it needs 3");
     lab.region().quotas.get_mut("instances").unwrap().limit = 1;
     lab.plan(&web("count: 2, tags: a")).unwrap();
 }
