@@ -127,13 +127,13 @@ fn check_endpoint(outline: &Outline<'_>, bootstrap: Option<&String>) -> Result<(
 }
 
 fn check_control_planes<'a>(draft: &Draft<'a>, cluster: &'a Object) -> Option<Problem> {
-    let mut own = stored_members(draft, cluster).filter(|it| is_control_plane(it) && !it.tombstone);
-    if own.clone().all(|it| draft.presence(it) == Presence::Absent && !draft.is_under_way(it)) {
+    let own: Vec<_> = stored_members(draft, cluster).filter(|it| is_control_plane(it) && !it.tombstone).collect();
+    if own.iter().all(|it| draft.presence(it) == Presence::Absent && !draft.is_under_way(it)) {
         let message = format!("every control plane of cluster {} is gone, and new ones cannot found it", cluster.name);
         let help = format!("`steading destroy {}` makes way for a new installation", cluster.stack);
         return Some(problem(&cluster.name, "control_plane", Mistake::new(message).help(help)));
     }
-    own.find_map(|it| check_departure(draft, it).filter(|_| !draft.wanted.contains_key(&it.id)))
+    own.iter().find_map(|it| check_departure(draft, it).filter(|_| !draft.wanted.contains_key(&it.id)))
 }
 
 /// Taking a member out of etcd takes a shell in its pod, and the operator puts back one whose node is up.
