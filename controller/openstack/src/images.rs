@@ -1,6 +1,6 @@
 //! Glance images. One that Steading uploads belongs to its stack, and goes with the last server that was built from it.
 
-use crate::api::{Listed, Service, Tolerate};
+use crate::api::{Service, Tolerate};
 use crate::mark::{self, Marked, owned};
 use crate::resources::Image;
 use crate::survey::Kind;
@@ -73,34 +73,23 @@ impl OpenStack {
         }
     }
 
-    async fn uploads(&self, step: &Step<'_>) -> Result<Listed<Image>> {
-        let project = &self.api.session().await?.project;
-        Ok(self.api.list(&[("owner", project), (STACK, &step.task().stack_id)]).await?)
-    }
-
     async fn upload_once(&self, step: &Step<'_>, cached: &Cached) -> Result<String> {
         let stack = &step.task().stack_id;
-        let find = |all: &[Image], status: fn(&str) -> bool| -> Vec<String> {
-            let same = owned(all, stack).into_iter().filter(|it| it.part() == cached.digest && status(&it.status));
-            same.map(|it| it.id.clone()).collect()
-        };
-        if let Some(whole) = find(&self.uploads(step).await?, |it| it == "active").into_iter().next() {
-            return Ok(whole);
-        }
         step.doing("uploading the image");
-        let mut uploaded = self.uploads_in_hand.lock(&format!("{stack} {}", cached.digest)).await;
-        if let Some(id) = &*uploaded {
-            return Ok(id.clone());
+        let mut outcome = self.uploads_in_hand.lock(&format!("{stack} {}", cached.digest)).await;
+        if let Some(outcome) = &*outcome {
+            return outcome.clone();
         }
-        let all = self.uploads(step).await?;
-        if let Some(whole) = find(&all, |it| it == "active").into_iter().next() {
-            return Ok(uploaded.insert(whole).clone());
+        let mut same = self.stack_images(step).await?;
+        same.retain(|image| image.part() == cached.digest);
+        if let Some(whole) = same.iter().find(|image| image.status == "active") {
+            return outcome.insert(Ok(whole.id.clone())).clone();
         }
-        for broken in find(&all, |it| it != "active") {
-            self.api.delete::<Image>(&broken).await?;
+        for broken in same {
+            self.api.delete::<Image>(&broken.id).await?;
         }
-        let id = step.superseded.run_until_cancelled(self.upload(step, cached)).await.ok_or_else(Step::overtaken)??;
-        Ok(uploaded.insert(id).clone())
+        let uploaded = step.superseded.run_until_cancelled(self.upload(step, cached)).await;
+        outcome.insert(uploaded.ok_or_else(Step::overtaken)?).clone()
     }
 
     async fn upload(&self, step: &Step<'_>, cached: &Cached) -> Result<String> {
@@ -116,7 +105,7 @@ impl OpenStack {
         });
         let id = self.api.create::<Image>(fields).await?.id;
         self.api.upload(Service::Image, &format!("images/{id}/file"), &cached.path, cached.file_size).await?;
-        let wait = Wait::within(step, "Glance to store the image");
+        let mut wait = Wait::within(step, "Glance to store the image");
         loop {
             match self.api.get::<Image>(&id).await?.map_or("deleted".into(), |it| it.status).as_str() {
                 "active" => return Ok(id),
@@ -128,10 +117,12 @@ impl OpenStack {
 
     /// Those that Steading has uploaded for the step's stack.
     pub(crate) async fn stack_images(&self, step: &Step<'_>) -> Result<Vec<Image>> {
-        if !self.api.session().await?.offers(Service::Image) {
+        let (session, stack) = (self.api.session().await?, &step.task().stack_id);
+        if !session.offers(Service::Image) {
             return Ok(Vec::new());
         }
-        Ok(owned(&self.uploads(step).await?, &step.task().stack_id).into_iter().cloned().collect())
+        let all = self.api.list::<Image>(&[("owner", &session.project), (STACK, stack)]).await?;
+        Ok(owned(&all, stack).into_iter().cloned().collect())
     }
 
     pub(crate) async fn delete_unused_images(&self, step: &Step<'_>, mut images: Vec<Image>) -> Result<()> {

@@ -51,8 +51,8 @@ pub struct OpenStack {
     images: Arc<Cache>,
     /// By object, for the things that two calls could both set out to make.
     turns: Keyed<()>,
-    /// By stack and digest: the image's ID, once it is whole.
-    uploads_in_hand: Keyed<Option<String>>,
+    /// By stack and digest: how the upload ended, for those who waited for it.
+    uploads_in_hand: Keyed<Option<Result<String>>>,
     /// By machine: the digest of the image that it is about to be built from.
     awaited_images: Mutex<BTreeMap<String, String>>,
     /// By machine: where its server was last found. It only saves a search.

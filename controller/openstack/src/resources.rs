@@ -74,7 +74,9 @@ record!(Network {
     #[serde(rename = "router:external")]
     is_external: bool,
 });
-resource!(Network, Network, "networks", "network", "networks");
+resource!(Network, Network, "networks", "network", "networks", FIELDS: &[&str] = &[
+    "id", "name", "description", "created_at", "project_id", "admin_state_up", "port_security_enabled", "router:external",
+]);
 marked!(Network, created_at, |it| mark::parse(&it.description));
 
 described!(Subnet, Network, "subnets", "subnet", "subnets" {

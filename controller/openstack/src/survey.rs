@@ -53,7 +53,7 @@ impl OpenStack {
         )?;
         Ok(Survey {
             project: session.project.clone(),
-            microversion: if wants(Kind::Servers) { self.api.microversion().await? } else { 0 },
+            microversion: self.api.microversion().await?,
             servers,
             ports,
             networks,
@@ -68,6 +68,14 @@ impl OpenStack {
 
     pub(crate) async fn visible<T: Resource>(&self, is_wanted: bool) -> Result<Listed<T>> {
         Ok(if is_wanted { self.api.list(&[]).await? } else { Listed::default() })
+    }
+
+    /// A create that arrives after it was given up for lost leaves a second thing. The cloud keeps one that is in use.
+    pub(crate) async fn delete_surplus<T: Resource + Marked>(&self, all: &[T], owner: &str) -> Result<()> {
+        for surplus in owned(all, owner).into_iter().skip(1) {
+            self.api.delete::<T>(surplus.id()).await.tolerate(&[409])?;
+        }
+        Ok(())
     }
 
     /// A cloud with only provider networks has neither routers nor floating addresses.
@@ -116,6 +124,14 @@ impl Survey {
             .or_else(|_| resolve(self.security_groups.iter(), "security group", reference))
     }
 
+    /// For messages: the server that has the port, or else the port.
+    pub fn user_of(&self, port: &Port) -> String {
+        match self.servers.iter().find(|server| server.id == port.device_id) {
+            Some(server) => format!("server {}", server.name),
+            None => format!("port {}", name_of(&self.ports, &port.id)),
+        }
+    }
+
     pub fn network_name<'a>(&'a self, id: &'a str) -> &'a str {
         name_of(&self.networks, id)
     }
@@ -130,24 +146,4 @@ impl Survey {
 /// For messages.
 pub fn name_of<'a, T: Marked>(all: &'a [T], id: &'a str) -> &'a str {
     all.iter().find(|it| it.id() == id).map(T::name).filter(|name| !name.is_empty()).unwrap_or(id)
-}
-
-impl Survey {
-    /// For messages: the server that has the port, or else the port.
-    pub fn user_of(&self, port: &Port) -> String {
-        match self.servers.iter().find(|server| server.id == port.device_id) {
-            Some(server) => format!("server {}", server.name),
-            None => format!("port {}", name_of(&self.ports, &port.id)),
-        }
-    }
-}
-
-impl OpenStack {
-    /// A create that arrives after it was given up for lost leaves a second thing. The cloud keeps one that is in use.
-    pub(crate) async fn delete_surplus<T: Resource + Marked>(&self, all: &[T], owner: &str) -> Result<()> {
-        for surplus in owned(all, owner).into_iter().skip(1) {
-            self.api.delete::<T>(surplus.id()).await.tolerate(&[409])?;
-        }
-        Ok(())
-    }
 }

@@ -1,6 +1,6 @@
 //! Cinder volumes: extra disks, and the boot disks of servers that have none of their own.
 
-use crate::api::{Method, Service, Tolerate};
+use crate::api::{Method, Service, Tolerate, redact};
 use crate::mark::{self, owned};
 use crate::resources::{BINDING, Server, Volume};
 use crate::survey::{Kind, Survey, name_of};
@@ -87,7 +87,7 @@ impl OpenStack {
     }
 
     async fn await_volume(&self, step: &Step<'_>, id: &str, name: &str) -> Result<Volume> {
-        let wait = Wait::within(step, format!("volume {name}"));
+        let mut wait = Wait::within(step, format!("volume {name}"));
         loop {
             match self.api.get::<Volume>(id).await? {
                 None => return Err(DriverError::Unavailable(format!("volume {name} has gone"))),
@@ -104,8 +104,7 @@ impl OpenStack {
         let messages = self.api.read(Service::Volume, "messages").await.unwrap_or_default();
         let mut about =
             messages["messages"].as_array().into_iter().flatten().filter(|it| it["resource_uuid"] == volume.id);
-        let reason =
-            about.find_map(|it| it["user_message"].as_str()).map(|it| format!(": {}", crate::api::redact(it, &[])));
+        let reason = about.find_map(|it| it["user_message"].as_str()).map(|it| format!(": {}", redact(it, &[])));
         DriverError::Failed(format!("volume {} {what}{}", volume.name, reason.unwrap_or_default()))
     }
 
@@ -172,7 +171,7 @@ impl OpenStack {
     }
 
     async fn delete_volume(&self, step: &Step<'_>, volume: &Volume) -> Result<()> {
-        let (wait, mut is_sent) = (Wait::within(step, format!("volume {} to be deleted", volume.name)), false);
+        let (mut wait, mut is_sent) = (Wait::within(step, format!("volume {} to be deleted", volume.name)), false);
         while let Some(volume) = self.api.get::<Volume>(&volume.id).await? {
             if is_sent && volume.status == "error_deleting" {
                 return Err(self.volume_failure(&volume, "could not be deleted").await);

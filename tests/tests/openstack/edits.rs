@@ -161,7 +161,7 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
         desk.converge(&stack);
         let (born, [floating]) = (server(&project), project.show(["floating ip list"]));
         project.client(&[
-            "security group rule create s-web --dst-port 23",
+            "security group rule create s-web --protocol tcp --dst-port 23",
             "port set s-web --no-security-group --disable-port-security",
             &format!("floating ip unset --port {}", id(&floating[0])),
             "router remove subnet s-inside s-inside",
@@ -204,7 +204,8 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
     }
 
     fn an_image_is_uploaded_once_and_goes_with_its_last_server(desk, project) {
-        let with = |count: u32| spec(&format!("machines: {{web: {{count: {count}}}}}")).replace("{glance: talos}", "halt.img");
+        let with = |count: u32| spec(&format!("machines: {{web: {{count: {count}}}}}")).replace("{glance: talos}", "blank.img");
+        desk.run("truncate --size 3M blank.img").ok();
         let uploads = || column(&project.show(["image list --private"])[0], "ID");
         desk.converge(&with(3));
         let first = uploads();

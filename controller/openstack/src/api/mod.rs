@@ -14,6 +14,7 @@ pub use reqwest::Method;
 pub use service::Service;
 pub use session::Session;
 
+use futures::TryStreamExt;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Url};
 use serde::de::DeserializeOwned;
@@ -212,11 +213,9 @@ impl Api {
     pub async fn upload(&self, service: Service, path: &str, file: &Path, length: u64) -> Result<()> {
         let finish = |request: RequestBuilder| {
             let opened = futures::stream::once(tokio::fs::File::open(file.to_owned()));
-            let chunks = futures::TryStreamExt::map_ok(opened, |file| ReaderStream::with_capacity(file, UPLOAD_CHUNK));
+            let chunks = opened.map_ok(|file| ReaderStream::with_capacity(file, UPLOAD_CHUNK));
             let request = request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, length);
-            request
-                .body(reqwest::Body::wrap_stream(futures::TryStreamExt::try_flatten(chunks)))
-                .timeout(UPLOAD_DEADLINE)
+            request.body(reqwest::Body::wrap_stream(chunks.try_flatten())).timeout(UPLOAD_DEADLINE)
         };
         self.send(service, Method::PUT, &self.url(service, path, &[]).await?, "", finish).await.map(drop)
     }

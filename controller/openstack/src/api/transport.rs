@@ -9,7 +9,7 @@ use std::time::Duration;
 use steading_model::target::CloudLogin;
 use steading_proto::daemon::chain;
 use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(120);
@@ -112,9 +112,11 @@ impl Transport {
         let asked = format!("{} {}", request.method(), request.url().path());
         let lost = |error| (silence(error, &format!("{service} at {origin}")), None);
         let _slot = self.slots.acquire().await;
+        let began = Instant::now();
         let response = self.client.execute(request).await.map_err(lost)?;
         let (mut status, headers) = (response.status(), response.headers().clone());
         let body = response.bytes().await.map_err(lost)?;
+        tracing::debug!(status = status.as_u16(), took = ?began.elapsed(), "{asked}");
         // A list of versions comes with status 300.
         if status.is_success() || status == StatusCode::MULTIPLE_CHOICES {
             return match serde_json::from_slice(&body) {

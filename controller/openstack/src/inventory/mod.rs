@@ -2,10 +2,10 @@
 
 mod region;
 
-use crate::machine::{self, Wish, port_of};
+use crate::machine::{self, Wish, is_on_own_network, port_of};
 use crate::mark::{self, Marked, owned};
-use crate::resources::{Network, Port, Server, Subnet};
-use crate::survey::{Kind, Survey};
+use crate::resources::{Network, Port, SecurityGroup, Server, ServerGroup, Subnet};
+use crate::survey::{Kind, Survey, name_of};
 use crate::{OpenStack, Result, floating, network, security_groups};
 use ipnet::IpNet;
 use steading_model::inventory::{self, Group, Inventory, Query, Region};
@@ -42,21 +42,22 @@ impl OpenStack {
     }
 }
 
-/// A look that is not for a plan leaves out what none of the objects has.
+/// Leaves out what none of the objects can have.
 fn kinds(query: &Query, objects: &[&Object]) -> Vec<Kind> {
-    let any = |has: fn(&Object) -> bool| query.for_plan || objects.iter().any(|object| has(object));
-    let has_volume = |it: &Object| it.disk().is_some() || Wish::of(it).is_ok_and(|wish| wish.server.boot_volume);
+    let any = |has: fn(&Object) -> bool| objects.iter().any(|object| has(object));
+    let has_router = any(|it| !network::outside(it).is_empty());
+    let may_float =
+        any(|it| Wish::of(it).is_ok_and(|wish| wish.machine.nics.iter().any(|nic| !is_on_own_network(nic))));
+    let wants_floating = any(|it| Wish::of(it).is_ok_and(|wish| !wish.server.floating_ip.is_empty()));
     let optional = [
-        (Kind::Subnets, any(|it| it.network().is_some())),
-        (Kind::Routers, any(|it| it.network().is_some())),
+        (Kind::Subnets, query.for_plan || any(|it| it.network().is_some())),
+        (Kind::Routers, has_router),
+        (Kind::FloatingIps, has_router || may_float || wants_floating),
         (Kind::ServerGroups, any(|it| it.server_group().is_some())),
-        (Kind::Volumes, objects.iter().any(|object| has_volume(object))),
+        (Kind::Volumes, any(|it| it.disk().is_some() || Wish::of(it).is_ok_and(|wish| wish.server.boot_volume))),
     ];
     let optional = optional.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind));
-    [Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups, Kind::FloatingIps]
-        .into_iter()
-        .chain(optional)
-        .collect()
+    [Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups].into_iter().chain(optional).collect()
 }
 
 struct View<'a> {
@@ -139,7 +140,7 @@ impl<'a> View<'a> {
 
     fn volume(&self, object: &Object) -> Option<inventory::Volume> {
         let (disk, found) = (object.disk()?, self.survey.volume(&object.id).filter(|it| !it.is_stillborn())?);
-        let user = found.attachments.first().map(|it| crate::survey::name_of(&self.survey.servers, &it.server_id));
+        let user = found.attachments.first().map(|it| name_of(&self.survey.servers, &it.server_id));
         Some(inventory::Volume {
             pool: if disk.storage().platform_name.is_empty() { String::new() } else { found.volume_type.clone() },
             name: object.platform_name.clone(),
@@ -153,7 +154,7 @@ impl<'a> View<'a> {
         let (survey, all) = (self.survey, &self.survey.security_groups);
         // Another project's group is hidden by ours of the same name.
         let is_hidden = |name: &str| all.iter().any(|it| it.project_id == survey.project && it.name == name);
-        let group = |found: &crate::resources::SecurityGroup| {
+        let group = |found: &SecurityGroup| {
             let id = Self::id_of(all, found);
             let differences =
                 self.object(id).map(|object| security_groups::compare(survey, object, found).differences());
@@ -164,7 +165,7 @@ impl<'a> View<'a> {
 
     fn server_groups(&self) -> Vec<Group> {
         let all = &self.survey.server_groups;
-        let group = |found: &crate::resources::ServerGroup| Group {
+        let group = |found: &ServerGroup| Group {
             id: Self::id_of(all, found).into(),
             platform_name: mark::split_name(&found.name).0.into(),
             differences: Vec::new(),

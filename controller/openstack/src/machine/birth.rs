@@ -2,6 +2,7 @@
 
 use super::comparison::{DESCRIPTIONS, Fix, compare_volume};
 use super::{Job, Wish, port_of};
+use crate::api::{Method, Service};
 use crate::compare::Mismatches;
 use crate::mark::owned;
 use crate::resources::{Image, Port, Server, ServerName};
@@ -13,7 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use std::time::Duration;
-use steading_driver::{DriverError, Ensured};
+use steading_driver::{DriverError, Ensured, Step};
 use steading_model::GIB;
 
 /// How long a create that was sent before, by this leader or another, may take to show in a listing.
@@ -28,7 +29,7 @@ const LONGEST_USER_DATA: usize = 49_149;
 impl Job<'_> {
     /// Its ports are made first. So if they are there without it, a request for it may be on its way.
     pub(super) async fn await_earlier_create(&self) -> Result<()> {
-        let wait = Wait::within(self.step, "any earlier request for the server to show");
+        let mut wait = Wait::within(self.step, "any earlier request for the server to show");
         while wait.elapsed() < ARRIVAL_PATIENCE
             && owned(&self.cloud.api.list::<Server>(&[]).await?, self.id()).is_empty()
         {
@@ -49,17 +50,20 @@ impl Job<'_> {
         // Each runs to its end, so that nothing is half sent when another fails.
         let (ports, disks) = futures::join!(self.provide_ports(survey), self.provide_disks(survey));
         fields["networks"] = ports?.iter().map(|port| json!({"port": port.id})).collect();
-        let (image, volumes) = disks?;
+        let (image, mut devices) = disks?;
         fields["imageRef"] = json!(image);
-        if !volumes.is_empty() {
-            fields["block_device_mapping_v2"] = json!(volumes);
+        if !devices.is_empty() {
+            // Once any device is listed, the one to boot from must be.
+            let own_disk = json!({"uuid": image, "source_type": "image", "destination_type": "local", "boot_index": 0, "delete_on_termination": true});
+            devices.splice(..0, (!image.is_empty()).then_some(own_disk));
+            fields["block_device_mapping_v2"] = json!(devices);
         }
         request["server"] = fields;
         if self.step.superseded.is_cancelled() {
-            return Err(steading_driver::Step::overtaken());
+            return Err(Step::overtaken());
         }
         self.step.doing("asking for the server");
-        let created = api.call(crate::api::Service::Compute, crate::api::Method::POST, "servers", request).await;
+        let created = api.call(Service::Compute, Method::POST, "servers", request).await;
         let created = created.map_err(|error| error.busy_if_conflict())?;
         let id = created["server"]["id"].as_str().unwrap_or_default();
         self.cloud.remember(object, id);
@@ -167,14 +171,13 @@ impl Job<'_> {
     }
 
     async fn await_build(&self, id: &str) -> Result<()> {
-        let wait = Wait::within(self.step, "the cloud to build the server");
-        let mut checks = 0;
+        let mut wait = Wait::within(self.step, "the cloud to build the server");
         loop {
             wait.pause().await?;
             if self.cloud.is_in_state(id, "ACTIVE").await? {
                 return Ok(());
             }
-            if wait.is_next(FAILURE_INTERVAL, &mut checks) && !self.cloud.is_in_state(id, "BUILD").await? {
+            if wait.is_next(FAILURE_INTERVAL) && !self.cloud.is_in_state(id, "BUILD").await? {
                 match self.cloud.api.get::<Server>(id).await? {
                     Some(server) if server.status == "ERROR" => return Err(server.failure()),
                     Some(server) if server.status == "BUILD" => {}

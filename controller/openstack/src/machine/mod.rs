@@ -9,12 +9,12 @@ mod removal;
 mod state;
 
 pub use comparison::compare;
-pub use nics::port_of;
+pub use nics::{is_on_own_network, port_of};
 pub use state::real;
 
 use crate::api::{Method, Tolerate};
-use crate::mark::owned;
-use crate::resources::Server;
+use crate::mark::{Marked, owned};
+use crate::resources::{Server, ServerName};
 use crate::survey::{Kind, Survey};
 use crate::wait::Wait;
 use crate::{OpenStack, ROUNDS, Result, images, lock, unsettled};
@@ -70,10 +70,20 @@ impl<'a> Job<'a> {
     /// Leaves out the lists that a machine which is being made for the first time has no use for.
     async fn survey(&self) -> Result<Survey> {
         let (Wish { machine, server, .. }, is_old) = (self.wish, self.step.task().complete);
-        let mut kinds = vec![Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups];
+        let mut kinds = vec![Kind::Ports, Kind::Networks, Kind::SecurityGroups];
         kinds.extend(server.server_group.is_some().then_some(Kind::ServerGroups));
         kinds.extend((is_old || !server.floating_ip.is_empty()).then_some(Kind::FloatingIps));
         kinds.extend((is_old || server.boot_volume || !machine.extra_disks.is_empty()).then_some(Kind::Volumes));
+        if !is_old {
+            // Whole servers are slow to list, and ours would have its ports or its name.
+            let (survey, names) =
+                futures::try_join!(self.cloud.survey(&kinds), self.cloud.visible::<ServerName>(true))?;
+            let has_namesake = names.iter().any(|it| it.name == self.wish.object.platform_name);
+            if !has_namesake && owned(&survey.ports, self.id()).is_empty() {
+                return Ok(survey);
+            }
+        }
+        kinds.push(Kind::Servers);
         self.cloud.survey(&kinds).await
     }
 
@@ -114,7 +124,7 @@ impl<'a> Job<'a> {
     }
 
     async fn await_server(&self, id: &str, what: &str, is_done: impl Fn(&Server) -> bool) -> Result<Option<Server>> {
-        let wait = Wait::within(self.step, what);
+        let mut wait = Wait::within(self.step, what);
         loop {
             match self.cloud.api.get::<Server>(id).await? {
                 Some(server) if !is_done(&server) => wait.pause().await?,
@@ -127,7 +137,8 @@ impl<'a> Job<'a> {
     async fn perform(&self, server: &Server, action: &str, arguments: Value, what: &str) -> Result<Server> {
         let sent = self.cloud.api.act::<Server>(Method::POST, &server.id, "/action", json!({action: arguments})).await;
         sent.map_err(state::refusal)?;
-        match self.await_rest(&server.id, what).await? {
+        // One that is recovering stays in ERROR until its task has ended.
+        match self.await_server(&server.id, what, |server| !server.is_busy() && server.task.is_empty()).await? {
             Some(server) if server.status == "ERROR" => Err(server.failure()),
             found => found.ok_or_else(|| missing(self.wish.object)),
         }
@@ -141,7 +152,6 @@ fn missing(object: &Object) -> DriverError {
 impl OpenStack {
     /// The server that is this machine, as it is now.
     pub(crate) async fn existing(&self, object: &Object) -> Result<Server> {
-        use crate::mark::Marked;
         let remembered = lock(&self.server_ids).get(&object.id).cloned();
         if let Some(id) = remembered
             && let Some(server) = self.api.get::<Server>(&id).await?.filter(|it| it.belongs_to(&object.id))

@@ -21,6 +21,10 @@ pub fn port_of<'a>(ports: &'a [Port], owner: &str, nic: &Nic) -> Option<&'a Port
     all.min_by_key(|port| port.device_id.is_empty())
 }
 
+pub fn is_on_own_network(nic: &Nic) -> bool {
+    matches!(&nic.attachment, Some(Attachment::Network(network)) if !network.id.is_empty())
+}
+
 fn network_of<'a>(survey: &'a Survey, nic: &Nic) -> Result<&'a Network> {
     match &nic.attachment {
         Some(Attachment::Network(network)) => survey.network(network),
@@ -191,7 +195,7 @@ impl Job<'_> {
                 let part = format!("/os-interface/{}", port.id);
                 let sent = api.act::<Server>(Method::DELETE, &server.id, &part, Value::Null).await.tolerate(&[404]);
                 sent.map_err(state::refusal)?;
-                let wait = Wait::within(self.step, format!("port {} to be detached", port.name));
+                let mut wait = Wait::within(self.step, format!("port {} to be detached", port.name));
                 while api.get::<Port>(&port.id).await?.is_some_and(|port| port.device_id == server.id) {
                     wait.pause().await?;
                 }

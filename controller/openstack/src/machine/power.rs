@@ -1,6 +1,6 @@
 //! Starting and stopping, and where a running server is found.
 
-use super::{Job, missing, port_of};
+use super::{Job, is_on_own_network, missing, port_of};
 use crate::resources::{Server, ServerName};
 use crate::survey::Kind;
 use crate::{OpenStack, Result, floating, lock};
@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::net::IpAddr;
 use steading_driver::{DriverError, is_usable};
 use steading_model::inventory::Power;
-use steading_model::target::{Object, nic::Attachment};
+use steading_model::target::Object;
 
 impl Job<'_> {
     async fn at_rest(&self) -> Result<Server> {
@@ -76,7 +76,7 @@ impl OpenStack {
         let mut ranked = Vec::new();
         for nic in object.machine().into_iter().flat_map(|machine| &machine.nics) {
             let Some(port) = port_of(&survey.ports, &object.id, nic) else { continue };
-            let is_own = matches!(&nic.attachment, Some(Attachment::Network(network)) if !network.id.is_empty());
+            let is_own = is_on_own_network(nic);
             ranked.extend(floating::addresses(&survey.floating_ips, &port.id).flat_map(str::parse).map(|it| (0, it)));
             let fixed = port.addresses().into_iter().flat_map(str::parse);
             ranked.extend(fixed.map(|address: IpAddr| (1 + u8::from(is_own || is_private(address)), address)));

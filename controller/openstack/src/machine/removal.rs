@@ -2,7 +2,7 @@
 
 use super::{Job, state};
 use crate::mark::{Marked, owned};
-use crate::resources::{FloatingIp, Port, Server, ServerName};
+use crate::resources::{FloatingIp, Port, Server, ServerName, Volume};
 use crate::survey::Survey;
 use crate::wait::Wait;
 use crate::{Result, lock};
@@ -55,21 +55,19 @@ impl Job<'_> {
         let api = &self.cloud.api;
         // Nova would delete these along with it. Others, and ports that were made beforehand, it only detaches.
         for doomed in server.volumes.iter().filter(|it| it.delete_on_termination != Some(false)) {
-            if let Some(volume) =
-                api.get::<crate::resources::Volume>(&doomed.id).await?.filter(|it| it.mark().is_none())
-            {
+            if let Some(volume) = api.get::<Volume>(&doomed.id).await?.filter(|it| it.mark().is_none()) {
                 self.cloud.detach_volume(self.step, &server.id, &volume).await?;
             }
         }
         let strangers = survey.volumes.iter().filter(|it| it.is_attached_to(&server.id) && it.mark().is_none());
         strangers.for_each(|it| self.step.remark(format!("volume {} is not Steading's, and is left", it.name)));
         api.delete::<Server>(&server.id).await.map_err(state::refusal)?;
-        let (wait, mut checks) = (Wait::within(self.step, "the cloud to delete the server"), 0);
+        let mut wait = Wait::within(self.step, "the cloud to delete the server");
         loop {
             wait.pause().await?;
             let is_listed = api.list::<ServerName>(&[]).await?.iter().any(|it| it.id == server.id);
             // A listing also leaves out the servers of a cell that is down.
-            if !is_listed || wait.is_next(FAILURE_INTERVAL, &mut checks) {
+            if !is_listed || wait.is_next(FAILURE_INTERVAL) {
                 match api.get::<Server>(&server.id).await? {
                     Some(left) if left.status == "ERROR" && left.task.is_empty() => return Err(left.failure()),
                     Some(left) if left.status != "SOFT_DELETED" => {}

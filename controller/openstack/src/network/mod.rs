@@ -8,7 +8,7 @@ use crate::api::{Method, Tolerate};
 use crate::compare::canonical;
 use crate::mark::{self, Marked, owned};
 use crate::resources::{Network, Port, Router, Subnet};
-use crate::survey::{Kind, Survey};
+use crate::survey::{Kind, Survey, name_of};
 use crate::{OpenStack, ROUNDS, Result, unsettled};
 use comparison::{Fix, plugged};
 use futures::future::try_join_all;
@@ -88,7 +88,7 @@ impl OpenStack {
         let subnets = plugged(survey, router);
         let is_ours = |id: &&&String| owned(&survey.subnets, &object.id).iter().any(|subnet| subnet.id == ***id);
         if let Some(other) = subnets.iter().find(|id| !is_ours(id)) {
-            let user = format!("subnet {}", crate::survey::name_of(&survey.subnets, other));
+            let user = format!("subnet {}", name_of(&survey.subnets, other));
             return Err(DriverError::InUse { name: format!("router {}", object.platform_name), user });
         }
         for subnet in subnets {
@@ -127,6 +127,6 @@ fn named(object: &Object) -> serde_json::Value {
 }
 
 /// The external network that its router leads to. Empty for none.
-fn outside(object: &Object) -> &str {
+pub fn outside(object: &Object) -> &str {
     object.network().and_then(|network| network.private.as_ref()).map_or("", |private| &private.router)
 }

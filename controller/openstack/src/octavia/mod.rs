@@ -127,7 +127,7 @@ impl OpenStack {
 
     /// After each change it takes no other until it has settled. `None` if it has gone.
     async fn settled_balancer(&self, id: &str) -> Result<Option<Balancer>> {
-        let wait = Wait::new("Octavia to finish with the load balancer");
+        let mut wait = Wait::new("Octavia to finish with the load balancer");
         loop {
             match self.api.get::<Balancer>(id).await? {
                 Some(found) if found.provisioning_status.starts_with("PENDING") => wait.pause().await?,
