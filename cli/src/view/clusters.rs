@@ -15,7 +15,11 @@ pub fn clusters_text(overview: &Overview) -> String {
             format!("{}/{}", it.stack, it.name),
             it.state.clone(),
             format!("{} + {}", it.control_planes, it.workers),
-            format!("{}, Kubernetes {}", it.distribution, it.kubernetes),
+            if it.kubernetes.is_empty() {
+                it.distribution.clone()
+            } else {
+                format!("{}, Kubernetes {}", it.distribution, it.kubernetes)
+            },
             it.endpoint.clone(),
             console::truncate_str(&one_line(&it.note), LONGEST_NOTE, "…").into(),
         ]

@@ -16,3 +16,4 @@ macro_rules! cluster_tests {
 }
 
 mod k0s;
+mod okd;

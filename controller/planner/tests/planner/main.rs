@@ -17,6 +17,7 @@ mod labels;
 mod libvirt;
 mod moves;
 mod offline;
+mod okd;
 mod proxmox;
 mod restarts;
 mod routes;

@@ -5,6 +5,7 @@ mod commands;
 mod host;
 mod lab;
 mod moves;
+mod okd;
 mod operators;
 mod order;
 mod random;
