@@ -34,6 +34,7 @@ mod crashes;
 mod crossing;
 mod day_two;
 mod guests;
+mod ignition;
 mod load_balancers;
 mod moves;
 mod pitfalls;
