@@ -2,6 +2,7 @@
 
 use super::super::Outline;
 use super::super::endpoint::address_of;
+use crate::balancers;
 use crate::draft::Draft;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -17,7 +18,7 @@ fn cluster_names(outline: &Outline<'_>, domain: &str) -> [(String, Option<IpAddr
     let is_ingress = |it: &spec::Listener| it.port == INGRESS_PORT && it.members.iter().any(is_member);
     let ingress = outline.stack.load_balancers.iter().find(|(_, it)| it.listeners.iter().any(is_ingress));
     let api = address_of(&outline.endpoint);
-    let apps = ingress.map_or(api, |_| api);
+    let apps = ingress.map_or(api, |(name, _)| balancers::address(outline.stack, name, outline.nics));
     [("api", api), ("api-int", api), ("*.apps", apps)].map(|(name, address)| (format!("{name}.{domain}"), address))
 }
 
