@@ -55,7 +55,8 @@ pub(crate) fn differences(old: &Object, new: &Object) -> Vec<(Detail, Edit)> {
         }
     }
     for gone in before.into_values().filter(is_shown) {
-        found.push((detail(gone.key, gone.value, ""), if machines.is_some() { Edit::Restart } else { gone.edit }));
+        let needs_restart = machines.is_some() && !gone.key.starts_with("openstack.metadata.");
+        found.push((detail(gone.key, gone.value, ""), if needs_restart { Edit::Restart } else { gone.edit }));
     }
     if let Some((old, new)) = machines {
         refine(old, new, &mut found);
