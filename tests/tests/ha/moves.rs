@@ -182,10 +182,10 @@ lab_tests! {
     fn a_drained_host_is_emptied_and_gets_its_machines_back(desk, a, b) {
         let cluster = found(&desk, [&a, &b]);
         allow_migration(&cluster, [&a, &b]);
-        let spec = lan_spec("web: {count: 2, host: a}, box: {host: a, firmware: uefi, cdrom: halt}");
+        let spec = lan_spec("web: {count: 2, host: a}, box: {host: a, firmware: uefi, tpm: true, cdrom: halt}");
         desk.apply(&spec, "").exits(0);
         desk.run("steading machine stop box --force").exits(0);
-        let variables = "cat /var/lib/libvirt/qemu/nvram/* | md5sum";
+        let variables = "cat /var/lib/libvirt/qemu/nvram/* /var/lib/libvirt/swtpm/*/tpm2/*.permall | md5sum";
         a.run("echo mine | dd of=$(echo /var/lib/libvirt/qemu/nvram/*) conv=notrunc bs=1 seek=4000").ok();
         let before = (a.defined(), a.list(variables));
 
@@ -198,6 +198,7 @@ lab_tests! {
         assert_eq!((a.defined(), a.list(variables)), before);
         desk.run("steading machine start box").exits(0);
         assert_eq!((a.running().len(), b.defined()), (3, vec![]));
+        assert_eq!(b.list("find /var/lib/libvirt/swtpm -mindepth 1"), [""; 0]);
     }
 
     fn a_cancelled_move_and_one_onto_shared_storage_leave_the_machine_as_it_was(desk, a, b) {

@@ -40,7 +40,9 @@ pub fn prepare(context: &Context, libvirt: &Connect, task: &Task, mut manifest: 
     if earlier.is_none() {
         files
             .iter()
-            .filter(|(role, _)| role.is_disk() || matches!(role, Role::Seed | Role::Ignition))
+            .filter(|(role, _)| {
+                role.is_disk() || matches!(role, Role::Seed | Role::Ignition) || (*role == Role::Tpm && !is_live)
+            })
             .try_for_each(|it| check_free(libvirt, it))?;
     }
     if is_live { Fence::Awaited } else { Fence::Incomplete }.put_in(&mut saved, object);

@@ -20,6 +20,9 @@ pub const FORMAT: &str = "qcow2";
 
 /// Never fails, as a move to another libvirt host does not depend on it.
 pub fn describe(libvirt: &Connect, domain: &Domain, object: &Object, saved: &Element) -> Contents {
+    if saved.find("devices/tpm").is_some() {
+        return Contents { obstacle: "it would lose what its TPM holds".into(), ..Contents::default() };
+    }
     let drives = devices(saved).filter_map(|device| Some((Role::of(object, device)?, device)));
     let (disks, media): (Vec<_>, Vec<_>) = drives.partition(|(role, _)| role.is_disk());
     match disks.into_iter().map(|(role, device)| disk(libvirt, domain, role, device)).collect() {

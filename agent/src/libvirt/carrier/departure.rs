@@ -31,10 +31,13 @@ pub fn describe(libvirt: &Connect, object: &Object, may_be_live: bool) -> Result
     let mut parts = Vec::new();
     for file in files::leaving(libvirt, object, &saved)? {
         let (role, path) = &file;
-        // A migration merges a disk with its bases, and takes the firmware's variables along with the memory.
+        // A migration merges a disk with its bases, and takes the firmware's files along with the memory.
         let size = match role {
-            Role::Base(_) | Role::Nvram if is_live => None,
+            Role::Base(_) | Role::Nvram | Role::Tpm if is_live => None,
             Role::Boot | Role::Disk(_) if is_live => Some(domain.block_info(path, 0)?.capacity),
+            Role::Tpm => {
+                Some(files::in_pool(libvirt, &file, |pool, name| files::length(&files::existing(pool, name)?))?)
+            }
             _ => files::in_pool(libvirt, &file, |pool, name| {
                 volumes::find_afresh(pool, name)?.as_ref().map(files::length).transpose()
             })?,
@@ -74,6 +77,7 @@ fn obstacle(
         let (running, saved) = (files(running), files(saved));
         if is_live { running == saved } else { running.iter().all(|file| saved.contains(file)) }
     };
+    let has_tpm_state = roles::tpm_folder(saved).is_some_and(|folder| std::path::Path::new(&folder).exists());
     let obstacles = [
         (
             !matches!(fence, None | Some(Fence::Held | Fence::Migrating)),
@@ -92,8 +96,8 @@ fn obstacle(
         ),
         (!running.is_none_or(is_in_step), "a change to its disks or drives waits for a restart; reboot it first"),
         (
-            !is_live && saved.find("devices/tpm").is_some(),
-            "a copy would lose what its TPM holds; move it while it runs",
+            !is_live && saved.find("devices/tpm").is_some() && !has_tpm_state,
+            "its TPM has never run, or is not one whose state can be copied; start it once, or move it while it runs",
         ),
     ];
     Ok(obstacles.into_iter().find(|(is_there, _)| *is_there).map(|(_, obstacle)| obstacle))

@@ -20,7 +20,7 @@ use virt::storage_pool::StoragePool;
 use virt::stream::Stream;
 use virt::sys;
 
-const NVRAM_POOL: &str = "steading.nvram";
+const FIRMWARE_POOL: &str = "steading.nvram";
 
 /// Runs `work` with the file's pool and its name there.
 pub fn in_pool<T>(
@@ -29,20 +29,22 @@ pub fn in_pool<T>(
     work: impl FnOnce(&StoragePool, &str) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     let (folder, name) = path.rsplit_once('/').unwrap_or_default();
-    // libvirt reads and writes the variable store, which is in no pool, as a volume of one that lasts for this call.
+    // libvirt reads and writes the firmware's files, which are in no pool, as volumes of one that lasts for this call.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = (*role == Role::Nvram).then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
+    let _turn = role.is_firmware().then(|| ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner));
     let pool = match found(libvirt.lookup_storage_pool_by_target_path(folder))? {
         Some(pool) => pool,
-        None if *role == Role::Nvram => {
+        None if role.is_firmware() => {
             let target = element("target").child(element("path").text(folder));
-            let pool = element("pool").with("type", "dir").child(element("name").text(NVRAM_POOL)).child(target);
-            libvirt.create_storage_pool_xml(&pool.to_string(), 0)?
+            let pool = element("pool").with("type", "dir").child(element("name").text(FIRMWARE_POOL)).child(target);
+            // libvirt takes over a TPM's folder and files when the machine starts.
+            let build = if *role == Role::Tpm { sys::VIR_STORAGE_POOL_CREATE_WITH_BUILD } else { 0 };
+            libvirt.create_storage_pool_xml(&pool.to_string(), build)?
         }
         None => return Err(Fault::failed(format!("the {role}, {path}, is in no running pool"))),
     };
     let done = work(&pool, name);
-    if pool.name()? == NVRAM_POOL {
+    if pool.name()? == FIRMWARE_POOL {
         pool.destroy()?;
     }
     done
@@ -70,7 +72,7 @@ pub fn leaving(libvirt: &Connect, object: &Object, saved: &Element) -> Result<Ve
             }
         }
     }
-    Ok(files.into_iter().chain(roles::nvram(saved).map(|path| (Role::Nvram, path))).collect())
+    Ok(files.into_iter().chain(roles::firmware_files(saved)).collect())
 }
 
 /// On the new host, where the definition says so, which also keeps the bases from being collected.
@@ -78,8 +80,7 @@ pub fn arriving(object: &Object, saved: &Element) -> Vec<(Role, String)> {
     let boot = devices(saved).find(|device| Role::of(object, device) == Some(Role::Boot));
     let chain = std::iter::successors(boot, |overlay| overlay.find("backingStore")).skip(1).map(source);
     let bases = (1..).map(Role::Base).zip(chain).filter(|(_, path)| !path.is_empty());
-    let nvram = roles::nvram(saved).map(|path| (Role::Nvram, path));
-    roles::drives(object, saved).into_iter().chain(bases).chain(nvram).collect()
+    roles::drives(object, saved).into_iter().chain(bases).chain(roles::firmware_files(saved)).collect()
 }
 
 /// Only while nothing else can write to it.

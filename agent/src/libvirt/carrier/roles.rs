@@ -17,6 +17,7 @@ pub enum Role {
     Cdrom,
     Disk(String),
     Nvram,
+    Tpm,
 }
 
 impl fmt::Display for Role {
@@ -30,6 +31,7 @@ impl fmt::Display for Role {
             Self::Cdrom => f.write_str("CD-ROM"),
             Self::Disk(name) => write!(f, "disk {name}"),
             Self::Nvram => f.write_str("UEFI variables"),
+            Self::Tpm => f.write_str("TPM state"),
         }
     }
 }
@@ -40,7 +42,12 @@ impl Role {
     }
 
     pub fn changes(&self) -> bool {
-        self.is_disk() || *self == Self::Nvram
+        self.is_disk() || self.is_firmware()
+    }
+
+    /// It is in no pool, and a migration takes it along with the memory.
+    pub fn is_firmware(&self) -> bool {
+        matches!(self, Self::Nvram | Self::Tpm)
     }
 
     /// The role of the file that this one would be an overlay of.
@@ -74,8 +81,22 @@ pub fn drives(object: &Object, definition: &Element) -> Vec<(Role, String)> {
     drives
 }
 
+/// The files that libvirt keeps for the firmware.
+pub fn firmware_files(definition: &Element) -> impl Iterator<Item = (Role, String)> + use<> {
+    let tpm = tpm_folder(definition).map(|folder| (Role::Tpm, format!("{folder}/tpm2-00.permall")));
+    nvram(definition).map(|path| (Role::Nvram, path)).into_iter().chain(tpm)
+}
+
+/// `None` unless it has a TPM whose state another host could use.
+pub fn tpm_folder(definition: &Element) -> Option<String> {
+    let backend = definition.find("devices/tpm/backend")?;
+    let is_usual = backend.attribute("", "type") == "emulator" && backend.attribute("", "version") == "2.0";
+    let is_elsewhere_or_sealed = backend.find("source").or(backend.find("encryption")).is_some();
+    (is_usual && !is_elsewhere_or_sealed).then(|| format!("/var/lib/libvirt/swtpm/{}/tpm2", definition.text_at("uuid")))
+}
+
 /// `None` without UEFI.
-pub fn nvram(definition: &Element) -> Option<String> {
+fn nvram(definition: &Element) -> Option<String> {
     let named = Some(definition.text_at("os/nvram")).filter(|path| !path.is_empty());
     named.or_else(|| firmware::is_uefi(definition).then(|| firmware::default_nvram_path(&definition.text_at("name"))))
 }

@@ -22,6 +22,11 @@ pub(super) fn check(old: &Machine, new: &Machine) -> Result<(), Obstacle> {
             "make a new machine there, and copy the data yourself",
         ),
         (
+            old.ignition || new.ignition,
+            "an image that runs Ignition is built for one platform",
+            "make a new machine there, and copy the data yourself",
+        ),
+        (
             old.membership.is_some() || new.membership.is_some(),
             "a cluster's member is set up for the disks and NICs of its platform",
             "add a member there, and then remove this one",

@@ -116,11 +116,6 @@ fn between_hosts(
     }
 
     let go_live = "give the hosts access to each other (`steading-agent run --migration-uri`)";
-    // Proxmox keeps a TPM's state in a volume, which is copied with the others.
-    if old.tpm && old.proxmox.is_none() {
-        let why = format!("a copy would lose what its TPM holds, so it {CANNOT_BE_COPIED}");
-        return Err((why, format!("{go_live}, and move it while it runs")));
-    }
     if is_running && new.is_to_run() && new.manual_restart {
         let or = if old.proxmox.is_some() || is_crossing { String::new() } else { format!(", or {go_live}") };
         let why = format!("a copy would restart it, so with `restart: manual` it {CANNOT_BE_COPIED}");

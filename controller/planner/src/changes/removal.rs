@@ -4,6 +4,7 @@ use super::{Ledger, change, want};
 use crate::describe::detail;
 use crate::draft::Draft;
 use crate::operations::Operation;
+use crate::proxmox::carries;
 use crate::renames::owner;
 use crate::sightings::Presence;
 use crate::storage::{lingering, pool_of, set_earlier_storages, storage_of};
@@ -148,15 +149,19 @@ fn is_kept(draft: &Draft<'_>, object: &Object) -> bool {
     object.disk().is_some_and(|disk| disk.keep) && !object.tombstone && draft.is_pinned(object)
 }
 
-/// Nothing is done to it, though it follows its machine's new name.
+/// Nothing is done to it, though it follows its machine's new name, and the VM that carries it to another node.
 fn keep(draft: &mut Draft<'_>, ledger: &mut Ledger, prior: &Object) {
-    let object = Object { name: draft.name_of(prior).into(), ..prior.clone() };
+    let carrier = ledger.target.objects.values().find(|it| !draft.is_pending(prior) && carries(draft, it, prior));
+    let host = carrier.unwrap_or(prior).host.clone();
+    let object = Object { name: draft.name_of(prior).into(), host, ..prior.clone() };
     if prior.disk().is_some() && draft.presence(prior) == Presence::Absent && !draft.is_pending(prior) {
         let name = &object.name;
         draft.notice(format!("the disk {name} is gone from its host; `steading disk remove {name}` forgets it"));
     }
-    if object.name != prior.name && !draft.is_pending(prior) {
-        ledger.changes.push(change(&object, Action::Update, vec![detail("name", &prior.name, &object.name)], ""));
+    let details = [detail("name", &prior.name, &object.name), detail("host", &prior.host, &object.host)];
+    let details: Vec<_> = details.into_iter().filter(|detail| detail.old != detail.new).collect();
+    if !details.is_empty() && !draft.is_pending(prior) {
+        ledger.changes.push(change(&object, Action::Update, details, ""));
     }
     ledger.keep_as_it_is(draft, &object);
 }

@@ -97,7 +97,9 @@ fn draft_moves(draft: &mut Draft<'_>, reasons: &BTreeMap<String, String>) -> BTr
             Some(reason) => reason,
             None if is_left && object.machine().is_some() && !hosts.contains_key(name) => "it was never finished",
             None if is_left && object.machine().is_some() => "a NAT network ties it to a machine that stays",
-            None if is_left && is_loose(draft, object) => "only a machine takes its disks along",
+            None if is_left && is_loose(draft, object) && draft.untouched.contains(object.id.as_str()) => {
+                "only a machine takes its disks along"
+            }
             None => continue,
         };
         draft.notice(format!("{} {name} stays on {host}: {why}", object.kind()));
@@ -114,6 +116,10 @@ fn relocate(draft: &mut Draft<'_>, prior: &Object, host: &str) {
     // What it leaves is deleted unless something else needs it, and so is what an earlier attempt left.
     for thing in belongings(draft, prior) {
         draft.untouched.remove(thing.id.as_str());
+    }
+    if draft.seen.clusters.are_together(&prior.host, host) {
+        let carried: Vec<_> = draft.stored_objects().filter(|disk| proxmox::carries(draft, prior, disk)).collect();
+        carried.into_iter().for_each(|disk| _ = draft.untouched.remove(disk.id.as_str()));
     }
     for part in disks_of(draft, prior).into_iter().chain([prior]) {
         for remnant in draft.remnants(part).to_vec() {

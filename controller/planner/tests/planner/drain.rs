@@ -61,7 +61,7 @@ fn rehousing_honours_site_and_spread() {
 
 #[test]
 fn what_cannot_move_is_said_and_the_rest_goes() {
-    let machines = "big: {memory: 8GiB}, safe: {tpm: true}, fixed: {ip: 192.168.1.50/24}, small: {}";
+    let machines = "big: {memory: 8GiB}, safe: {restart: manual}, fixed: {ip: 192.168.1.50/24}, small: {}";
     let mut lab = drained(&on_bridge(machines));
     lab.host("b").interfaces.clear();
     lab.host("c").memory = 4 * GIB;
@@ -70,7 +70,7 @@ fn what_cannot_move_is_said_and_the_rest_goes() {
 
 #[test]
 fn a_nat_network_stays_whole_if_one_of_its_machines_must_stay() {
-    let lab = drained("machines: {safe: {tpm: true}, web: {}}");
+    let lab = drained("machines: {safe: {restart: manual}, web: {}}");
     assert_empty(lab.operate(Rehouse));
     assert_says(lab.operate(Rehouse), "machine web stays on a: a NAT network ties it");
 }

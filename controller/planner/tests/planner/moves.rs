@@ -68,7 +68,7 @@ fn a_running_machine_moves_live_once_the_hosts_are_found_to_reach_each_other() {
         lab.host("b").migration_uri = URI.into();
         let first = lab.plan(&db("b", settings));
         assert_eq!(steading_planner::migration_uris(&first, lab.world()), [URI]);
-        assert_eq!(first.is_ok(), settings.is_empty());
+        assert_eq!(first.is_ok(), settings != "restart: manual");
         lab.host("a").reachable_uris = vec![URI.into()];
         assert_eq!(changes(lab.plan(&db("b", settings))).pop().unwrap(), "update machine db");
         lab.accept(lab.plan(&db("b", settings)));
@@ -96,7 +96,6 @@ fn what_would_lose_something_or_not_fit_does_not_move() {
         "machines.db.host",
         "gain or lose a disk",
     );
-    assert_refused(with_db("tpm: true").plan(&db("b", "tpm: true")), "machines.db.host", "TPM");
 }
 
 #[test]
@@ -169,4 +168,20 @@ fn the_copy_that_a_migration_by_hand_left_is_not_started() {
 fn storage_does_not_change_until_the_remnants_are_gone() {
     let elsewhere = db("b", "").replace("storage: fast", "storage: default");
     assert_refused(with_remnants().plan(&elsewhere), "machines.db.storage", "a move's copy");
+}
+
+#[test]
+fn a_detached_disk_is_listed_where_its_vm_has_taken_it_but_not_once_a_keeper_has_it() {
+    let web = |host: &str, disks: &str| format!("machines: {{web: {{host: {host}, extra_disks: {{{disks}}}}}}}");
+    for (location, is_drained, expected) in
+        [("vm-100-disk-1", false, "pve2"), ("vm-100-disk-1", true, "pve2"), ("vm-800000001-disk-0", false, "pve1")]
+    {
+        let mut lab = Lab::default().with_node("pve1", "one").with_node("pve2", "one");
+        lab.apply(&web("pve1", "data: 1GiB"));
+        lab.apply(&web("pve1", ""));
+        lab.views("pve1").flat_map(|seen| &mut seen.volumes).for_each(|found| found.location = location.into());
+        lab.drain("pve1", is_drained);
+        lab.accept(if is_drained { lab.operate(Operation::Rehouse) } else { lab.plan(&web("pve2", "")) });
+        assert_eq!(lab.object("web/data").host, expected, "{location}");
+    }
 }
