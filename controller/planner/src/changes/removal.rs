@@ -3,6 +3,7 @@
 use super::{Ledger, change, want};
 use crate::describe::detail;
 use crate::draft::Draft;
+use crate::kubernetes::okd::bootstrap::is_spent;
 use crate::operations::Operation;
 use crate::proxmox::carries;
 use crate::renames::owner;
@@ -201,7 +202,9 @@ fn tombstone(draft: &Draft<'_>, prior: &Object) -> Object {
 
 fn delete(draft: &mut Draft<'_>, ledger: &mut Ledger, prior: &Object) {
     let mut change = deletion(draft, ledger, prior);
-    if storage_of(prior).is_some() && draft.is_pinned(prior) {
+    if storage_of(prior).is_some() && is_spent(draft, prior) {
+        change.note = "bootstrap is complete".into();
+    } else if storage_of(prior).is_some() && draft.is_pinned(prior) {
         change.set_impact(Impact::Destroy);
         check_unprotected(draft, prior);
     } else if storage_of(prior).is_some() {
