@@ -4,13 +4,14 @@
 //!   client's with `api` and enters an agent's in `links`.
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
-//! - `moves`, `repair` and `clusters` are the leader's own work. `guests`, `ssh` and `shell` reach into machines.
+//! - `moves`, `repair`, `balancers` and `clusters` are the leader's own work. `guests`, `ssh` and `shell` reach into machines.
 //! - `clouds` stands in for an agent in each OpenStack site.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
 mod api;
 mod authority;
+mod balancers;
 mod clouds;
 mod clusters;
 mod founding;
@@ -56,6 +57,7 @@ struct Controller {
     progress: watch::Sender<BTreeMap<String, Progress>>,
     shortcuts: guests::Shortcuts,
     restores: clusters::Restores,
+    balancers: balancers::Balancers,
     /// Shared by the snapshot calls that are under way, during which a machine may look as if it had drifted.
     snapshots: RwLock<()>,
 }

@@ -49,6 +49,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         progress: watch::Sender::default(),
         shortcuts: Default::default(),
         restores: Default::default(),
+        balancers: Default::default(),
         snapshots: Default::default(),
         name: settings.name.clone(),
         address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },

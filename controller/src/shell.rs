@@ -179,10 +179,6 @@ impl Shell {
         written.map(drop).map_err(|error| ShellError::Failed(format!("cannot write {path}: {error}")))
     }
 
-    pub async fn service(&self, action: Service, name: &str) -> Result<()> {
-        self.run(&self.init()?.command(action, name)).await.map(drop)
-    }
-
     async fn exchange(
         &self,
         script: &str,

@@ -1,5 +1,6 @@
 //! What no two things may share. This needs only stored state, so it is checked again as a plan is committed.
 
+use crate::balancers;
 use crate::checks::passed_through;
 use crate::draft::problem;
 use crate::kubernetes::vip;
@@ -24,6 +25,14 @@ fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String
     if object.cluster().is_some() {
         let held = vip::held(object, target, state).into_iter();
         return held.map(|(host, wire, vip)| (address_at(host, &wire, &vip.address.to_string()), vip.key())).collect();
+    }
+    if let Some(balancer) = object.load_balancer() {
+        let Some((host, wire, address)) = balancers::held(object, target) else { return Vec::new() };
+        let (place, address) = address_at(host, &wire, &address.to_string());
+        let router =
+            balancer.haproxy().map(|it| (format!("the VRRP router ID {} of {wire}", it.router_id), "router_id"));
+        let claims = [(address, "vip")].into_iter().chain(router);
+        return claims.map(|(what, key)| ((place.clone(), what), key.into())).collect();
     }
     let on_host = |what: String| (format!("on host {}", object.host), what);
     let in_site = |what: String| (format!("in site {}", site(state, &object.host)), what);
@@ -73,14 +82,13 @@ fn overlaps(object: &Object, other: &Object, holder: &str) -> Vec<Problem> {
 pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
     let stored = state.stacks.get(&target.name).map(|stack| &stack.target().objects);
     // A pool or network that is deleted after its users have left is still there when they arrive at another.
-    let lingers =
-        |object: &Object| storage_of(object).is_none() && object.cluster().is_none() && !object.after.is_empty();
+    let lingers = |object: &Object| storage_of(object).is_none() && !object.is_hostless() && !object.after.is_empty();
     let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone || lingers(object)).collect();
     // What has not changed comes first, so that the blame falls on what has.
     staying.sort_by_cached_key(|object| {
         !object.tombstone && stored.and_then(|objects| objects.get(&object.id)) != Some(*object)
     });
-    let holder = |object: &Object| format!("this stack's {} {}", object.kind(), object.name);
+    let holder = |object: &Object| format!("this stack's {} {}", object.noun(), object.name);
     let (mut holders, mut networks, mut problems) = (BTreeMap::new(), Vec::new(), Vec::new());
     for object in staying {
         for (claim, key) in claims(object, target, state) {
@@ -110,7 +118,7 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
     let mut problems = Vec::new();
     let others = state.stacks.iter().filter(|(name, _)| **name != target.name);
     for (theirs, other) in others.flat_map(|(_, it)| it.target().objects.values().map(|other| (it.target(), other))) {
-        let holder = format!("{} {} of stack {}", other.kind(), other.name, other.stack);
+        let holder = format!("{} {} of stack {}", other.noun(), other.name, other.stack);
         for (claim, _) in claims(other, theirs, state) {
             if let Some((object, key)) = ours.get(&claim) {
                 problems.push(taken(object, key, &claim, &holder));

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod addresses;
+mod balancers;
 mod capacity;
 mod changes;
 mod checks;
@@ -105,6 +106,8 @@ pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, V
     networks::want(&mut draft, &segments, &hosts, &nics);
     let machines = machines::want(&mut draft, &hosts, &nics);
     kubernetes::vip::check(&mut draft, &hosts, &segments, &nics, false);
+    balancers::check(&mut draft, &hosts, &segments, &nics, false);
+    balancers::want(&mut draft, &machines, &nics);
     kubernetes::want(&mut draft, &machines, &nics, &inputs);
     proxmox::vmids::assign(&mut draft, &machines);
     proxmox::routes::choose(&mut draft, machines.iter().map(|(_, id)| id));

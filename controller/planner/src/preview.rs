@@ -86,5 +86,6 @@ fn stand_in_nics(spec: &Spec) -> Result<Nics, Vec<Problem>> {
     let segments = networks::resolve(&mut draft, &hosts);
     let nics = addresses::assign(&mut draft, &hosts, &segments);
     kubernetes::vip::check(&mut draft, &hosts, &segments, &nics, true);
+    crate::balancers::check(&mut draft, &hosts, &segments, &nics, true);
     if draft.problems.is_empty() { Ok(nics) } else { Err(draft.problems) }
 }

@@ -87,7 +87,7 @@ fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate,
         return Ok(update);
     };
     let target = stack.target();
-    let is_offline = |object: &Object| object.cluster().is_none() && !controller.links.is_online(&object.host);
+    let is_offline = |object: &Object| !object.is_hostless() && !controller.links.is_online(&object.host);
     let unsettled = || target.objects.values().filter(|object| is_unsettled(stack, object));
     let offline_hosts: BTreeSet<_> = unsettled().filter(|it| is_offline(it)).map(|it| it.host.clone()).collect();
     let can_go_on = |object: &Object| match target.moves.get(&object.id) {
@@ -104,7 +104,9 @@ fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate,
                     || (is_unsettled(stack, member)
                         && awaited(stack, member).any(|it| is_stuck(it) && is_due(stack, it)))
             };
-            let mut members = clusters::members(target, &object.id).filter(|member| !member.tombstone);
+            let balanced = object.load_balancer().into_iter().flat_map(|balancer| balancer.machines());
+            let members = clusters::members(target, &object.id).chain(balanced.filter_map(|id| target.objects.get(id)));
+            let mut members = members.filter(|member| !member.tombstone);
             !is_held(stack, object) && !is_offline(object) && !members.any(waits)
         }
     };
@@ -132,7 +134,7 @@ pub fn progress(controller: &Controller, stack: &Stack, object: &Object) -> Opti
             // As with a machine that boots, the wait has a deadline of its own.
             return Some(Progress {
                 created: true,
-                ..waiting(format!("waiting for its turn in cluster {}", cluster.name))
+                ..waiting(format!("waiting for its turn in {} {}", cluster.noun(), cluster.name))
             });
         }
         let is_current = |live: &&Progress| live.generation == object.generation && live.outcome() == Outcome::Pending;
@@ -140,7 +142,7 @@ pub fn progress(controller: &Controller, stack: &Stack, object: &Object) -> Opti
     };
     let what = if first.tombstone { "the deletion of " } else { "" };
     let others = if awaited.len() > 1 { format!(" and {} more", awaited.len() - 1) } else { String::new() };
-    Some(waiting(format!("waiting for {what}{} {}{others}", first.kind(), first.name)))
+    Some(waiting(format!("waiting for {what}{} {}{others}", first.noun(), first.name)))
 }
 
 fn news(whole: &RunUpdate, sent: &RunUpdate) -> RunUpdate {

@@ -3,7 +3,7 @@
 use super::runs::heading;
 use super::{clusters, lookup, machines};
 use crate::store::StoreError;
-use crate::{Controller, clouds};
+use crate::{Controller, balancers, clouds};
 use futures::future::join_all;
 use std::collections::BTreeSet;
 use steading_model::inventory::{Finding, Query, Severity};
@@ -36,7 +36,14 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     let stacks = if only.is_empty() { state.stacks.values().collect() } else { vec![lookup::stack(&state, only)?] };
     let query = query(stacks.iter().copied());
     let places = state.hosts.keys().cloned().chain(stacks.iter().copied().flat_map(clouds::of));
-    let inventories = clouds::survey(controller, &state, places.filter(|_| !stale).collect::<Vec<_>>(), &query).await;
+    let objects = stacks.iter().flat_map(|stack| stack.target().objects.values().map(move |object| (stack, object)));
+    let balancers = objects.filter(|(_, object)| object.load_balancer().is_some());
+    let balancers: Vec<_> =
+        balancers.map(|(stack, it)| balancers::summary(controller, &state, stack, it, stale)).collect();
+    let (inventories, balancers) = tokio::join!(
+        clouds::survey(controller, &state, places.filter(|_| !stale).collect::<Vec<_>>(), &query),
+        join_all(balancers)
+    );
     let world = World { state: &state, inventories: &inventories };
     let sightings = Sightings::new(world);
     let mut overview = hosts(controller, &state, stale);
@@ -52,6 +59,8 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
+    overview.load_balancers = balancers.into_iter().flatten().collect();
+    overview.load_balancers.sort_by_cached_key(|balancer| (balancer.stack.clone(), balancer.name.clone()));
     overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
     overview.clusters.sort_by_cached_key(|cluster| (cluster.stack.clone(), cluster.name.clone()));
     overview.kept_disks.sort_by_cached_key(|disk| (disk.stack.clone(), disk.name.clone()));

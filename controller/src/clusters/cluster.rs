@@ -1,8 +1,9 @@
 //! One cluster in the record: what is wanted of it, what is known, and how to add to that.
 
 use super::member::{self, Member};
-use super::wait::{Fault, Result};
+use super::wait::{self, DEFAULT_PATIENCE, Fault, Result};
 use crate::Controller;
+use crate::balancers::Usher;
 use crate::seal::Label;
 use crate::state::{is_unsettled, moves::whereabouts};
 use std::net::IpAddr;
@@ -14,7 +15,6 @@ use steading_model::target::{self, ClusterData, FirstBoot, Object, Progress};
 use steading_planner::{Sightings, World};
 use tokio::sync::mpsc;
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 /// An OKD node fetches its operating system and reboots into it before it joins.
 const OKD_SLOWNESS: u32 = 3;
 
@@ -35,8 +35,7 @@ impl<'a> Cluster<'a> {
         let stack = state.stacks.get(stack).ok_or_else(gone)?;
         let object = stack.target().objects.get(id).ok_or_else(gone)?.clone();
         let sealed = stack.target().clusters.get(id).map(|stored| stored.sealed.as_slice());
-        let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
-        let patience = if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) };
+        let patience = wait::patience(state, stack);
         let is_okd = object.cluster().is_some_and(|cluster| cluster.okd().is_some());
         Ok(Self {
             controller,
@@ -160,19 +159,13 @@ impl<'a> Cluster<'a> {
 
     /// Waits, for as long as hosts take, until `look` finds what it wants. "Not yet" says what for.
     pub(super) async fn watch<T>(&self, look: impl Fn(Vec<Member>) -> Result<T>) -> Result<T> {
-        let (mut states, mut links) = (self.controller.store.subscribe(), self.controller.links.subscribe());
-        loop {
-            states.mark_unchanged();
-            match look(self.members()) {
-                Err(Fault::NotYet(what)) => self.report(format!("waiting for {what}")),
-                ended => return ended,
-            }
-            let changed = tokio::select! {
-                changed = states.changed() => changed,
-                changed = links.changed() => changed,
-            };
-            changed.map_err(|_| Fault::NotYet("the controller is stopping".into()))?;
-        }
+        wait::watch(self.controller, |message| self.report(message), || look(self.members())).await
+    }
+
+    /// For the load balancers that its members are behind, or run.
+    pub(super) fn usher(&self) -> Usher<'_> {
+        let report = Box::new(|message| self.report(message));
+        Usher { controller: self.controller, arbiter: &self.object, patience: self.patience, report }
     }
 
     pub(super) async fn note(&self, note: Note) -> Result<()> {

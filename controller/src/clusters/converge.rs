@@ -68,6 +68,10 @@ impl Work<'_> {
         cluster.controller.restores.await_end(cluster).await;
         self.discover_etcd().await?;
         let is_founded = cluster.facts().bootstrapped;
+        // Nodes join through the endpoint.
+        if cluster.members().iter().any(|member| member.is_to_run() && (member.is_new || !is_founded)) {
+            cluster.usher().await_endpoint().await?;
+        }
         self.serve_queue().await?;
         let can_found = cluster.members().iter().any(|member| member.is_control_plane() && member.is_to_run());
         if !is_founded && can_found && !cluster.wanted.turns_only {

@@ -27,7 +27,7 @@ mod snapshot;
 mod talos;
 mod turns;
 mod upkeep;
-mod wait;
+pub mod wait;
 
 pub use cluster::Cluster;
 pub use k0s::K0s;
@@ -70,21 +70,30 @@ impl<'a> Work<'a> {
     }
 }
 
-/// When any of this changes, what is being done for the cluster is dropped and begun again.
+/// When any of this changes, what is being done for the cluster or load balancer is dropped and begun again.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Duty {
     stack: String,
     id: String,
     run: u64,
+    generation: u64,
     has_work: bool,
+    is_balancer: bool,
 }
 
 fn duties(state: &State) -> Vec<Duty> {
     let mut duties = Vec::new();
     for (name, stack) in state.stacks.iter().filter(|_| !state.paused) {
-        for object in stack.target().objects.values().filter(|object| object.cluster().is_some()) {
+        for object in stack.target().objects.values().filter(|object| object.is_hostless()) {
             let has_work = is_unsettled(stack, object);
-            duties.push(Duty { stack: name.clone(), id: object.id.clone(), run: stack.run, has_work });
+            duties.push(Duty {
+                stack: name.clone(),
+                id: object.id.clone(),
+                run: stack.run,
+                generation: object.generation,
+                has_work,
+                is_balancer: object.load_balancer().is_some(),
+            });
         }
     }
     duties
@@ -119,6 +128,9 @@ pub async fn keep_converging(controller: &Controller) {
 
 async fn discharge(controller: &Controller, duty: Duty, ended: CancellationToken) {
     let work = async {
+        if duty.is_balancer {
+            return crate::balancers::discharge(controller, &duty.stack, &duty.id).await;
+        }
         if !duty.has_work {
             return upkeep::keep_up(controller, &duty.stack, &duty.id).await;
         }

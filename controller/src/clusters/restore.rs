@@ -3,8 +3,7 @@
 use super::distribution::Etcd;
 use super::health::Look;
 use super::member::Member;
-use super::turns::GATE;
-use super::wait::{Fault, Result, require};
+use super::wait::{Fault, GATE, Result, require};
 use super::{Cluster, SnapshotCheck, Work};
 use bytes::Bytes;
 use futures::future::try_join_all;

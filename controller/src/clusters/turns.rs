@@ -4,7 +4,7 @@ use super::Work;
 use super::dial::BRIEF;
 use super::health::{Absence, Checkup, Look, Survey};
 use super::member::Member;
-use super::wait::{Fault, Result, require};
+use super::wait::{Fault, GATE, Result, require};
 use std::time::Duration;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::Turn;
@@ -12,8 +12,6 @@ use steading_model::state::command::note_cluster::Note;
 use steading_model::state::turn::{Phase, Purpose};
 use tokio::time::{Instant, timeout};
 
-/// How long bad health may last before it fails a run that has not caused it.
-pub const GATE: Duration = Duration::from_secs(60);
 /// How long a node that Kubernetes does not miss must be silent to be taken for dead, and how long if its host is too.
 const SILENCE: Duration = Duration::from_secs(3);
 const HOST_SILENCE: Duration = Duration::from_secs(20);
@@ -152,11 +150,15 @@ impl Work<'_> {
     }
 
     async fn advance(&self, turn: &Turn, phase: Phase) -> Result<()> {
-        self.cluster.note(Note::Turn(Turn { phase: phase.into(), ..turn.clone() })).await
+        let (usher, holder) = (self.cluster.usher(), self.cluster.member(&turn.machine).unwrap_or_default().object);
+        usher.await_way(&holder).await?;
+        self.cluster.note(Note::Turn(Turn { phase: phase.into(), ..turn.clone() })).await?;
+        if phase == Phase::Draining { usher.withdraw(&holder).await } else { Ok(()) }
     }
 
     /// Waits until the cluster can do without the member, and with `is_strict`, until that too is well.
     pub(super) async fn gate(&self, member: &Member, absence: Absence, is_strict: bool) -> Result<Survey> {
+        self.cluster.usher().await_way(&member.object).await?;
         let what = format!("the cluster to be healthy enough for {}'s turn", member.name);
         let (began, limit) = (Instant::now(), self.gate_patience());
         let survey = self.cluster.until(&what, limit, || async {
@@ -252,7 +254,8 @@ impl Work<'_> {
         self.await_health(member).await?;
         let what = format!("{} to be uncordoned", member.name);
         self.cluster.until(&what, self.cluster.patience, || self.kubernetes.uncordon()).await?;
-        self.cluster.note(Note::EndTurn(member.id().into())).await
+        self.cluster.note(Note::EndTurn(member.id().into())).await?;
+        self.cluster.usher().readmit(&member.object).await
     }
 
     /// For a reboot that the distribution brings about. [`Self::reboot`] and [`Self::finish_turn`] follow.

@@ -1,11 +1,16 @@
 //! Waiting for conditions, each with a deadline.
 
 use super::Cluster;
+use crate::Controller;
 use crate::seal::Unsealable;
 use crate::store::StoreError;
 use std::time::Duration;
+use steading_model::state::{Stack, State};
 use tokio::time::{Instant, sleep};
 
+pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
+/// How long bad health may last before it fails a run that has not caused it.
+pub const GATE: Duration = Duration::from_secs(60);
 /// A poll comes after a fiftieth of the time waited so far, within these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -51,33 +56,59 @@ pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<()> {
     if condition { Ok(()) } else { Err(Fault::NotYet(otherwise.into())) }
 }
 
+/// How long one machine may take over one thing in the stack's latest run, such as booting.
+pub fn patience(state: &State, stack: &Stack) -> Duration {
+    let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
+    if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) }
+}
+
 impl Cluster<'_> {
-    /// Repeats the probe, which must limit its own time, while it says "not yet". `what` follows "waiting for".
     pub(super) async fn until<T, F>(&self, what: &str, limit: Duration, probe: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let began = Instant::now();
-        let mut told = None;
-        loop {
-            let why = match probe().await {
-                Err(Fault::NotYet(why)) => why,
-                ended => return ended,
-            };
-            let waited = began.elapsed();
-            if waited >= limit {
-                return Err(Fault::Failed(format!(
-                    "gave up after {} s of waiting for {what}: {why}",
-                    waited.as_secs()
-                )));
-            }
-            let message =
-                if waited < QUIET { format!("waiting for {what}") } else { format!("waiting for {what}: {why}") };
-            if told.as_ref() != Some(&message) {
-                self.report(told.insert(message).clone());
-            }
-            sleep(pause(waited)).await;
+        until(|message| self.report(message), what, limit, probe).await
+    }
+}
+
+/// Waits, for as long as hosts take, until `look` finds what it wants in the record. "Not yet" says what for.
+pub async fn watch<T>(controller: &Controller, report: impl Fn(String), look: impl Fn() -> Result<T>) -> Result<T> {
+    let (mut states, mut links) = (controller.store.subscribe(), controller.links.subscribe());
+    loop {
+        states.mark_unchanged();
+        match look() {
+            Err(Fault::NotYet(what)) => report(format!("waiting for {what}")),
+            ended => return ended,
         }
+        let changed = tokio::select! {
+            changed = states.changed() => changed,
+            changed = links.changed() => changed,
+        };
+        changed.map_err(|_| Fault::NotYet("the controller is stopping".into()))?;
+    }
+}
+
+/// Repeats the probe, which must limit its own time, while it says "not yet". `what` follows "waiting for".
+pub async fn until<T, F>(report: impl Fn(String), what: &str, limit: Duration, probe: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let began = Instant::now();
+    let mut told = None;
+    loop {
+        let why = match probe().await {
+            Err(Fault::NotYet(why)) => why,
+            ended => return ended,
+        };
+        let waited = began.elapsed();
+        if waited >= limit {
+            return Err(Fault::Failed(format!("gave up after {} s of waiting for {what}: {why}", waited.as_secs())));
+        }
+        let message = if waited < QUIET { format!("waiting for {what}") } else { format!("waiting for {what}: {why}") };
+        if told.as_ref() != Some(&message) {
+            report(told.insert(message).clone());
+        }
+        sleep(pause(waited)).await;
     }
 }
 

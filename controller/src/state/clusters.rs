@@ -4,7 +4,7 @@
 //! goes on naming the one member that may be down, and no other can have a turn.
 
 use super::order::{self, awaited, is_unsettled};
-use super::{Rejected, okd};
+use super::{Rejected, balancers, okd};
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::{NoteCluster, note_cluster::Note};
 use steading_model::state::turn::{Phase, Purpose};
@@ -17,20 +17,19 @@ pub fn members<'a>(target: &'a Target, cluster: &'a str) -> impl Iterator<Item =
     target.objects.values().filter(belongs).filter(|object| object.remnant_of.is_empty())
 }
 
-/// The cluster whose turn a machine needs for the work that it has.
+/// The cluster or load balancer whose turn a machine needs for the work that it has.
 pub fn arbiter<'a>(stack: &'a Stack, machine: &Object) -> Option<&'a Object> {
-    let membership = machine.membership().filter(|it| it.needs_turn && machine.remnant_of.is_empty())?;
-    let cluster = stack.target().objects.get(&membership.cluster)?;
-    (!cluster.tombstone && is_unsettled(stack, machine)).then_some(cluster)
+    let arbiter = stack.target().objects.get(machine.arbiter()?)?;
+    (!arbiter.tombstone && is_unsettled(stack, machine)).then_some(arbiter)
 }
 
 /// Whether the turn lets the machine's host do the work that it now has.
-fn releases(turn: &Turn, machine: &Object) -> bool {
+pub fn releases(turn: &Turn, machine: &Object) -> bool {
     (&turn.machine, turn.generation) == (&machine.id, machine.generation)
         && (turn.purpose(), turn.phase()) == (Purpose::Task, Phase::Released)
 }
 
-/// The cluster whose turn the object is held for. An extra disk waits with its machine.
+/// The arbiter whose turn the object is held for. An extra disk waits with its machine.
 pub fn queue_of<'a>(stack: &'a Stack, object: &Object) -> Option<&'a Object> {
     if object.disk().is_some() && !object.tombstone && is_unsettled(stack, object) {
         let has_it = |it: &&Object| it.machine().is_some_and(|it| it.extra_disks.iter().any(|it| it.id == object.id));
@@ -46,7 +45,7 @@ pub fn queue_of<'a>(stack: &'a Stack, object: &Object) -> Option<&'a Object> {
 pub(super) fn fail_queues(stack: &mut Stack, mut run: Option<&mut Run>) {
     let stranded = stack.target().objects.values().filter_map(|object| {
         let cluster = queue_of(stack, object).filter(|cluster| !is_unsettled(stack, cluster))?;
-        Some((object.clone(), format!("{NOT_ATTEMPTED}, because cluster {} gave it no turn", cluster.name)))
+        Some((object.clone(), format!("{NOT_ATTEMPTED}, because {} {} gave it no turn", cluster.noun(), cluster.name)))
     });
     for (object, reason) in stranded.collect::<Vec<_>>() {
         order::give_up(stack, run.as_deref_mut(), &object, &reason);
@@ -109,7 +108,7 @@ pub(super) fn doubt(stack: &mut Stack) {
 pub(super) fn note(state: &mut State, note: Note, noted: &NoteCluster) -> Result<(), Rejected> {
     let missing = || Rejected::NotFound("such cluster".into());
     let stack = state.stacks.get_mut(&noted.stack).ok_or_else(missing)?;
-    let cluster = stack.target().objects.get(&noted.id).filter(|it| it.cluster().is_some()).ok_or_else(missing)?;
+    let cluster = stack.target().objects.get(&noted.id).filter(|it| it.is_hostless()).ok_or_else(missing)?;
     if state.paused {
         return Err(Rejected::Paused);
     }
@@ -139,14 +138,18 @@ fn end_turn(stack: &mut Stack, cluster: &str, machine: &str) {
     // It has left the cluster, so its deletion can wait for a silent host without keeping the others waiting.
     let object = stack.target.as_mut().and_then(|target| target.objects.get_mut(machine));
     let departed = object.filter(|object| object.tombstone && releases(&turn, object));
-    if let Some(membership) = departed.and_then(|object| object.machine_mut()?.membership.as_mut()) {
-        membership.needs_turn = false;
+    if let Some(machine) = departed.and_then(Object::machine_mut) {
+        machine.balancer_turn.clear();
+        machine.membership.iter_mut().for_each(|membership| membership.needs_turn = false);
     }
 }
 
 fn check(stack: &Stack, cluster: &Object, generation: u64, note: &Note) -> Result<(), String> {
     let facts = stack.cluster_facts(&cluster.id);
-    let member = |id: &str| members(stack.target(), &cluster.id).find(|member| member.id == id);
+    let member = |id: &str| {
+        let in_queue = stack.target().objects.get(id).filter(|machine| machine.arbiter() == Some(&cluster.id));
+        in_queue.or_else(|| members(stack.target(), &cluster.id).find(|member| member.id == id))
+    };
     let is_control_plane = |id: &str| member(id).is_some_and(|it| !it.tombstone && is_control_plane(it));
     let is_current = cluster.generation == generation && is_unsettled(stack, cluster) && !cluster.tombstone;
     let refusal = match note {
@@ -156,6 +159,9 @@ fn check(stack: &Stack, cluster: &Object, generation: u64, note: &Note) -> Resul
         Note::Founder(id) if !is_control_plane(id) => "only a control plane can found it",
         Note::Turn(turn) if facts.turn.as_ref().is_some_and(|held| held.machine != turn.machine) => {
             "another member has the turn"
+        }
+        Note::Turn(turn) if balancers::contested(stack, &cluster.id, &turn.machine).is_some() => {
+            "another machine of its load balancer has a turn"
         }
         Note::Turn(turn) => {
             let may_begin = |machine: &Object| match turn.purpose() {
@@ -187,5 +193,5 @@ fn check(stack: &Stack, cluster: &Object, generation: u64, note: &Note) -> Resul
         },
         Note::Founder(_) | Note::Restore(_) | Note::Restored(_) => return Ok(()),
     };
-    Err(format!("cluster {}: {refusal}", cluster.name))
+    Err(format!("{} {}: {refusal}", cluster.noun(), cluster.name))
 }

@@ -1,6 +1,7 @@
 //! What each command in the log means. Every controller must come to the same state, so this reads no clock and
 //! makes no choices, and a command that is rejected changes nothing.
 
+pub mod balancers;
 pub mod clusters;
 mod forgetting;
 mod members;

@@ -53,7 +53,7 @@ pub(super) fn pass_on_failures(stack: &mut Stack, mut run: Option<&mut Run>) {
 
 /// `fate` ends the sentence that gives the reason. The culprit must still be in the target.
 pub(super) fn fail_successors(stack: &mut Stack, mut run: Option<&mut Run>, culprit: &Object, fate: &str) {
-    let reason = format!("{NOT_ATTEMPTED}, because {} {} {fate}", culprit.kind(), culprit.name);
+    let reason = format!("{NOT_ATTEMPTED}, because {} {} {fate}", culprit.noun(), culprit.name);
     let mut failed = vec![culprit.id.clone()];
     while let Some(id) = failed.pop() {
         let waits =

@@ -15,5 +15,6 @@ macro_rules! cluster_tests {
     };
 }
 
+mod balancers;
 mod k0s;
 mod okd;

@@ -1,8 +1,9 @@
-//! Keeps clusters' virtual IPs from being given to machines.
+//! Keeps the virtual IPs of clusters and load balancers from being given to machines.
 
 use super::ledger::Ledger;
+use crate::balancers;
 use crate::draft::Draft;
-use crate::kubernetes::vip::{self, Vip};
+use crate::kubernetes::vip;
 use crate::networks::Segments;
 use crate::placement::Hosts;
 use steading_model::spec::Problem;
@@ -11,15 +12,27 @@ pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger, hosts: &Hosts,
     let (spec, world) = (draft.spec, draft.world);
     for (stack, stored) in &world.state.stacks {
         // A cluster that this plan takes out holds its VIP until its members are gone, but may hand it to another.
-        let objects = stored.target().objects.values();
-        for (object, (host, wire, Vip { address, .. })) in objects.flat_map(|object| {
-            vip::held(object, stored.target(), world.state).into_iter().map(move |held| (object, held))
-        }) {
-            if *stack == spec.name {
-                ledger.avoid(world, host, &wire, address);
-            } else {
-                ledger.reserve(world, host, &wire, address, format!("the VIP of cluster {stack}/{}", object.name));
+        for object in stored.target().objects.values() {
+            let of_cluster = vip::held(object, stored.target(), world.state).into_iter();
+            let held = of_cluster.map(|(host, wire, vip)| (host, wire, vip.address));
+            for (host, wire, address) in held.chain(balancers::held(object, stored.target())) {
+                if *stack == spec.name {
+                    ledger.avoid(world, host, &wire, address);
+                } else {
+                    let holder = format!("the VIP of {} {stack}/{}", object.noun(), object.name);
+                    ledger.reserve(world, host, &wire, address, holder);
+                }
             }
+        }
+    }
+    for name in spec.load_balancers.keys() {
+        let place = balancers::own_address(spec, name).zip(balancers::wanted_place(spec, name, hosts, segments));
+        let Some((address, (host, wire))) = place else { continue };
+        let holder = ledger.reserve(world, host, &wire, address, format!("the VIP of load balancer {name}"));
+        let prior = draft.prior(balancers::KIND, name, "").and_then(|prior| prior.load_balancer());
+        if let Some(holder) = holder.filter(|_| prior.is_none_or(|prior| prior.address != address.to_string())) {
+            let message = format!("{address} is taken by {holder}");
+            draft.refuse(balancers::problem(name, "vip", message).help("choose another address"));
         }
     }
     for (name, cluster, vip) in spec.clusters.iter().flat_map(|(name, it)| vip::all(it).map(move |vip| (name, it, vip)))

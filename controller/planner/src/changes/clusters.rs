@@ -11,15 +11,6 @@ use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact, SealedCluster};
 use steading_model::target::{Member, Object, Role};
 
-/// Takes the clusters that stay out of the draft, since what becomes of one follows from its members.
-pub(super) fn set_aside(draft: &mut Draft<'_>) -> Vec<Object> {
-    let mut clusters: Vec<_> = draft.wanted.extract_if(.., |_, it| it.cluster().is_some()).map(|(_, it)| it).collect();
-    for prior in draft.stored_objects().filter(|object| object.cluster().is_some()) {
-        clusters.extend(draft.untouched.remove(prior.id.as_str()).then(|| prior.clone()));
-    }
-    clusters
-}
-
 pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, staying: Vec<Object>, whole: bool) {
     let live: BTreeSet<_> = staying.iter().filter(|it| !it.tombstone).map(|it| it.id.clone()).collect();
     turns::flag(draft, ledger, &live);

@@ -2,8 +2,10 @@
 //!
 //! `revision` decides about an object that stays, with `machine` for restarts and drift, `moves` for a new host and
 //! `refusals` for what cannot be done. `removal` decides about the rest, and `order` says what waits for what.
-//! `clusters` and `turns` decide about Kubernetes clusters, once their members are settled.
+//! `clusters` and `turns` decide about Kubernetes clusters, once their members are settled, and then
+//! `balancers` about load balancers.
 
+mod balancers;
 mod clusters;
 mod crossing;
 mod machine;
@@ -76,7 +78,8 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
     };
     let mut ledger = Ledger { target, ..Default::default() };
     note_changed_vars(draft, stored);
-    let clusters = clusters::set_aside(draft);
+    let clusters = set_aside(draft, |object| object.cluster().is_some());
+    let balancers = set_aside(draft, |object| object.load_balancer().is_some());
     for id in std::mem::take(&mut draft.untouched) {
         ledger.keep_as_it_is(draft, &stored.objects[id]);
     }
@@ -91,6 +94,7 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
     }
     moves::leave_remnants(draft, &mut ledger);
     clusters::settle(draft, &mut ledger, clusters, whole);
+    balancers::settle(draft, &mut ledger, balancers, whole);
     order::arrange(draft, &mut ledger);
 
     let Ledger { mut target, mut changes, assumed_uncreated } = ledger;
@@ -101,6 +105,15 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
     }
     changes.sort_by_cached_key(sort_key);
     Proposal { target: Some(target), parent: draft.stored.map_or(0, |stack| stack.run), changes, assumed_uncreated }
+}
+
+/// Takes those of a kind that stay out of the draft, since what becomes of one follows from its machines.
+fn set_aside(draft: &mut Draft<'_>, is_of_kind: fn(&Object) -> bool) -> Vec<Object> {
+    let mut staying: Vec<_> = draft.wanted.extract_if(.., |_, it| is_of_kind(it)).map(|(_, it)| it).collect();
+    for prior in draft.stored_objects().filter(|object| is_of_kind(object)) {
+        staying.extend(draft.untouched.remove(prior.id.as_str()).then(|| prior.clone()));
+    }
+    staying
 }
 
 fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
@@ -144,7 +157,7 @@ pub(crate) fn of_stack(draft: &Draft<'_>) -> Option<Change> {
 /// Deletions first, then things before their users, and `web-2` before `web-10`.
 fn sort_key(change: &Change) -> impl Ord + use<> {
     let deleting = change.action() == Action::Delete;
-    let rank = ["pool", "network", "security_group", "server_group", "disk", "machine", "cluster"]
+    let rank = ["pool", "network", "security_group", "server_group", "disk", "machine", "load_balancer", "cluster"]
         .iter()
         .position(|kind| *kind == change.kind)
         .unwrap_or(0) as i8;

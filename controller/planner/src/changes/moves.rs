@@ -217,7 +217,7 @@ pub(super) fn join(draft: &mut Draft<'_>, stored: &Target, may_be_same: bool) {
         Some(operation) => operation == Operation::Rehouse,
         None => {
             may_be_same
-                && draft.wanted.values().filter(|object| object.cluster().is_none()).all(is_unchanged)
+                && draft.wanted.values().filter(|object| !object.is_hostless()).all(is_unchanged)
                 && machines.all(|machine| draft.wanted.contains_key(&machine.id))
                 && draft.changed_first_boot.is_empty()
         }

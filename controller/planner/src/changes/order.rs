@@ -128,6 +128,11 @@ fn for_deletions(draft: &Draft<'_>, ledger: &Ledger, waits: &mut Waits) {
             used_by(prior).for_each(|used| note(&prior.host, used));
         }
     }
+    for balancer in doomed() {
+        if let Some(network) = balancer.load_balancer().and_then(|it| it.octavia()?.network.as_ref()) {
+            users.entry(handle(balancer.place(), network)).or_default().push(&balancer.id);
+        }
+    }
     for thing in doomed().filter(|object| pool_of(object).is_none()) {
         wait(thing, handles(thing).iter().filter_map(|handle| users.get(handle)).flatten().copied().collect());
     }

@@ -39,7 +39,7 @@ pub(super) fn used_by(object: &Object) -> impl Iterator<Item = &Reference> {
 
 pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, include_kept: bool) {
     let leftovers = draft.stored_objects().filter(|object| !ledger.target.objects.contains_key(&object.id));
-    let mut leftovers: Vec<_> = leftovers.filter(|object| object.cluster().is_none()).collect();
+    let mut leftovers: Vec<_> = leftovers.filter(|object| !object.is_hostless()).collect();
     // What stays decides about what it needs.
     leftovers.sort_by_key(|object| (!object.remnant_of.is_empty(), object.machine().is_some()));
     let (stores, shared): (Vec<_>, Vec<_>) = leftovers.into_iter().partition(|object| pool_of(object).is_some());

@@ -1,4 +1,4 @@
-//! Which members must wait for their cluster's turn, and what must then wait for them.
+//! Which members must wait for their cluster's turn, and what must then wait for them or for a load balancer's.
 //!
 //! The leader puts the flagged members in order. None comes `after` its group, or the two orders could block each other.
 
@@ -13,7 +13,7 @@ use steading_model::state::{Action, Change, Impact};
 use steading_model::target::Object;
 
 pub(super) fn is_flagged(object: &Object) -> bool {
-    object.remnant_of.is_empty() && object.membership().is_some_and(|it| it.needs_turn)
+    object.arbiter().is_some()
 }
 
 /// `live` has the IDs of the clusters that stay.
@@ -32,7 +32,7 @@ pub(super) fn flag(draft: &Draft<'_>, ledger: &mut Ledger, live: &BTreeSet<Strin
                 let is_forced = draft.skips_turn && prior.is_some();
                 let moves = ledger.target.moves.contains_key(&object.id);
                 let needs_turn = !is_forced && (moves || is_disruptive(draft, cluster, object, change));
-                add_note(change, object, &cluster.name, needs_turn, is_forced);
+                add_note(change, object, cluster, needs_turn, is_forced);
                 needs_turn
             }
             (cluster, _) => cluster.is_some() && prior.is_some_and(is_flagged),
@@ -50,18 +50,20 @@ fn is_disruptive(draft: &Draft<'_>, cluster: &Object, object: &Object, change: &
         return if prior.tombstone && !cluster.tombstone { is_flagged(prior) } else { draft.is_pinned(prior) };
     }
     let joins = change.action() == Action::Create || prior.tombstone || prior.membership().is_none();
-    let migrates = proxmox::of(object).is_some_and(|proxmox| proxmox.migrate) && draft.is_whole(prior);
-    (is_control_plane(object) && joins)
-        || change.impact() == Impact::Restart
-        || migrates
-        || (is_flagged(prior) && draft.is_unfinished(prior))
+    (is_control_plane(object) && joins) || is_interrupted(draft, prior, object, change)
 }
 
-fn add_note(change: &mut Change, object: &Object, cluster: &str, needs_turn: bool, is_forced: bool) {
+pub(super) fn is_interrupted(draft: &Draft<'_>, prior: &Object, object: &Object, change: &Change) -> bool {
+    let migrates = proxmox::of(object).is_some_and(|proxmox| proxmox.migrate) && draft.is_whole(prior);
+    change.impact() == Impact::Restart || migrates || (is_flagged(prior) && draft.is_unfinished(prior))
+}
+
+pub(super) fn add_note(change: &mut Change, object: &Object, arbiter: &Object, needs_turn: bool, is_forced: bool) {
+    let arbiter = format!("{} {}", arbiter.noun(), arbiter.name);
     let note = match (needs_turn, object.tombstone) {
-        (true, true) => format!("in its turn, it is first drained and taken out of cluster {cluster}"),
-        (true, false) => format!("it waits for its turn in cluster {cluster}"),
-        (false, _) if is_forced => format!("it is not drained, and does not wait for cluster {cluster}"),
+        (true, true) => format!("in its turn, it is first drained and taken out of {arbiter}"),
+        (true, false) => format!("it waits for its turn in {arbiter}"),
+        (false, _) if is_forced => format!("it is not drained, and does not wait for {arbiter}"),
         (false, _) => return,
     };
     change.note = if change.note.is_empty() { note } else { format!("{}; {note}", change.note) };

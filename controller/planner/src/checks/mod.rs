@@ -28,7 +28,7 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
     for change in changes {
         let object = &target.objects[&change.id];
         // With any other, only the record changes.
-        if !draft.is_pending(object) || object.cluster().is_some() {
+        if !draft.is_pending(object) || object.is_hostless() {
             continue;
         }
         *counts.entry(&object.host).or_default() += 1;

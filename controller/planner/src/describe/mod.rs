@@ -1,5 +1,6 @@
 //! An object as the settings that a user would recognise. Plans are shown and compared in these terms.
 
+mod balancers;
 mod cloud;
 mod clusters;
 mod compare;
@@ -243,7 +244,8 @@ pub(crate) fn settings(object: &Object) -> Vec<Setting> {
     settings.add(NAME_ON_HOST, &object.platform_name, renaming, true);
     match &object.body {
         Some(Body::Machine(machine)) => settings.machine(machine),
-        Some(Body::LoadBalancer(_) | Body::ServerGroup(_)) => {}
+        Some(Body::LoadBalancer(balancer)) => settings.load_balancer(balancer),
+        Some(Body::ServerGroup(_)) => {}
         Some(Body::SecurityGroup(group)) => settings.security_group(group),
         Some(Body::Network(network @ Network { private: Some(private), .. })) => {
             settings.private_network(network, private)

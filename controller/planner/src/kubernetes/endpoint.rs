@@ -30,6 +30,14 @@ pub(super) fn url(stack: &spec::Spec, name: &str, nics: &Nics) -> Result<String,
         let has_port = address.contains(':') && !address.ends_with(']');
         return Ok(if has_port { format!("https://{address}") } else { format!("https://{address}:{API_PORT}") });
     }
+    if let Some(balancer) = spec.load_balancer() {
+        let port = stack.load_balancers.get(balancer).and_then(|balancer| balancer.api_port(spec)).unwrap_or(API_PORT);
+        let address = crate::balancers::address(stack, balancer, nics).ok_or_else(|| {
+            Mistake::new(format!("load balancer {balancer} has no address that is known before it exists"))
+                .help("give it a `vip`, or give its machine an `ip`")
+        })?;
+        return Ok(format!("https://{}", std::net::SocketAddr::new(address, port)));
+    }
     let first = spec.control_plane.first().map_or("", String::as_str);
     let own = || nics.get(first)?.iter().flat_map(|nic| &nic.addresses).next()?.ip.parse().ok();
     let address = vip::of_spec(spec).or_else(own).ok_or_else(|| {

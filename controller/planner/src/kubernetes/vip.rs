@@ -60,7 +60,7 @@ pub(crate) fn held<'t>(object: &'t Object, target: &'t Target, state: &State) ->
     held.collect()
 }
 
-/// Where a control plane would hold a VIP.
+/// Where a machine would hold a VIP.
 pub(crate) struct Berth<'b> {
     machine: &'b Machine,
     /// An index into its NICs.
@@ -84,13 +84,48 @@ pub(crate) fn berths<'a: 'b, 'b>(
 ) -> Vec<Berth<'b>> {
     let spec = draft.spec;
     let control_planes = members(spec, cluster).into_iter().filter(|machine| machine.role() == Role::ControlPlane);
-    let berths = control_planes.filter_map(|machine| {
+    let mut berths = berths_of(spec, control_planes, hosts, segments);
+    let site = |berth: &Berth<'b>| berth.machine.site.as_deref().unwrap_or(draft.world.site(berth.host));
+    berths.retain(|berth| vip.site.is_none_or(|wanted| wanted == site(berth)));
+    berths
+}
+
+pub(crate) fn berths_of<'b>(
+    spec: &spec::Spec,
+    machines: impl Iterator<Item = &'b Machine>,
+    hosts: &'b Hosts,
+    segments: &'b Segments,
+) -> Vec<Berth<'b>> {
+    let berths = machines.filter_map(|machine| {
         let (host, nic) = (hosts.get(&machine.name)?, peer_nic(spec, machine));
-        let site = machine.site.as_deref().unwrap_or(draft.world.site(host));
         let segment = segments.get(&(machine.nics.get(nic)?.network.clone(), host.clone()))?;
-        vip.site.is_none_or(|wanted| wanted == site).then_some(Berth { machine, nic, host, segment })
+        Some(Berth { machine, nic, host, segment })
     });
     berths.collect()
+}
+
+/// How messages speak of those who hold a VIP.
+pub(crate) struct Holders {
+    name: &'static str,
+    /// What to do if they cannot be together.
+    otherwise: &'static str,
+}
+
+const CONTROL_PLANES: Holders = Holders { name: "control planes", otherwise: "use `endpoint: {address: HOST}`" };
+pub(crate) const RUNNERS: Holders =
+    Holders { name: "balancer's machines", otherwise: "give each place its own balancer" };
+
+/// Why they cannot hold it.
+pub(crate) fn mistake(
+    draft: &Draft<'_>,
+    berths: &[Berth<'_>],
+    vip: IpAddr,
+    nics: &Nics,
+    is_offline: bool,
+    holders: &Holders,
+) -> Option<Mistake> {
+    let mut known = berths.iter().filter(|berth| !(is_offline && berth.segment.spec.implicit));
+    apart(draft, berths, is_offline, holders).or_else(|| known.find_map(|berth| misfit(berth, vip, nics, holders)))
 }
 
 /// Offline, hosts are stand-ins, and so is what they would make of a spec that declares no network.
@@ -106,17 +141,15 @@ pub(crate) fn check(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments, n
                 vip.site.filter(|_| berths.is_empty() && are_sites_known && draft.problems.is_empty()).map(|site| {
                     Mistake::new(format!("site {site} has no control plane to hold this VIP")).help("take the VIP out")
                 });
-            let mut known = berths.iter().filter(|berth| !(is_offline && berth.segment.spec.implicit));
-            let mistake = unheld.or_else(|| apart(draft, &berths, is_offline));
-            let mistake = mistake.or_else(|| known.find_map(|berth| misfit(berth, vip.address, nics)));
+            let mistake = unheld.or_else(|| mistake(draft, &berths, vip.address, nics, is_offline, &CONTROL_PLANES));
             mistake.into_iter().for_each(|mistake| draft.refuse(problem(name, &vip.key(), mistake)));
         }
     }
 }
 
 /// The VIP moves by ARP, which reaches no further than one segment.
-fn apart(draft: &Draft<'_>, berths: &[Berth<'_>], is_offline: bool) -> Option<Mistake> {
-    const OTHERWISE: &str = "or use `endpoint: {address: HOST}`";
+fn apart(draft: &Draft<'_>, berths: &[Berth<'_>], is_offline: bool, holders: &Holders) -> Option<Mistake> {
+    let Holders { name: who, otherwise } = holders;
     let site = |berth: &Berth<'_>| match is_offline {
         true => berth.machine.site.clone(),
         false => Some(draft.world.site(berth.host).to_owned()),
@@ -127,9 +160,9 @@ fn apart(draft: &Draft<'_>, berths: &[Berth<'_>], is_offline: bool) -> Option<Mi
         let sites = site(first).zip(site(other)).filter(|(here, there)| here != there);
         let is_spread = other.machine.spread() == Spread::Site && other.machine.group == first.machine.group;
         let (message, help) = if let Some((here, there)) = sites {
-            (format!("sites, and {one} is in {here} and {two} in {there}"), "give the control planes one `site`")
+            (format!("sites, and {one} is in {here} and {two} in {there}"), "give them one `site`")
         } else if is_spread {
-            ("sites, and the control planes have `spread: site`".into(), "use `spread: host` in one `site`")
+            (format!("sites, and the {who} have `spread: site`"), "use `spread: host` in one `site`")
         } else if first.segment.wire() != other.segment.wire() {
             let (here, there) = (first.network(), other.network());
             (format!("networks, and {one} is on `{here}` and {two} on `{there}`"), "put them on one network")
@@ -139,7 +172,7 @@ fn apart(draft: &Draft<'_>, berths: &[Berth<'_>], is_offline: bool) -> Option<Mi
         } else {
             return None;
         };
-        Some(Mistake::new(format!("a VIP cannot span {message}")).help(format!("{help}, {OTHERWISE}")))
+        Some(Mistake::new(format!("a VIP cannot span {message}")).help(format!("{help}, or {otherwise}")))
     })
 }
 
@@ -149,7 +182,7 @@ fn is_routed_by_host(draft: &Draft<'_>, berth: &Berth<'_>) -> bool {
         && networks.any(|found| found.platform_name == berth.segment.device && !found.gateways.is_empty())
 }
 
-fn misfit(berth: &Berth<'_>, vip: IpAddr, nics: &Nics) -> Option<Mistake> {
+fn misfit(berth: &Berth<'_>, vip: IpAddr, nics: &Nics, holders: &Holders) -> Option<Mistake> {
     let (name, network) = (berth.network(), &berth.segment.spec);
     let given = if vip.is_ipv4() { &network.ipv4 } else { &network.ipv6 };
     if network.mode() == Mode::Nat && given.is_none() {
@@ -163,7 +196,7 @@ fn misfit(berth: &Berth<'_>, vip: IpAddr, nics: &Nics) -> Option<Mistake> {
     let mut nets = berth.segment.subnets.iter().map(|subnet| subnet.net).chain(own);
     let net = nets.find(|net| net.addr().is_ipv4() == vip.is_ipv4());
     if let Some(net) = net.filter(|net| !net.contains(&vip) || [net.network(), net.broadcast()].contains(&vip)) {
-        let message = format!("the VIP {vip} is not an address of the control planes' subnet, {net}");
+        let message = format!("the VIP {vip} is not an address of the {}' subnet, {net}", holders.name);
         return Some(Mistake::new(message).help("choose a free address in it"));
     }
     let bounds = network.ranges.iter().filter_map(|it| Some(it.first.parse().ok()?..=it.last.parse().ok()?));

@@ -32,13 +32,14 @@ pub static ENDPOINT: Table = Table {
     own: &[
         key("vip", Text, "A free address on the control planes' network, which one of them holds at a time."),
         key("address", Text, "HOST or HOST:PORT, which you lead to port 6443 of the control planes."),
+        key("load_balancer", Text, "One of `load_balancers`, which leads to port 6443 of the control planes."),
         key(
             "site_vips",
             Named(&Text),
             "By site: a VIP that its control planes hold and its workers use. Only on Talos.",
         ),
     ],
-    planned: &["load_balancer"],
+    planned: &[],
     base: None,
 };
 

@@ -1,10 +1,12 @@
 //! Every key of a spec. The reader and the editors' schema both work from these tables.
 
+mod balancer;
 mod cluster;
 mod k0s;
 mod machine;
 mod openstack;
 
+pub use balancer::*;
 pub use cluster::*;
 pub use k0s::*;
 pub use machine::*;
@@ -110,6 +112,7 @@ pub const SYNONYMS: &[(&str, &[&str])] = &[
     ("ipv4", &["subnet", "cidr", "addresses"]),
     ("kubernetes", &["kubernetes_version", "k8s"]),
     ("machines", &["vms", "hosts", "nodes"]),
+    ("members", &["backends", "servers", "targets"]),
     ("memory", &["ram", "mem"]),
     ("mode", &["type"]),
     ("patches", &["config_patches"]),
@@ -152,9 +155,10 @@ pub static SPEC: Table = Table {
         key("security_groups", Named(&Many(&Map(&SECURITY_RULE))), "What may reach servers in OpenStack."),
         key("defaults", Map(&MACHINE), "Settings for every machine."),
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
+        key("load_balancers", Named(&Map(&LOAD_BALANCER)), "HAProxy or Octavia in front of the machines."),
         key("clusters", Named(&Map(&CLUSTER)), "Kubernetes clusters, made of the machines."),
     ],
-    planned: &["load_balancers"],
+    planned: &[],
     base: None,
 };
 

@@ -122,19 +122,24 @@ impl Reader<'_> {
     }
 
     fn endpoint(&mut self, node: &Node) -> Option<Endpoint> {
-        let needed = Mistake::new("an endpoint needs a `vip` or an `address`");
+        let needed = Mistake::new("an endpoint needs a `vip`, an `address` or a `load_balancer`");
         if node.as_str().is_some() {
-            return self.refuse(node.span, needed.help("write `{vip: ADDRESS}` or `{address: HOST}`"));
+            return self.refuse(
+                node.span,
+                needed.help("write `{vip: ADDRESS}`, `{address: HOST}` or `{load_balancer: NAME}`"),
+            );
         }
         let fields = self.fields(node, &keys::ENDPOINT)?;
-        let kind = match (fields.get("vip"), fields.get("address")) {
-            (Some(vip), None) => Kind::Vip(self.scalar(vip, addresses::address)?.to_string()),
-            (None, Some(address)) => Kind::Address(self.scalar(address, host_and_port)?),
-            (Some(_), Some(address)) => {
-                return self.refuse(address.span, Mistake::new("an endpoint has a `vip` or an `address`, not both"));
+        let kind = match (fields.get("vip"), fields.get("address"), fields.get("load_balancer")) {
+            (Some(vip), None, None) => Kind::Vip(self.scalar(vip, addresses::address)?.to_string()),
+            (None, Some(address), None) => Kind::Address(self.scalar(address, host_and_port)?),
+            (None, None, Some(name)) => Kind::LoadBalancer(self.scalar(name, |text| Ok(text.to_owned()))?),
+            (None, None, None) if fields.has_refused => return None,
+            (None, None, None) => return self.refuse(fields.span, needed),
+            (_, _, Some(second)) | (_, Some(second), _) => {
+                let mistake = Mistake::new("an endpoint has only one of `vip`, `address` and `load_balancer`");
+                return self.refuse(second.span, mistake);
             }
-            (None, None) if fields.has_refused => return None,
-            (None, None) => return self.refuse(fields.span, needed),
         };
         if let Some(node) = fields.get("site_vips").filter(|_| matches!(kind, Kind::Vip(_))) {
             let mistake = Mistake::new("a `vip` keeps the control planes in one site, which needs no `site_vips`");

@@ -40,6 +40,13 @@ impl Roster {
         Self { names, machines, seats: HashMap::new(), flavours: HashMap::new(), is_open: false }
     }
 
+    fn names_of(&self, mut indexes: Vec<usize>) -> Vec<String> {
+        indexes.sort_unstable();
+        indexes.dedup();
+        let machines = indexes.into_iter().map(|index| &self.machines[index]);
+        machines.filter(|(_, is_stand_in)| !is_stand_in).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn seat_of(&self, machine: &str) -> Option<(Role, Flavour)> {
         let (cluster, role) = self.seats.get(machine)?;
         Some((*role, *self.flavours.get(cluster)?))
@@ -58,14 +65,15 @@ impl Reader<'_> {
         let Some(node) = node else { return Some(Vec::new()) };
         let named = self.many(node, |reader, item| reader.seat(roster, cluster, role, item));
         roster.is_open |= named.is_none();
-        let mut indexes = named?.concat();
-        indexes.sort_unstable();
-        indexes.dedup();
-        let machines = indexes.into_iter().map(|index| &roster.machines[index]);
-        Some(machines.filter(|(_, is_stand_in)| !is_stand_in).map(|(name, _)| name.clone()).collect())
+        Some(roster.names_of(named?.concat()))
     }
 
-    fn seat(&mut self, roster: &mut Roster, cluster: &str, role: Role, item: &Node) -> Option<Vec<usize>> {
+    /// Likewise, for something that any machine can be a part of.
+    pub(super) fn machines_named(&mut self, roster: &Roster, node: &Node) -> Option<Vec<String>> {
+        Some(roster.names_of(self.many(node, |reader, item| reader.look_up(roster, item))?.concat()))
+    }
+
+    fn look_up(&mut self, roster: &Roster, item: &Node) -> Option<Vec<usize>> {
         let name = self.scalar(item, |text| Ok(text.to_owned()))?;
         let Some(indexes) = roster.names.get(&name) else {
             let known = || roster.names.keys().map(String::as_str);
@@ -78,6 +86,11 @@ impl Reader<'_> {
             );
             return None;
         };
+        Some(indexes.clone())
+    }
+
+    fn seat(&mut self, roster: &mut Roster, cluster: &str, role: Role, item: &Node) -> Option<Vec<usize>> {
+        let indexes = self.look_up(roster, item)?;
         for (machine, _) in indexes.iter().map(|index| &roster.machines[*index]) {
             let seat = roster.seats.entry(machine.clone()).or_insert_with(|| (cluster.into(), role));
             if (seat.0.as_str(), seat.1) != (cluster, role) {
@@ -93,7 +106,7 @@ impl Reader<'_> {
                 return self.refuse(item.span, Mistake::new(message).help(help));
             }
         }
-        Some(indexes.clone())
+        Some(indexes)
     }
 
     /// What a machine inherits and cannot use is passed over. What it is given itself is a mistake.

@@ -3,6 +3,7 @@
 //! Throughout, a function that returns `None` has reported why, or has met something that was reported before.
 
 mod addresses;
+mod balancers;
 mod clusters;
 mod content;
 mod disks;
@@ -106,19 +107,20 @@ pub fn spec(
 
     let mut spec = Spec {
         name,
-        prefix: reader.prefix,
+        prefix: reader.prefix.clone(),
         vars: vars.to_map(),
         images,
         pools,
         networks: networks.into_spec(&machines.list),
         machines: machines.list,
-        documents: reader.documents.into_published(),
+        documents: std::mem::take(&mut reader.documents).into_published(),
         repair_drift: repair_drift.unwrap_or(false),
         clusters,
-        clouds: reader.clouds,
+        clouds: reader.clouds.clone(),
         security_groups,
         ..Default::default()
     };
+    spec.load_balancers = reader.read_load_balancers(&top, &roster, &spec);
     if report.is_empty() {
         servers::settle(&mut spec, &machines.origins, report);
     }

@@ -1,0 +1,57 @@
+//! Two balancers under OpenRC, whose image lacks HAProxy and keepalived, with a member on someone else's DHCP.
+
+use super::load::{Connection, members};
+use super::{as_root, balancer, spec};
+use steading_tests::{Host, wait_until};
+
+const VIP: &str = "10.84.0.100";
+const FRONT: &str = "10.84.0.100:7";
+
+/// The machine whose MAC the host has for the VIP, and the other.
+fn holder_and_standby(host: &Host<'_>) -> (&'static str, &'static str) {
+    Connection::open(host, FRONT).unwrap();
+    let neighbour = host.run(&format!("ip neighbour show {VIP}")).ok();
+    let mac = neighbour.split(' ').skip_while(|word| *word != "lladdr").nth(1).unwrap();
+    if host.virsh("domiflist s-lb-0").contains(mac) { ("lb-0", "lb-1") } else { ("lb-1", "lb-0") }
+}
+
+cluster_tests! {
+    fn the_vip_survives_the_loss_of_either_machine(lab) {
+        let host = &lab.host("a");
+        host.start_foreign_network("theirs", "10.85.0");
+        let machines = "  web: {network: lan}\n  roamer: {network: theirs}\n";
+        let lb = "count: 2, network: lan, extra_nics: {back: theirs}";
+        let bare = spec("openrc", lb, machines).replace("networks: {", "networks: {theirs: {mode: existing}, ");
+        let whole = format!("{bare}load_balancers:\n  front: {{runs_on: lb, vip: {VIP}, ports: {{7: [web, roamer]}}}}");
+        host.converge(&whole);
+        let serves = || wait_until("traffic reaches both members", || members(host, FRONT) == "roamer web");
+        serves();
+        let (first, second) = holder_and_standby(host);
+        assert_eq!(balancer(host)["served_by"], first);
+
+        // It hands the VIP over before it goes down, and does not take it back.
+        host.steading(&format!("machine reboot {first} --detach")).exits(0);
+        let boot = host.virsh(&format!("domid s-{first}"));
+        wait_until("it is off", || host.virsh(&format!("domid s-{first}")) != boot);
+        assert_eq!(holder_and_standby(host).0, second);
+        host.steading("run watch").exits(0);
+        assert_eq!(holder_and_standby(host).0, second);
+        as_root(host, first, "rc-update show default | grep haproxy; rc-update show default | grep keepalived");
+
+        host.virsh(&format!("destroy s-{second}"));
+        serves();
+        assert_eq!(holder_and_standby(host).0, first);
+        let status = balancer(host);
+        assert_eq!([&status["state"], &status["served_by"]], ["degraded", first]);
+
+        // Started by hand, it serves with no help from Steading.
+        host.steading("local stop").exits(0);
+        host.virsh(&format!("start s-{second}"));
+        host.virsh(&format!("destroy s-{first}"));
+        serves();
+        assert_eq!(holder_and_standby(host).0, second);
+
+        host.converge(&bare.replace("count: 2,", &format!("count: 2, each: {{{first}: {{power: stopped}}}},")));
+        as_root(host, second, &format!("! pidof keepalived haproxy && ! ip address | grep {VIP}/ && grep -q errorfile /etc/haproxy/haproxy.cfg"));
+    }
+}
