@@ -12,6 +12,7 @@ mod drain;
 mod drift;
 mod edits;
 mod hosts;
+mod k0s;
 mod lab;
 mod labels;
 mod libvirt;

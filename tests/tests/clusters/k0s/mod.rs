@@ -85,7 +85,7 @@ cluster_tests! {
 
         // The first controller is rebuilt empty, and loses its power in the middle of its join.
         host.write("hold", "");
-        let replacing = host.start("steading machine replace c-0 --yes --allow-destroy");
+        let replacing = host.start("steading machine replace c-0 --yes");
         rig.await_event("c-0 joins etcd");
         host.run("virsh destroy s-c-0; rm hold; virsh start s-c-0").ok();
         replacing.finish().exits(0);
@@ -111,7 +111,7 @@ cluster_tests! {
         let host = &lab.host("a");
         let rig = Rig::set_up(host);
         let with = |version, config: &str| spec(&rig, (3, 1), version, &format!(", config: {{spec: {{{config}}}}}"));
-        host.apply(&with(OLD, "api: {adress: a}"), "").exits(1).says(r#"unknown field "adress""#);
+        host.apply(&with(OLD, "api: {adress: a}"), "").exits(3).says(r#"unknown field "adress""#);
         host.apply(&with(OLD, ""), "").exits(0);
         rig.events(&[]);
 
@@ -122,16 +122,16 @@ cluster_tests! {
         assert!(rig.ssh("c-2", "cat /etc/k0s/k0s.yaml").contains("k.example.net"));
 
         // What k0s's check finds stops nothing. What it does not find stops one, and the next apply mends that first.
-        host.apply(&with(OLD, "network: {kuberooter: {}}"), "").exits(1).says("cannot use `k0s.config`");
+        host.apply(&with(OLD, "network: {kuberooter: {}}"), "").exits(3).says("cannot use `k0s.config`");
         assert_eq!(rig.events(&RESTARTS), [""; 0]);
         let fatal = with(OLD, "api: {extraArgs: {no-such-flag: a}}");
-        host.apply(&fatal, "--ready-timeout 15s").exits(1).says("c-2 has no k0s running");
+        host.apply(&fatal, "--timeout 15s").exits(3).says("c-2 has no k0s running");
         host.apply(&with(OLD, certified), "").exits(0);
         assert_eq!(rig.events(&RESTARTS), restarts(OLD)[2]);
 
         host.apply(&with("v1.36.0", certified), "").exits(1).says("would skip a minor version");
         host.run(&format!("cp {0} whole; echo >>{0}", file(NEW))).ok();
-        host.apply(&with(NEW, certified), "").exits(1).says("checksum");
+        host.apply(&with(NEW, certified), "").exits(3).says("checksum");
         assert_eq!(rig.events(&RESTARTS), [""; 0]);
         host.run(&format!("mv whole {}", file(NEW))).ok();
 
@@ -151,7 +151,7 @@ cluster_tests! {
         let host = &lab.host("a");
         let rig = Rig::set_up(host);
         let spec = spec(&rig, (3, 0), OLD, ", controllers_work: true");
-        host.apply(&spec.replace("releases", "binary").replace(&rig.releases.url, &file(NEW)), "").exits(1).says("it is v1.35.0");
+        host.apply(&spec.replace("releases", "binary").replace(&rig.releases.url, &file(NEW)), "").exits(3).says("it is v1.35.0");
         host.apply(&spec.replace("releases", "binary").replace(&rig.releases.url, &file(OLD)), "").exits(0).says("Sending");
         assert_eq!(rig.names("nodes"), "c-0 c-1 c-2");
 
@@ -172,7 +172,7 @@ cluster_tests! {
 
         // With the file gone from this computer and from its host, another controller has the program.
         host.run(&format!("rm {} $(find home -path '*images/sha256-*' -size -100k)", file(OLD))).ok();
-        host.run("steading machine replace c-2 --yes --allow-destroy").exits(0);
+        host.run("steading machine replace c-2 --yes").exits(0);
         assert_eq!(rig.healthy()[2], format!("c-2 {OLD} v1.34.1+k0s"));
 
         host.run("steading cluster talosconfig").exits(1).says("cluster k0sctl");
