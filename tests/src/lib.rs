@@ -62,6 +62,8 @@ pub fn halting_disk() -> Vec<u8> {
     let mut disk = vec![0; 1 << 20];
     // cli; hlt; jump back to hlt
     disk[..4].copy_from_slice(&[0xfa, 0xf4, 0xeb, 0xfd]);
+    // The type of a first partition, without which Glance refuses the disk.
+    disk[450] = 0x83;
     disk[510..512].copy_from_slice(&[0x55, 0xaa]);
     disk
 }

@@ -39,7 +39,12 @@ class Client:
         """Log in as the user `name`, in the project of the same name."""
         self.http = requests.Session()
         self.http.trust_env = False  # never through a proxy
-        named = {"name": name, "domain": {"id": "default"}}
+        self.name = name
+        self.log_in()
+
+    def log_in(self):
+        self.http.headers.pop("X-Auth-Token", None)
+        named = {"name": self.name, "domain": {"id": "default"}}
         identity = {"methods": ["password"], "password": {"user": {**named, "password": PASSWORD}}}
         auth = {"identity": identity, "scope": {"project": named}}
         reply = self.call("POST", f"{KEYSTONE}/auth/tokens", json={"auth": auth})
@@ -49,6 +54,9 @@ class Client:
 
     def call(self, method, url, **options):
         reply = self.http.request(method, url, timeout=120, **options)
+        if reply.status_code == 401 and "X-Auth-Token" in self.http.headers:  # LAB_TOKEN_TTL may be short
+            self.log_in()
+            reply = self.http.request(method, url, timeout=120, **options)
         if not reply.ok:
             sys.exit(f"{method} {url}: {reply.status_code} {reply.text}")
         return reply

@@ -1,9 +1,10 @@
 //! The lab's APIs as its administrator, for what a project's member can neither do nor see.
 
-use crate::{Outcome, from_runner};
+use crate::{Outcome, from_runner, wait_until};
 use serde_json::{Value, json};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 pub const REGIONS: [&str; 2] = ["RegionOne", "RegionTwo"];
 
@@ -62,6 +63,10 @@ fn curl(method: &str, url: &str, body: &Value) -> Command {
     curl
 }
 
+fn is_unauthorized(curl: &Output) -> bool {
+    String::from_utf8_lossy(&curl.stderr).contains("error: 401")
+}
+
 /// Its token may last only 30 seconds.
 pub struct Admin(String);
 
@@ -77,18 +82,28 @@ impl Admin {
         Self(Outcome::from(curl.output().unwrap()).ok())
     }
 
-    pub fn request(&mut self, method: &str, url: &str, body: &Value) -> std::process::Output {
-        let send = |token: &str| {
-            let headers =
-                ["--header", &format!("X-Auth-Token: {token}"), "--header", "OpenStack-API-Version: compute 2.64"];
-            curl(method, url, body).args(headers).output().unwrap()
-        };
-        let output = send(&self.0);
-        if !String::from_utf8_lossy(&output.stderr).contains("error: 401") {
+    /// Every token that was issued before this one has then expired too.
+    #[track_caller]
+    pub fn wait_until_expired(self) {
+        wait_until("a token has expired, as it soon does with LAB_TOKEN_TTL=30", || {
+            std::thread::sleep(Duration::from_secs(1));
+            is_unauthorized(&self.send("GET", &format!("{}/auth/projects", keystone()), &Value::Null))
+        });
+    }
+
+    fn send(&self, method: &str, url: &str, body: &Value) -> Output {
+        let headers =
+            ["--header", &format!("X-Auth-Token: {}", self.0), "--header", "OpenStack-API-Version: compute 2.64"];
+        curl(method, url, body).args(headers).output().unwrap()
+    }
+
+    pub fn request(&mut self, method: &str, url: &str, body: &Value) -> Output {
+        let output = self.send(method, url, body);
+        if !is_unauthorized(&output) {
             return output;
         }
         *self = Self::log_in();
-        send(&self.0)
+        self.send(method, url, body)
     }
 
     /// Null for an empty answer.

@@ -64,21 +64,15 @@ impl Project {
 
     pub fn clouds_yaml_with(auth_type: &str, mut auth: Value) -> String {
         auth["auth_url"] = keystone().into();
-        json!({"clouds": {"lab": {"auth_type": auth_type, "auth": auth, "region_name": REGIONS[0]}}}).to_string()
+        json!({"clouds": {"lab": {"auth_type": auth_type, "auth": auth, "regions": REGIONS}}}).to_string()
     }
 
-    /// To their holders, that is as if they had expired.
-    #[track_caller]
-    pub fn revoke_tokens(&self) {
-        let user = json!({"user": {"password": self.password}});
-        Admin::log_in().call("PATCH", &format!("{}/users/{}", keystone(), self.user), user);
-    }
-
-    /// The hosts' files are left as they are.
+    /// The old one's tokens end with it. The hosts' files are left as they are.
     #[track_caller]
     pub fn change_password(&mut self) {
         self.password = format!("new-{}", self.password.replace("-of-", "-for-"));
-        self.revoke_tokens();
+        let user = json!({"user": {"password": self.password}});
+        Admin::log_in().call("PATCH", &format!("{}/users/{}", keystone(), self.user), user);
         std::fs::write(self.home.path().join("clouds.yaml"), self.clouds_yaml()).unwrap();
     }
 

@@ -61,7 +61,7 @@ openstack_tests! {
 
         desk.steading("machine forget db --yes").exits(0);
         project.set_reachable(false);
-        desk.steading("host remove s/one").exits(1).says("--forget");
+        desk.steading("host remove s/one --yes").exits(1).says("--forget");
         desk.steading("host remove s/one --forget --yes").exits(0);
         assert_eq!(desk.steading("status --json").json()["machines"], json!([]));
         assert_eq!(project.servers(REGIONS[0]).len(), 2);

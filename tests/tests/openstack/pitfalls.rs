@@ -2,7 +2,7 @@
 
 use crate::talos::assert_kept_secret;
 use serde_json::json;
-use steading_tests::openstack::{REGIONS, spec};
+use steading_tests::openstack::{Admin, REGIONS, spec};
 use steading_tests::wait_until;
 
 const CREATE_SERVER: &str = "POST /v2.1/servers ";
@@ -35,14 +35,12 @@ openstack_tests! {
         let apply = desk.start("steading apply s.yaml --yes");
         wait_until("a server is asked for", || project.requests(CREATE_SERVER) > 0);
         let logins = project.requests("POST /v3/auth/tokens");
-        project.revoke_tokens();
+        Admin::log_in().wait_until_expired();
         project.hold(None);
         let applied = apply.finish().exits(0);
-        assert!(!applied.stderr.contains("401"), "{}", applied.stderr);
-        wait_until("it has logged in again", || {
-            desk.assert_settled(&stack(3, "d2-2"));
-            project.requests("POST /v3/auth/tokens") > logins
-        });
+        assert!(!applied.stderr.contains("authentication"), "{}", applied.stderr);
+        assert!(project.requests("POST /v3/auth/tokens") > logins);
+        desk.assert_settled(&stack(3, "d2-2"));
         assert_eq!(project.servers(REGIONS[0]).len(), 6);
         desk.steading("destroy s --yes").exits(0);
         assert_eq!(project.contents(&REGIONS[..1]), before);

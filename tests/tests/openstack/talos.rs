@@ -91,11 +91,11 @@ openstack_tests! {
         assert_eq!(project.contents(&REGIONS), before);
     }
 
-    fn a_config_is_never_sent_to_a_server_in_maintenance_mode(desk, project) {
+    fn a_server_that_would_wait_in_maintenance_mode_is_refused(desk, project) {
         let nodes = Nodes::on_openstack(desk, &project);
         let spec = shared_spec("openstack-talos.yaml", &nodes).replace("  tags: [infra]", "  first_boot: none");
         desk.steading("secret set ccm-password <<<password").exits(0);
-        desk.apply(&spec, "").exits(1).says("unauthenticated");
+        desk.apply(&spec, "").exits(1).says("would take a config from anyone");
         assert_eq!(project.requests("POST /v2"), 0);
     }
 }
