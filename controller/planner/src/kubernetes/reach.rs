@@ -5,7 +5,7 @@ use crate::draft::Draft;
 use crate::machines::Drafted;
 use crate::networks::parse;
 use ipnet::IpNet;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use steading_model::spec::{self, Mode, Problem, Spec};
@@ -56,12 +56,14 @@ type Pockets<'p> = BTreeMap<Pocket<'p>, Vec<Peer<'p>>>;
 
 pub(super) fn check(draft: &mut Draft<'_>, name: &str, members: &Drafted<'_>, wish: &Wish) -> Result<(), Problem> {
     let pockets = survey(draft, members);
-    if let Some(mistake) = overlap(&pockets).or_else(|| shadowed(&pockets, &wish.inner_subnets)) {
+    let is_one_lan = !wish.has_mesh && is_one_lan(&pockets);
+    if let Some(mistake) = overlap(&pockets).filter(|_| !is_one_lan).or_else(|| shadowed(&pockets, &wish.inner_subnets))
+    {
         return Err(problem(name, "", mistake));
     }
     let remarks = match wish.has_mesh {
         true => forwards(&pockets).into_iter().chain(closed_ports(draft, &pockets)).collect(),
-        false => Vec::from_iter(unjoined(&pockets)),
+        false => Vec::from_iter(unjoined(&pockets).filter(|_| !is_one_lan)),
     };
     remarks.into_iter().for_each(|remark| draft.notice(format!("cluster {name}: {remark}")));
     Ok(())
@@ -105,6 +107,15 @@ fn is_public(address: IpAddr) -> bool {
         || is_carrier_nat)
 }
 
+/// Sites may share a LAN, as a house and its garage do.
+fn is_one_lan(pockets: &Pockets<'_>) -> bool {
+    let peers = || pockets.values().flatten();
+    let mut seen = BTreeSet::new();
+    pockets.keys().all(|pocket| pocket.host.is_none())
+        && peers().all(|peer| !is_cloud(&peer.object.host) && peers().take(1).all(|it| it.network == peer.network))
+        && peers().flat_map(|peer| &peer.nic.addresses).all(|address| seen.insert(&address.ip))
+}
+
 /// Each subnet of each pocket once, with a member that is on it.
 fn subnets<'s>(pockets: &'s Pockets<'s>) -> BTreeMap<(IpNet, Pocket<'s>), &'s Peer<'s>> {
     let peers = pockets.iter().flat_map(|(pocket, peers)| peers.iter().rev().map(move |peer| (*pocket, peer)));
@@ -125,7 +136,10 @@ fn overlap(pockets: &Pockets<'_>) -> Option<Mistake> {
         "the subnets of its members overlap: {} is on `{}`, {net}, in {here}, and {} is on `{}`, {other_net}, in {there}",
         one.object.name, one.network, other.object.name, other.network
     );
-    Some(Mistake::new(message).help("give each a subnet of its own; hosts that share one LAN belong in one site"))
+    Some(
+        Mistake::new(message)
+            .help("give each a subnet of its own; if the sites share one LAN, give each member an `ip` of its own"),
+    )
 }
 
 fn shadowed(pockets: &Pockets<'_>, inner: &[IpNet]) -> Option<Mistake> {

@@ -158,7 +158,7 @@ fn a_vip_spans_no_sites_networks_or_nat_hosts() {
     let key = "clusters.k.endpoint.vip";
     assert_refused(lab.plan(&with("spread: host")), key, "cannot span sites");
     assert_refused(rehearse(&spec(&with("spread: site"))), key, "cannot span sites");
-    lab.plan(&with("host: a, each: {cp-1: {host: b}}")).unwrap();
+    lab.plan(&with("host: a, each: {cp-1: {host: b}}").replace("count: 2", "count: 2, site: home")).unwrap();
 
     let two = with("network: lan, each: {cp-1: {network: far}}").replace("count: 2", "count: 2, network: lan");
     let two = two.replace("networks:", "networks:\n  far: {mode: bridge, bridge: br0, vlan: 7}");

@@ -191,3 +191,15 @@ fn subnets_that_overlap_across_sites_or_with_the_pods_are_refused() {
     let in_services = edited(THREE_SITES, "10.14.0.0/24", "10.100.0.0/24");
     assert_refused(three_sites().plan(&in_services), "clusters.k", "overlaps 10.96.0.0/12");
 }
+
+#[test]
+fn sites_may_share_a_lan_while_no_address_is_used_twice() {
+    let body = |attic: &str| {
+        let machines = format!("{{image: null, each: {{a: {{site: home}}, b: {{site: attic, {attic}}}}}}}");
+        let cluster = "{talos: {version: v1.12.6}, control_plane: a, workers: b}";
+        let lan = "{mode: bridge, bridge: br0, ipv4: 192.168.1.0/24, range: 192.168.1.50-192.168.1.99}";
+        format!("networks: {{lan: {lan}}}\nmachines: {{nodes: {machines}}}\nclusters: {{k: {cluster}}}")
+    };
+    assert_refused(three_sites().plan(&body("")), "clusters.k", "overlap");
+    assert!(!text(three_sites().plan(&body("ip: 192.168.1.20"))).contains("need a route"));
+}
