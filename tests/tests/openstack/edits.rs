@@ -188,7 +188,7 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
 
     fn a_failed_server_and_a_twin_are_cleared_by_the_next_apply(desk, project) {
         project.set_quotas(json!({"ram": -1, "cores": -1}));
-        let stack = spec("machines: {web: {power: stopped}}");
+        let stack = spec("machines: {web: {power: stopped, extra_disks: {data: 1GiB}}}");
         desk.apply(&stack.replace("d2-2", "too-big"), "").exits(3).says("No valid host");
         desk.converge(&stack);
         let real = server(&project);
@@ -200,7 +200,8 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
         desk.steading("plan s.yaml").exits(0).says("servers");
         desk.converge(&stack);
         assert_eq!(id(&server(&project)), id(&real));
-        assert_eq!(project.show(["port list"])[0].as_array().unwrap().len(), 1);
+        let [ports, volumes] = project.show(["port list", "volume list"]);
+        assert_eq!([column(&ports, "Name"), column(&volumes, "Status")], [["s-web"], ["in-use"]]);
     }
 
     fn an_image_is_uploaded_once_and_goes_with_its_last_server(desk, project) {
