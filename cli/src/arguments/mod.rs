@@ -185,6 +185,8 @@ pub enum Example {
     Proxmox,
     /// Machines from an installer or a vendor's image, with host disks and devices
     Appliances,
+    /// Web servers behind a pair of load balancers
+    LoadBalancer,
     /// Servers in an OpenStack region
     Openstack,
     /// A Kubernetes cluster on Talos

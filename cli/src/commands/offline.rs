@@ -17,6 +17,7 @@ pub fn init(example: Example) -> anyhow::Result<()> {
         Example::Bridged => include_str!("../../../examples/bridged.yaml"),
         Example::Proxmox => include_str!("../../../examples/proxmox.yaml"),
         Example::Appliances => include_str!("../../../examples/appliances.yaml"),
+        Example::LoadBalancer => include_str!("../../../examples/load-balancer.yaml"),
         Example::Openstack => include_str!("../../../examples/openstack.yaml"),
         Example::Talos => include_str!("../../../examples/talos.yaml"),
     };

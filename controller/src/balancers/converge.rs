@@ -126,9 +126,9 @@ impl Step<'_> {
 
     /// Returns a remark.
     async fn converge(&self) -> Result<String> {
-        self.serve_queue(true).await?;
+        self.wind_up().await?;
         let remark = self.retire(self.wanted.haproxy().into_iter().flat_map(|it| &it.leaving).collect()).await?;
-        self.serve_queue(false).await?;
+        self.serve_queue().await?;
         let machines = self.usher.watch(|state, stack| {
             check(state, stack, runners(stack, self.wanted).filter(|runner| !runner.tombstone))?;
             let mut machines = self.wanted.machines().filter_map(|id| stack.target().objects.get(id));
@@ -184,13 +184,14 @@ impl Step<'_> {
             let machines = ids.iter().filter_map(|id| stack.target().objects.get(*id));
             let machines = machines.filter(|it| !it.tombstone && stack.facts_of(it).complete && !is_taken_over(&it.id));
             let machines: Vec<_> = machines.cloned().collect();
-            let is_booting = |it: &Object| is_coming(state, stack, it) && self.usher.is_at_work(stack, it);
+            let is_booting =
+                |it: &Object| is_coming(state, stack, it) && it.arbiter().is_none() && self.usher.is_at_work(stack, it);
             require(machines.is_empty() || !runners(stack, self.wanted).any(is_booting), "its machines")?;
             Ok(machines)
         });
         let (running, stopped): (Vec<_>, Vec<_>) = found.await?.into_iter().partition(is_to_run);
         if !running.is_empty() && !self.object.tombstone {
-            let probe = || async { self.balancer.follow().await?.all_answer() };
+            let probe = || async { self.balancer.follow().await?.any_answers() };
             self.usher.until(&self.balancer, "its new machines", probe).await?;
         }
         for machine in &running {
@@ -231,14 +232,11 @@ impl Step<'_> {
     }
 
     /// Those that could have the turn now, the most pressing first. Empty if none waits for it.
-    fn due(&self, state: &State, stack: &Stack, runners_only: bool) -> Result<Vec<Object>> {
+    fn due(&self, state: &State, stack: &Stack) -> Result<Vec<Object>> {
         let own = stack.target().objects.values().filter(|machine| machine.arbiter() == Some(&self.object.id));
         check(state, stack, own.clone())?;
         let is_blocked = |machine: &Object| awaited(stack, machine).next().is_some();
-        let is_wanted = |it: &&Object| {
-            !runners_only || (is_runner(stack, &it.id) && !is_blocked(it) && self.usher.is_in_reach(stack, it))
-        };
-        let queued: Vec<_> = own.filter(|machine| is_unsettled(stack, machine)).filter(is_wanted).collect();
+        let queued: Vec<_> = own.filter(|machine| is_unsettled(stack, machine)).collect();
         if queued.is_empty() {
             return Ok(Vec::new());
         }
@@ -285,10 +283,9 @@ impl Step<'_> {
         Ok(up_in)
     }
 
-    async fn serve_queue(&self, runners_only: bool) -> Result<()> {
-        self.wind_up().await?;
+    async fn serve_queue(&self) -> Result<()> {
         loop {
-            let due = self.usher.watch(|state, stack| self.due(state, stack, runners_only)).await?;
+            let due = self.usher.watch(|state, stack| self.due(state, stack)).await?;
             let Some(first) = due.first() else { return Ok(()) };
             let what = format!("it to be healthy enough for {}'s turn", first.name);
             let (machine, up_in) = self.usher.until(&self.balancer, &what, || self.choose(&due)).await?;

@@ -7,6 +7,7 @@ use crate::{Controller, clouds, guests};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use steading_model::inventory::Query;
+use steading_model::is_cloud;
 use steading_model::state::{Action, Change, Stack, State};
 use steading_model::target::{Backend, Check, Listener, LoadBalancer, Object};
 use steading_planner::{Sightings, World};
@@ -97,11 +98,10 @@ impl Picture {
         let runners = self.runners.iter().filter_map(Object::machine).flat_map(|runner| &runner.nics);
         let network = self.wanted.octavia().and_then(|octavia| octavia.network.as_ref());
         let home: Vec<_> = runners.map(|it| it.device()).chain(network.map(|it| it.platform_name.as_str())).collect();
-        // Outside a cloud, a host has only the guest's word for an address.
-        let (vip, is_vouched_for) = (self.vip(), network.is_some());
-        let is_fit =
-            |address: &IpAddr| Some(*address) != vip && (is_vouched_for || steading_driver::is_usable(address));
+        let vip = self.vip();
         for machine in &machines {
+            // Outside a cloud, a host has only the guest's word for an address.
+            let is_fit = |it: &IpAddr| Some(*it) != vip && (is_cloud(&machine.host) || steading_driver::is_usable(it));
             let nics = machine.machine().map_or(&[][..], |machine| &machine.nics);
             let Some(nic) = nics.iter().find(|nic| home.contains(&nic.device())).or(nics.first()) else { continue };
             let mut seen = sightings.machine(machine).into_iter().flat_map(|found| &found.nics);

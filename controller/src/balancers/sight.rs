@@ -48,6 +48,10 @@ impl Sight {
         worst.map_or(Ok(()), |(name, fault)| Err(fault.clone().map(|why| format!("{name}: {why}"))))
     }
 
+    pub fn any_answers(&self) -> Result<()> {
+        if self.answers().next().is_some() { Ok(()) } else { self.all_answer() }
+    }
+
     /// The one that has the traffic, whatever has become of the others. None if no machine is to serve.
     pub fn serving(&self) -> Result<Option<(&String, &Report)>> {
         let found = self.answers().find(|(_, report)| report.has_traffic);

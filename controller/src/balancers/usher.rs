@@ -26,7 +26,7 @@ pub struct Usher<'a> {
     pub report: Box<dyn Fn(String) + Send + Sync + 'a>,
 }
 
-pub(super) fn has_failed(state: &State, stack: &Stack, object: &Object) -> bool {
+fn has_failed(state: &State, stack: &Stack, object: &Object) -> bool {
     let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
     step.is_some_and(|step| step.outcome() == Outcome::Failed)
 }
@@ -99,7 +99,8 @@ impl<'a> Usher<'a> {
             |runner: &&Object| clusters::arbiter(stack, runner).is_none_or(|it| it.id != self.arbiter.id);
         let all = balancers::of(stack.target(), &machine.id).flat_map(|(_, balancer)| runners(stack, balancer));
         let busy = all.filter(is_elsewhere).find(|runner| self.is_at_work(stack, runner));
-        let may_go_first = is_runner(stack, &machine.id) || balancers::has_turn(stack, &machine.id);
+        // They may be waiting for a turn that is out already.
+        let may_go_first = is_runner(stack, &machine.id) || stack.cluster_facts(&self.arbiter.id).turn.is_some();
         busy.filter(|_| !may_go_first).map_or(Ok(()), |busy| Err(Fault::NotYet(format!("machine {}", busy.name))))
     }
 
@@ -158,7 +159,8 @@ impl<'a> Usher<'a> {
                 // One that is dead has lost the VIP, and if no other answers either, it has nobody to give it to.
                 return if sight.answers().next().is_some() { sight.serving().map(drop) } else { Ok(()) };
             };
-            has_standby(&sight)?;
+            sight.any_answers()?;
+            require(!sight.reports.is_empty(), "no other of its machines is up")?;
             runner.hand_over().await?;
             balancer.look().await?.serving().map(drop)
         };
@@ -205,17 +207,9 @@ impl<'a> Usher<'a> {
 }
 
 /// Whether another of the balancer's machines is to run, and does not wait for this one to go.
-pub(super) fn has_heir(stack: &Stack, balancer: &LoadBalancer, machine: &Object) -> bool {
+fn has_heir(stack: &Stack, balancer: &LoadBalancer, machine: &Object) -> bool {
     let mut others = runners(stack, balancer).filter(|other| other.id != machine.id);
     others.any(|other| balancers::is_to_run(other) && awaited(stack, other).next().is_none())
-}
-
-fn has_standby(sight: &Sight) -> Result<()> {
-    if sight.answers().next().is_some() {
-        return Ok(());
-    }
-    sight.all_answer()?;
-    Err(Fault::NotYet("no other of its machines is up".into()))
 }
 
 async fn served(balancer: &Balancer<'_>) -> Result<Sight> {

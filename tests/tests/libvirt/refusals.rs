@@ -19,7 +19,7 @@ lab_tests! {
             ("machines: {box: {storage: fast}}", 6, "`fast` is neither"),
             ("machines: {box: {host: attic}}", 6, "no host named `attic`"),
             ("machines: {box: {cloud_init: {password: {secret: unset}}}}", 6, "unset"),
-            ("machines: {box: }\nload_balancers: {}", 7, "`load_balancers` is not supported yet"),
+            ("machines: {box: }\nload_balancers: {a: {ports: {80: box}}}", 7, "needs `runs_on`"),
         ] {
             host.apply(&halting_spec(rest), "").exits(1).says(words).says(&format!("s.yaml:{line}:"));
         }

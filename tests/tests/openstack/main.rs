@@ -18,6 +18,7 @@ macro_rules! openstack_tests {
 }
 
 mod access;
+mod balancers;
 mod edits;
 mod leaders;
 mod logins;

@@ -176,7 +176,7 @@ impl Lab {
 
     pub fn carry_out(&mut self, plan: Planned) {
         for object in self.accept(plan) {
-            if object.cluster().is_none() {
+            if !object.is_hostless() {
                 self.remove(&object);
             }
             let stack = self.state.stacks.get_mut(&object.stack).unwrap();
@@ -191,7 +191,7 @@ impl Lab {
                 let facts =
                     ClusterFacts { bootstrapped: true, kubernetes: cluster.kubernetes.clone(), ..Default::default() };
                 stack.facts.entry(object.id).or_default().cluster = Some(facts);
-            } else {
+            } else if !object.is_hostless() {
                 self.make(&object);
             }
         }

@@ -1,0 +1,72 @@
+//! Octavia. The lab's balancers forward nothing, so what they are told is what is checked.
+
+use serde_json::Value;
+use steading_tests::openstack::{Project, REGIONS, spec};
+use steading_tests::talos::Nodes;
+use steading_tests::wait_until;
+
+const INSIDE: &str = "  inside: {mode: private, ipv4: 10.9.0.0/24, router: Ext-Net}\n";
+
+/// Each member of the project's only pool, as `ADDRESS:PORT`.
+#[track_caller]
+fn members(project: &Project) -> Vec<String> {
+    let [pools] = project.show(["loadbalancer pool list"]);
+    let [members] = project.show([&format!("loadbalancer member list {}", pools[0]["id"].as_str().unwrap())]);
+    let place = |member: &Value| format!("{}:{}", member["address"].as_str().unwrap(), member["protocol_port"]);
+    let mut places: Vec<_> = members.as_array().unwrap().iter().map(place).collect();
+    places.sort();
+    places
+}
+
+openstack_tests! {
+    fn octavia_follows_its_members_and_leaves_no_trace(desk, project) {
+        let before = project.contents(&REGIONS[..1]);
+        let with = |count: usize| spec(&format!(
+            "{INSIDE}machines: {{web: {{count: {count}, network: inside}}}}
+load_balancers: {{front: {{openstack: {{floating_ip: Ext-Net}}, ports: {{80: {{members: web, port: 8080}}}}}}}}"
+        ));
+        desk.converge(&with(2));
+        assert_eq!(members(&project), ["10.9.0.10:8080", "10.9.0.11:8080"]);
+        let [balancers, floating] = project.show(["loadbalancer list", "floating ip list"]);
+        let status = desk.steading("status --json").json()["load_balancers"][0].clone();
+        assert_eq!([&balancers[0]["name"], &status["state"]], ["s-front", "serving"]);
+        assert_eq!(status["addresses"], serde_json::json!([floating[0]["Floating IP Address"], balancers[0]["vip_address"]]));
+
+        project.hold(Some("DELETE /v2.1/servers/"));
+        desk.apply(&with(1), "--allow-destroy --detach").exits(0);
+        wait_until("the server is about to go", || project.requests("DELETE /v2.1/servers/") > 0);
+        assert_eq!(members(&project), ["10.9.0.10:8080"]);
+        project.hold(None);
+        desk.steading("run watch").exits(0);
+
+        project.client(&["loadbalancer delete s-front --cascade --wait"]);
+        desk.apply(&with(1), "").exits(0).says("it is gone from its cloud, and is made again");
+        assert_eq!(members(&project), ["10.9.0.10:8080"]);
+
+        desk.steading("destroy s --yes").exits(0);
+        assert_eq!(project.contents(&REGIONS[..1]), before);
+    }
+
+    fn a_talos_cluster_has_octavia_as_its_endpoint_and_a_member_is_out_of_it_for_its_turn(desk, project) {
+        let nodes = Nodes::on_openstack(desk, &project);
+        desk.converge(&spec(&format!(
+            "{INSIDE}machines: {{cp: {{count: 3, extra_nics: {{inside: inside}}, openstack: {{flavor: d2-8}}}}}}
+load_balancers: {{api: {{network: inside, ports: {{6443: cp}}}}}}
+clusters: {{k: {{talos: {{version: v1.12.6, factory: '{}'}}, control_plane: cp, endpoint: {{load_balancer: api}}}}}}",
+            nodes.factory_url()
+        )));
+        let all = ["10.9.0.10:6443", "10.9.0.11:6443", "10.9.0.12:6443"];
+        assert_eq!(members(&project), all);
+        assert_eq!(project.show(["loadbalancer list"])[0][0]["vip_address"], "10.9.0.127");
+        desk.steading("cluster kubeconfig -o -").exits(0).says("https://10.9.0.127:6443");
+
+        project.hold(Some("POST /v2.1/servers/"));
+        let asked = project.requests("POST /v2.1/servers/");
+        desk.steading("machine reboot cp-1 --detach").exits(0);
+        wait_until("the server is about to go down", || project.requests("POST /v2.1/servers/") > asked);
+        assert_eq!(members(&project), [all[0], all[2]]);
+        project.hold(None);
+        desk.steading("run watch").exits(0);
+        assert_eq!(members(&project), all);
+    }
+}
