@@ -111,7 +111,6 @@ impl Network {
             implicit,
             router: self.routing.router,
             routes: self.routing.routes,
-            ..Default::default()
         }
     }
 }

@@ -25,17 +25,8 @@ machines:
 
 #[test]
 fn keys_of_the_design_that_are_not_built_are_refused_by_name() {
-    assert_snapshot!(Folder::new().errors_of_whole(
-        "version: 1
-name: lab
-sites: {cloud: {openstack: {cloud: lab}}}
-images: {a: {glance: talos}}
-networks: {a: {mode: private, routes: {}}}
-machines:
-  nas: {image: a, network: a, flavor: small, ignition: {}}
-load_balancers: {}
-cluster: {}"
-    ));
+    let errors = errors("networks: {a: {mtu: 1400}}\nmachines: {nas: {image: base, model: e1000}}");
+    assert_eq!(errors, "spec.yaml:4:16: `mtu` is not supported yet\nspec.yaml:5:31: `model` is not supported yet");
 }
 
 #[test]
