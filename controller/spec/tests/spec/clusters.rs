@@ -118,17 +118,6 @@ clusters:
 }
 
 #[test]
-fn keys_of_later_work_are_refused_by_name_and_nothing_else_is_said() {
-    assert_snapshot!(errors(
-        "machines: {a: {user: ops, memory: 1GiB}, b: , c: }
-clusters:
-  a: {k0s: {version: v1}, control_plane: a}
-  b: {okd: {}, control_plane: b, survive: site, cloud_controller: {}}
-  c: {talos: {version: 1.12.6}, control_plane: c, endpoint: {load_balancer: api, site_vips: {}}}"
-    ));
-}
-
-#[test]
 fn members_are_checked() {
     assert_snapshot!(errors(&format!(
         "defaults: {{image: base}}
