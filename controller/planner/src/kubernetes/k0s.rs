@@ -60,6 +60,11 @@ pub(super) fn want(
     let secrets =
         secrets.ok_or_else(|| at("k0s", Mistake::new(format!("the controller has no keys for cluster {name}"))))?;
     let spec::K0s { binary, releases, controllers_work, .. } = k0s.clone();
+    // The same file may be elsewhere on another computer.
+    let earlier = past.running.and_then(|it| it.cluster()?.k0s()?.binary.clone());
+    let binary = binary.map(|new| {
+        earlier.filter(|old| old.digest == new.digest && new.url().is_none() && old.url().is_none()).unwrap_or(new)
+    });
     let new = K0s { version: version.to_string(), binary, releases, controllers_work };
 
     // The empty path stands for the whole config.
@@ -204,8 +209,10 @@ fn remark(draft: &mut Draft<'_>, outline: &Outline<'_>, k0s: &spec::K0s, config:
 pub(crate) fn uploads(draft: &Draft<'_>, target: &Target, changes: &[Change]) -> Vec<Upload> {
     let for_member = |member: &Object| {
         let cluster = &member.membership().filter(|_| !member.tombstone)?.cluster;
-        let k0s = target.objects.get(cluster)?.cluster()?.k0s()?;
-        let Some(Source::Path(path)) = &k0s.binary.as_ref()?.source else { return None };
+        let object = target.objects.get(cluster)?;
+        let (k0s, written) = (object.cluster()?.k0s()?, draft.spec.clusters.get(&object.name)?);
+        let Some(spec::cluster::Distribution::K0s(written)) = &written.distribution else { return None };
+        let Some(Source::Path(path)) = &written.binary.as_ref()?.source else { return None };
         let is_due = |id: &str, action| changes.iter().any(|change| change.id == id && change.action() == action);
         let old = draft.stored_object(cluster).and_then(|prior| prior.cluster()?.k0s());
         let is_behind =

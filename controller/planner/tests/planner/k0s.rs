@@ -43,7 +43,7 @@ fn an_edit_of_the_config_restarts_only_k0s_and_shows_no_secret() {
     let mut lab = running(&configured("api: {sans: [a]}, images: {repository: r}"));
     assert_empty(lab.plan(&configured("images: {repository: r}, api: {sans: [a]}")));
     let edited = configured("api: {sans: [b]}, extensions: {helm: {charts: [{values: hunter22}]}}");
-    assert_eq!(changes(lab.plan(&edited)), ["update cluster k restart"]);
+    assert_eq!(changes(lab.plan(&edited)), ["update cluster k (restart)"]);
     let shown = text(lab.plan(&edited));
     assert!(shown.contains("spec.api.sans[0]") && shown.contains("one control plane at a time"), "{shown}");
     assert!(!shown.contains("hunter22"), "{shown}");
@@ -72,7 +72,7 @@ fn what_a_running_cluster_cannot_follow_is_refused() {
 fn an_upgrade_goes_one_minor_version_at_a_time() {
     let mut lab = running(&k0s(VERSION));
     let (to, place) = (|version| k0s(&format!("version: {version}")), "clusters.k.k0s.version");
-    assert_eq!(changes(lab.plan(&to("1.35.2"))), ["update cluster k restart"]);
+    assert_eq!(changes(lab.plan(&to("1.35.2"))), ["update cluster k (restart)"]);
     assert_says(lab.plan(&to("1.34.0")), "one member at a time");
     assert_refused(lab.plan(&to("1.36.0")), place, "would skip a minor version");
     assert_refused(lab.plan(&to("1.33.5")), place, "cannot go back");

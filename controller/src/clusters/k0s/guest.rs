@@ -20,7 +20,8 @@ pub const PKI: &str = "/var/lib/k0s/pki";
 /// What k0s was last started with. `k0s reset` takes it away.
 const STAMP: &str = "/var/lib/k0s/steading";
 /// Changes whenever Steading has started or reset k0s, as the boot ID does with a boot.
-const LIFE: &str = "/run/steading-k0s";
+const LIFE: &str = "/run/steading-k0s/life";
+const RUN: &str = "/run/steading-k0s";
 /// Whether k0s would go on as a member, rather than join or found.
 pub const HAS_IDENTITY: &str = "{ [ -e /var/lib/k0s/etcd/member/snap/db ] || [ -e /var/lib/k0s/kubelet.conf ]; }";
 pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -163,7 +164,8 @@ impl K0s<'_> {
         self.on(member, what, LOOK, |shell| async move { shell.run(script).await }).await
     }
 
-    /// A script goes on when its leader is gone, so the next waits for it. Services must not inherit the lock.
+    /// A script writes to files, so it goes on when its leader is gone, and the next waits for it. Services must not
+    /// inherit the lock.
     pub(super) async fn order(
         &self,
         member: &Member,
@@ -171,8 +173,11 @@ impl K0s<'_> {
         script: impl FnOnce(Init) -> String,
     ) -> Result<String> {
         self.on(member, what, ORDER, |shell| async move {
-            let script =
-                format!("trap '' HUP PIPE; exec 9>{LIFE}.lock; flock 9\n{{\n{}\n}} 9>&-", script(shell.init()?));
+            let script = format!(
+                "mkdir -p -m 700 {RUN}; exec 9>{RUN}/lock; flock 9; trap 'cat {RUN}/out; cat {RUN}/err >&2' EXIT
+                (\n{}\n) >{RUN}/out 2>{RUN}/err 9>&-",
+                script(shell.init()?)
+            );
             shell.run(&script).await
         })
         .await

@@ -117,12 +117,11 @@ impl<'a> K0s<'a> {
     }
 
     fn judge(&self, member: &Member, seen: &Seen) -> Vitals {
-        let log = format!("see its log with `steading ssh {}/{}`", member.object.stack, member.name);
         let has_workloads = seen.status["Workloads"] == true;
         let problem = match seen {
-            Seen { ticket: Some(_), .. } => Some(format!("has not finished joining; {log}")),
+            Seen { ticket: Some(_), .. } => Some("has not finished joining".into()),
             Seen { has_identity: false, stamp: None, .. } => Some("has not joined".into()),
-            _ if !seen.runs() => Some(format!("has no k0s running; {log}")),
+            _ if !seen.runs() => Some("has no k0s running".into()),
             _ if member.is_control_plane() && !seen.etcd.is_object() => Some("has an etcd that does not answer".into()),
             _ if has_workloads && seen.status["WorkerToAPIConnectionStatus"]["Success"] != true => {
                 Some("has a kubelet that cannot reach the API".into())

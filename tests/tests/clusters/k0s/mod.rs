@@ -94,7 +94,7 @@ cluster_tests! {
         assert_eq!(rig.healthy().len(), 5);
         rig.assert_no_token_is_left("");
 
-        let without_first = sized((3, 2)).replace("c: {count: 3}", "c: {each: [1, 2]}");
+        let without_first = sized((3, 2)).replace("control_plane: c", "control_plane: [c-1, c-2]");
         host.apply(&without_first, "--allow-destroy").exits(1).says("the endpoint of cluster k cannot change");
 
         rig.kubectl(r#"run app --image app --overrides '{"spec": {"nodeName": "w-1", "terminationGracePeriodSeconds": 0}}'"#);

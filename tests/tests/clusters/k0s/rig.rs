@@ -88,7 +88,10 @@ impl<'a> Rig<'a> {
 impl Drop for Rig<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.host.run("tail -n 20 journal process-*.err guests/*/var/log/* || :").stdout);
+            eprintln!(
+                "{}",
+                self.host.run("tail -n 20 journal process-*.err guests/*/var/log/{boot,k0s.log} || :").stdout
+            );
         }
     }
 }
