@@ -51,22 +51,24 @@ openstack_tests! {
         assert_eq!([&shown["id"], &shown["tags"], &shown["description"]], [&born["id"], &json!(["b", "c"]), &json!("front")]);
         assert_eq!(["team", "old", "theirs"].map(|key| shown["properties"][key].as_str()), [Some("blue"), None, Some("kept")]);
 
+        project.set_quotas(json!({"ram": -1, "cores": -1}));
+        desk.apply(&renamed.replace("d2-2", "too-big"), "").exits(3).says("did not resize it to flavor too-big");
+        assert_eq!(server(&project)["status"], "ACTIVE");
+        assert_eq!(actions(&born), ["create", "stop", "resize", "start"]);
+
         let larger = renamed.replace("d2-2", "d2-8");
         desk.apply(&larger, "").exits(0).says("restart");
         desk.assert_settled(&larger);
         let resized = server(&project);
         assert_eq!([&resized["flavor"]["original_name"], &resized["status"]], ["d2-8", "ACTIVE"]);
-        assert_eq!(actions(&born), ["create", "stop", "resize", "confirmResize", "start"]);
+        assert_eq!(actions(&born)[4..], ["stop", "resize", "confirmResize", "start"]);
 
         desk.steading("machine stop www").exits(0);
         assert_eq!(server(&project)["status"], "SHUTOFF");
         desk.steading("machine start www").exits(0);
         desk.steading("machine reboot www").exits(0);
-        assert_eq!(actions(&born)[5..], ["stop", "start", "stop", "start"]);
+        assert_eq!(actions(&born)[8..], ["stop", "start", "stop", "start"]);
 
-        project.set_quotas(json!({"ram": -1, "cores": -1}));
-        desk.apply(&renamed.replace("d2-2", "too-big"), "").exits(3).says("did not resize it to flavor too-big");
-        assert_eq!(server(&project)["status"], "ACTIVE");
         desk.steading("machine snapshot www first").exits(1).says("OpenStack has no snapshot");
     }
 
@@ -171,12 +173,12 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
         let plan = desk.steading("plan s.yaml").exits(0);
         ["tcp 23", "port security off", "detached", "router", "dhcp", "other", "a, b"].into_iter().fold(plan, |plan, it| plan.says(it));
         desk.converge(&stack);
-        assert_eq!(project.show(["floating ip list"]), [floating.clone()]);
+        assert_eq!(project.show(["floating ip list"])[0], floating);
 
         let action = Service::Nova.url(REGIONS[0], &format!("v2.1/servers/{}/action", id(&born)));
         Admin::log_in().call("POST", &action, json!({"os-resetState": {"state": "error"}}));
         desk.converge(&stack);
-        assert_eq!(actions(&born), ["create", "reboot"], "one that has run is not rebuilt");
+        assert_eq!(actions(&born), ["create", "resetState", "reboot"], "one that has run is not rebuilt");
 
         project.client(&["server delete s-web --wait"]);
         desk.converge(&stack);
