@@ -4,7 +4,10 @@ use super::Balancer;
 use super::sight::{Health, Sight};
 use crate::Controller;
 use crate::clusters::wait::{Fault, Result};
-use crate::state::{balancers::may_be_up, is_unsettled};
+use crate::state::{
+    balancers::{is_to_run, may_be_up},
+    is_unsettled,
+};
 use std::sync::Arc;
 use std::time::Duration;
 use steading_model::state::{Stack, State};
@@ -63,7 +66,7 @@ pub async fn summary(
             let server = port.and_then(|port| Some((port, port.servers.iter().find(|it| it.id == backend.id)?)));
             let word =
                 match server.zip(serving).map(|((port, it), (_, report))| (it.is_drained, report.health(port, it))) {
-                    _ if !may_be_up(stack, machine) => "stopped",
+                    _ if !is_to_run(machine) && !may_be_up(stack, machine) => "stopped",
                     Some((true, _)) => "drained",
                     Some((_, Health::Up)) => "up",
                     Some((_, Health::Down)) => "down",

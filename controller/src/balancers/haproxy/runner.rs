@@ -12,7 +12,7 @@ use std::time::Duration;
 use steading_model::target::{Machine, Object};
 use tokio::time::{Instant, sleep, timeout};
 
-const COMMAND_DEADLINE: Duration = Duration::from_secs(120);
+const COMMAND_DEADLINE: Duration = Duration::from_secs(300);
 const INSTALL_DEADLINE: Duration = Duration::from_secs(900);
 const RELOAD_DEADLINE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(250);
