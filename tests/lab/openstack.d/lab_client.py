@@ -9,7 +9,11 @@ import json
 import shlex
 import sys
 
+from keystoneauth1.identity.base import BaseIdentityPlugin
 from openstackclient import shell
+
+# The lab's tokens may never have the usual two minutes left.
+BaseIdentityPlugin.MIN_TOKEN_LIFE_SECONDS = 15
 
 outputs = []
 for command in sys.argv[1:]:

@@ -8,7 +8,11 @@ import importlib
 import importlib.metadata
 import sys
 
+from keystoneauth1.identity.base import BaseIdentityPlugin
 from oslo_utils import netutils
+
+# With the usual two minutes and a short LAB_TOKEN_TTL, a service would log in before every call.
+BaseIdentityPlugin.MIN_TOKEN_LIFE_SECONDS = 15
 
 # Several services guess the host's address while they are being imported, by
 # connecting a UDP socket to an outside address. Answer for them instead.

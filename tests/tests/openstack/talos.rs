@@ -56,7 +56,8 @@ openstack_tests! {
 
         let applied = desk.apply(&spec, "").exits(0);
         desk.write("printed", applied.stdout + &applied.stderr + &desk.steading("status --json").ok());
-        let members = ["cp-one-0", "cp-one-1", "cp-two-0"];
+        // The cloud controller finds a Node by its server's name.
+        let members = ["cloud-cp-one-0", "cloud-cp-one-1", "cloud-cp-two-0"];
         assert_eq!(nodes.etcd_clusters(), [members]);
         assert!(nodes.journal().iter().all(|entry| entry.fact != Fact::Maintenance));
         let changes = || project.requests("POST /v2") + project.requests("PUT ") + project.requests("DELETE ");
