@@ -24,6 +24,7 @@ use picture::Picture;
 use sight::Sight;
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 use steading_model::state::command::{Kind, Record};
 use steading_model::state::{Stack, State};
 use steading_model::target::{Object, Outcome, Progress};
@@ -93,15 +94,20 @@ impl<'a> Balancer<'a> {
         Ok(sight)
     }
 
-    /// Changes nothing.
-    async fn look(&self) -> Result<Sight> {
+    /// Changes nothing. Each of its machines gets `limit` to answer.
+    async fn look(&self, limit: Duration) -> Result<Sight> {
         let picture = self.picture().await?;
         let reports = match picture.wanted.octavia() {
-            Some(_) => vec![(octavia::NAME.into(), octavia::look(self.controller, &picture).await)],
-            None => haproxy::look(self.controller, &picture).await,
+            Some(_) => vec![(octavia::NAME.into(), within(limit, octavia::look(self.controller, &picture)).await)],
+            None => haproxy::look(self.controller, &picture, limit).await,
         };
         Ok(Sight { picture, reports })
     }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Fault::NotYet(format!("no answer in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(late)?
 }
 
 fn progress_of(Object { id, stack, generation, .. }: &Object) -> Progress {

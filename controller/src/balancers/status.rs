@@ -3,7 +3,7 @@
 use super::Balancer;
 use super::sight::{Health, Sight};
 use crate::Controller;
-use crate::clusters::wait::{Fault, Result};
+use crate::clusters::wait::Result;
 use crate::state::{
     balancers::{is_to_run, may_be_up},
     is_unsettled,
@@ -14,7 +14,7 @@ use steading_model::state::{Stack, State};
 use steading_model::target::{Backend, Listener, Object};
 use steading_proto::rpc::overview;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// `status --watch` asks every second, and each look is a login.
@@ -30,8 +30,7 @@ impl Balancer<'_> {
         if let Some((.., sight)) = last.as_ref().filter(|(at, of, _)| at.elapsed() < FRESHNESS && *of == revision) {
             return sight.clone();
         }
-        let late = Err(Fault::NotYet(format!("it did not answer in {} s", DEADLINE.as_secs())));
-        let sight = timeout(DEADLINE, self.look()).await.unwrap_or(late).map(Arc::new);
+        let sight = self.look(DEADLINE).await.map(Arc::new);
         last.insert((Instant::now(), revision, sight)).2.clone()
     }
 }
@@ -91,6 +90,6 @@ pub async fn summary(
         addresses,
         served_by: serving.map(|(name, _)| name.clone()).unwrap_or_default(),
         ports: wanted.listeners.iter().map(port).collect(),
-        note: problem.map(|fault| fault.to_string()).or(work).unwrap_or_default(),
+        note: work.into_iter().chain(problem.map(|fault| fault.to_string())).collect::<Vec<_>>().join("; "),
     })
 }

@@ -162,7 +162,7 @@ impl<'a> Usher<'a> {
             sight.any_answers()?;
             require(!sight.reports.is_empty(), "no other of its machines is up")?;
             runner.hand_over().await?;
-            balancer.look().await?.serving().map(drop)
+            balancer.look(self.patience).await?.serving().map(drop)
         };
         self.until(balancer, &what, probe).await
     }

@@ -12,6 +12,7 @@ use super::sight::Report;
 use crate::Controller;
 use crate::clusters::wait::Result;
 use futures::future::join_all;
+use std::time::Duration;
 use steading_model::target::Object;
 
 type Reports = Vec<(String, Result<Report>)>;
@@ -28,6 +29,7 @@ pub async fn apply(controller: &Controller, picture: &Picture) -> Reports {
     on_each(picture, |machine| async move { Runner::open(controller, machine).await?.apply(picture).await }).await
 }
 
-pub async fn look(controller: &Controller, picture: &Picture) -> Reports {
-    on_each(picture, |machine| async move { Runner::open(controller, machine).await?.look(picture).await }).await
+pub async fn look(controller: &Controller, picture: &Picture, limit: Duration) -> Reports {
+    let look = |machine| async move { Runner::open(controller, machine).await?.look(picture).await };
+    on_each(picture, |machine| super::within(limit, look(machine))).await
 }

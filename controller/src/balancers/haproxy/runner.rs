@@ -136,8 +136,9 @@ impl Runner {
             {prepare}
             {check} "$file.new" >&2 || {{ rm -f "$file.new"; exit 1; }}
             {KEEP_ASIDE}
-            mv -f "$file.new" "$file"; cp "$file" "$file.steading"; {enable}; sync
-            if {is_running}; then {reload}; else {restart}; fi >&2"#
+            [ -e "$file.steading" ] || {enable}
+            mv -f "$file.new" "$file"; cp "$file" "$file.steading"; sync
+            if {is_running}; then {reload}; else {enable}; {restart}; fi >&2"#
         );
         self.run(&format!("have {name} load its config"), &script, COMMAND_DEADLINE).await.map(drop)
     }

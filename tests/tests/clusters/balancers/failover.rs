@@ -1,7 +1,7 @@
 //! Two balancers under OpenRC, whose image lacks HAProxy and keepalived, with a member on someone else's DHCP.
 
 use super::load::{Connection, members};
-use super::{as_root, balancer, spec};
+use super::{as_root, await_status, spec};
 use steading_tests::{Host, wait_until};
 
 const VIP: &str = "10.84.0.100";
@@ -27,7 +27,7 @@ cluster_tests! {
         let serves = || wait_until("traffic reaches both members", || members(host, FRONT) == "roamer web");
         serves();
         let (first, second) = holder_and_standby(host);
-        assert_eq!(balancer(host)["served_by"], first);
+        await_status(host, "serving", first);
 
         // It hands the VIP over before it goes down, and does not take it back.
         host.steading(&format!("machine reboot {first} --detach")).exits(0);
@@ -41,8 +41,7 @@ cluster_tests! {
         host.virsh(&format!("destroy s-{second}"));
         serves();
         assert_eq!(holder_and_standby(host).0, first);
-        let status = balancer(host);
-        assert_eq!([&status["state"], &status["served_by"]], ["degraded", first]);
+        await_status(host, "degraded", first);
 
         // Started by hand, it serves with no help from Steading.
         host.steading("local stop").exits(0);

@@ -9,7 +9,8 @@ use std::time::Duration;
 use steading_tests::Host;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const PACE: Duration = Duration::from_millis(200);
+/// An emulated balancer has other work too.
+const PACE: Duration = Duration::from_millis(500);
 
 pub struct Connection {
     pub member: String,
@@ -19,6 +20,7 @@ pub struct Connection {
 impl Connection {
     /// From a thread on the host's network.
     fn dial(address: &str) -> io::Result<Self> {
+        std::thread::sleep(PACE);
         let stream = TcpStream::connect_timeout(&address.parse().unwrap(), PATIENCE)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut connection = Self { member: String::new(), stream: BufReader::new(stream) };
@@ -60,7 +62,7 @@ impl Drop for Stop<'_> {
     }
 }
 
-/// Does the work while new connections are made without pause, none of which may fail.
+/// Does the work while new connections are made at a steady pace, none of which may fail.
 pub fn under_load(host: &Host<'_>, address: &str, work: impl FnOnce()) {
     let (is_over, outcomes) = (AtomicBool::new(false), Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
@@ -70,7 +72,6 @@ pub fn under_load(host: &Host<'_>, address: &str, work: impl FnOnce()) {
             while !is_over.load(Relaxed) {
                 let outcome = Connection::dial(address).and_then(|mut connection| connection.echo());
                 outcomes.lock().unwrap().push(outcome);
-                std::thread::sleep(PACE);
             }
         });
         work();

@@ -5,7 +5,7 @@ mod load;
 mod scaling;
 
 use serde_json::Value;
-use steading_tests::{Host, guest_image, tiny_spec};
+use steading_tests::{Host, guest_image, tiny_spec, wait_until};
 
 /// The machines of `lb` boot an image of this kind. `rest` has further machines, and the balancers.
 fn spec(kind: &str, lb: &str, rest: &str) -> String {
@@ -18,6 +18,15 @@ fn spec(kind: &str, lb: &str, rest: &str) -> String {
 
 fn balancer(host: &Host<'_>) -> Value {
     host.steading("status --json").json()["load_balancers"][0].clone()
+}
+
+/// `status` does not wait long for a guest that a busy machine emulates.
+#[track_caller]
+fn await_status(host: &Host<'_>, state: &str, served_by: &str) {
+    wait_until(&format!("the balancer is {state}"), || {
+        let status = balancer(host);
+        status["state"] == state && status["served_by"] == served_by
+    });
 }
 
 #[track_caller]
