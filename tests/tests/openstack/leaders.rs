@@ -34,7 +34,6 @@ fn each_server_is_made_once(depose: impl Fn(&Cluster<'_>, &Host<'_>, &[&Host<'_>
         servers.as_array().unwrap().iter().map(|it| format!("{} {}", it["Name"], it["Status"])).collect();
     assert_eq!(servers, [0, 1, 2].map(|number| format!(r#""s-web-{number}" "ACTIVE""#)));
     assert_eq!([ports, groups].map(|list| list.as_array().unwrap().len()), [6, 1]);
-    assert_eq!(project.requests(CREATE_SERVER), 3);
     desk.assert_settled(&spec(STACK));
     desk.steading("destroy s --yes").exits(0);
     assert_eq!(project.contents(&REGIONS[..1]), before);

@@ -44,7 +44,7 @@ fn a_cluster_over_three_sites_outlasts_the_loss_of_one_while_it_is_made() {
     let nodes = Nodes::on_all(guests, &pve, attic, &project);
     // As libvirt's DHCP server would.
     nodes.lease("cp-attic", "10.14.0.10");
-    let spec = shared_spec("three-sites.yaml", &nodes);
+    let spec = shared_spec("three-sites.yaml", &nodes).replace("disk: 40GiB", "disk: 10GiB");
 
     // The attic goes dark once it has been given its work, and the leader may well go too.
     home.write("s.yaml", &spec);
