@@ -10,8 +10,8 @@ use super::dial::{self, BRIEF, Kept, Login};
 use super::member::Member;
 use super::wait::{Fault, Result, require};
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::select_ok;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
@@ -183,10 +183,17 @@ impl<'a> Kubernetes<'a> {
             if let Some(known) = candidates.iter().find(|member| self.ready.get(member).is_some()) {
                 return Ok(known.clone());
             }
-            let check = |member: Member| async move { self.check(&member).await.map(|()| member) }.boxed();
-            match select_ok(candidates.into_iter().map(check).collect::<Vec<_>>()).await {
-                Ok((member, _)) => return Ok(member),
-                Err(last) => fault = last,
+            let mut checks = FuturesUnordered::new();
+            for member in &candidates {
+                checks.push(self.check(member).map(move |checked| (member, checked)).boxed());
+            }
+            while let Some((member, checked)) = checks.next().await {
+                match checked {
+                    Ok(()) => return Ok(member.clone()),
+                    // Always the same one's, or what is being waited for would seem to change at every try.
+                    Err(why) if candidates.last().is_some_and(|last| last.id() == member.id()) => fault = why,
+                    Err(_) => {}
+                }
             }
         }
         Err(fault)

@@ -45,6 +45,10 @@ impl<'a> Stage<'a> {
         let stage = Self { host, _servers: host.start(&format!("{SCRIPT} serve {DOMAIN}")) };
         wait_until("the API server is up", || stage.has("/api/v1/namespaces/kube-node-lease"));
         stage.create("/api/v1/namespaces/openshift-etcd", json!({}));
+        // Anyone may ask for a certificate.
+        let role = json!({"kind": "ClusterRole", "name": "system:node-bootstrapper"});
+        let binding = json!({"roleRef": role, "subjects": [{"kind": "Group", "name": "system:authenticated"}]});
+        stage.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/askers", binding);
         for (kind, path) in [("Etcd", ETCD), ("ClusterVersion", VERSION), ("ClusterOperator", INGRESS)] {
             let [_, _, group, _, plural, _] = path.split('/').collect::<Vec<_>>()[..] else { unreachable!() };
             let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
