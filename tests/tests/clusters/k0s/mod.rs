@@ -48,7 +48,7 @@ cluster_tests! {
         assert_eq!(rig.healthy()[2..4], [format!("controller-2 {OLD}"), format!("worker-0 {OLD} v1.34.1+k0s")]);
         assert_eq!(rig.releases.requests_for(&format!("/{}/{}", OLD.replace('+', "%2B"), file(OLD))), 1);
         rig.assert_no_token_is_left(&(applied.stdout + &applied.stderr));
-        host.run(&format!("steading plan s.yaml {image}")).exits(0).says("No changes");
+        host.run(&format!("steading plan s.yaml {image}")).exits(0).says("no changes");
 
         // The balancer follows, and nothing that runs is restarted.
         host.apply(&spec, &format!("{image} --var controllers=4")).exits(0);
