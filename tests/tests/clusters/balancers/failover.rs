@@ -1,4 +1,5 @@
-//! Two balancers under OpenRC, whose image lacks HAProxy and keepalived, with a member on someone else's DHCP.
+//! Two whole Debians share a VIP: one has systemd, and the other has OpenRC and lacks HAProxy and keepalived. One member
+//! gets its address from someone else's DHCP.
 
 use super::load::{Connection, members};
 use super::{as_root, await_status, spec};
@@ -19,9 +20,15 @@ cluster_tests! {
     fn the_vip_survives_the_loss_of_either_machine(lab) {
         let host = &lab.host("a");
         host.start_foreign_network("theirs", "10.85.0");
-        let machines = "  web: {network: lan}\n  roamer: {network: theirs}\n";
-        let lb = "count: 2, network: lan, extra_nics: {back: theirs}";
-        let bare = spec("openrc", lb, machines).replace("networks: {", "networks: {theirs: {mode: existing}, ");
+        let bare = spec(
+            "  lb:
+    {memory: 384MiB, disk: 2GiB, user: ops, ready: booted, network: lan, extra_nics: {back: theirs},
+     each: {lb-0: {image: cloud}, lb-1: {image: openrc}}}
+  web: {network: lan}
+  roamer: {network: theirs}
+",
+        )
+        .replace("networks: {", "networks: {theirs: {mode: existing}, ");
         let whole = format!("{bare}load_balancers:\n  front: {{runs_on: lb, vip: {VIP}, ports: {{7: [web, roamer]}}}}");
         host.converge(&whole);
         let serves = || wait_until("traffic reaches both members", || members(host, FRONT) == "roamer web");
@@ -36,7 +43,6 @@ cluster_tests! {
         assert_eq!(holder_and_standby(host).0, second);
         host.steading("run watch").exits(0);
         assert_eq!(holder_and_standby(host).0, second);
-        as_root(host, first, "rc-update show default | grep haproxy; rc-update show default | grep keepalived");
 
         host.virsh(&format!("destroy s-{second}"));
         serves();
@@ -50,7 +56,7 @@ cluster_tests! {
         serves();
         assert_eq!(holder_and_standby(host).0, second);
 
-        host.converge(&bare.replace("count: 2,", &format!("count: 2, each: {{{first}: {{power: stopped}}}},")));
+        host.converge(&bare.replace(&format!("{first}: {{"), &format!("{first}: {{power: stopped, ")));
         as_root(host, second, &format!("! pidof keepalived haproxy && ! ip address | grep {VIP}/ && grep -q errorfile /etc/haproxy/haproxy.cfg"));
     }
 }

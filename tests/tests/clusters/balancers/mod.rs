@@ -7,13 +7,11 @@ mod scaling;
 use serde_json::Value;
 use steading_tests::{Host, guest_image, tiny_spec, wait_until};
 
-/// The machines of `lb` boot an image of this kind. `rest` has further machines, and the balancers.
-fn spec(kind: &str, lb: &str, rest: &str) -> String {
-    let machines = format!(
-        "networks: {{lan: {{mode: nat, ipv4: 10.84.0.0/24}}}}\nmachines:\n  \
-         lb: {{image: full, memory: 384MiB, disk: 2GiB, user: ops, ready: booted, {lb}}}\n{rest}"
-    );
-    tiny_spec(&machines).replace("images: {", &format!("images: {{full: {}, ", guest_image(kind)))
+/// `rest` has the machines, which may boot any of the lab's images, and the balancers.
+fn spec(rest: &str) -> String {
+    let images = ["balancer", "cloud", "openrc"].map(|kind| format!("{kind}: {}, ", guest_image(kind))).concat();
+    let rest = format!("networks: {{lan: {{mode: nat, ipv4: 10.84.0.0/24}}}}\nmachines:\n{rest}");
+    tiny_spec(&rest).replace("images: {", &format!("images: {{{images}"))
 }
 
 fn balancer(host: &Host<'_>) -> Value {
@@ -32,5 +30,5 @@ fn await_status(host: &Host<'_>, state: &str, served_by: &str) {
 #[track_caller]
 fn as_root(host: &Host<'_>, machine: &str, script: &str) -> String {
     host.write("guest.sh", script);
-    host.steading(&format!("ssh {machine} -- sudo sh -e <guest.sh")).ok()
+    host.steading(&format!("ssh {machine} -- '$(command -v sudo) sh -e' <guest.sh")).ok()
 }

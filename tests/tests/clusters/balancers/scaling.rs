@@ -1,4 +1,4 @@
-//! One HAProxy under systemd, whose members come and go.
+//! One HAProxy, whose members come and go.
 
 use super::load::{Connection, members, under_load};
 use super::{as_root, balancer, spec};
@@ -8,10 +8,10 @@ use steading_tests::{Host, wait_until};
 const FRONT: &str = "10.84.0.5:80";
 
 fn with_members(count: usize) -> String {
-    let rest = format!(
-        "  web: {{count: {count}}}\nload_balancers:\n  front: {{runs_on: lb, drain: 10m, ports: {{80: {{members: web, port: 7}}}}}}"
-    );
-    spec("cloud", "ip: 10.84.0.5", &rest)
+    spec(&format!(
+        "  lb: {{image: balancer, memory: 192MiB, ip: 10.84.0.5}}\n  web: {{count: {count}}}
+load_balancers:\n  front: {{runs_on: lb, drain: 10m, ports: {{80: {{members: web, port: 7}}}}}}"
+    ))
 }
 
 fn await_members(host: &Host<'_>, expected: &str) {
@@ -31,7 +31,7 @@ cluster_tests! {
             balancer(host)["ports"] == json!([{"port": 80, "members": {"web-0": "up", "web-1": "up", "web-2": "up"}}])
         });
         wait_until("its table does too", || host.steading("status").ok().contains("80: 3 of 3 up"));
-        as_root(host, "lb", "grep -q errorfile /etc/haproxy/haproxy.cfg.before-steading; echo '# mine' >>/etc/haproxy/haproxy.cfg");
+        as_root(host, "lb", "grep -q stock /etc/haproxy/haproxy.cfg.before-steading; echo '# mine' >>/etc/haproxy/haproxy.cfg");
 
         let mut lasting = ["web-0", "web-1"].map(|member| connection_to(host, member));
         under_load(host, FRONT, || {
@@ -66,10 +66,10 @@ cluster_tests! {
 
         // A port that something else has, and then a balancer that cannot be reached.
         let clashing = with_members(2).replace("count: 2", "count: 2, memory: 160MiB").replace("ports: {", "ports: {81: web, ");
-        as_root(host, "lb", "systemd-run python3 -m http.server 81; until ss -ltn | grep -q :81; do sleep 1; done");
+        as_root(host, "lb", "nc -ll -p 81 -e true >/dev/null 2>&1 & until netstat -ltn | grep -q :81; do sleep 1; done");
         host.apply(&clashing, "").exits(3).says("HAProxy does not take up its new config");
         assert_eq!(members(host, FRONT), "web-0 web-1");
-        as_root(host, "lb", "systemctl stop ssh");
+        as_root(host, "lb", "kill $(cat /var/run/dropbear.pid)");
         host.apply(&with_members(1), "--allow-destroy --timeout 10s --detach").exits(0);
         host.steading("run watch").exits(3).says("load balancer front").says("gave up");
         assert_eq!(host.running(), ["s-lb", "s-web-0", "s-web-1"]);
