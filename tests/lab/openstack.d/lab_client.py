@@ -11,9 +11,13 @@ import sys
 
 from keystoneauth1.identity.base import BaseIdentityPlugin
 from openstackclient import shell
+from osc_lib import clientmanager
 
 # The lab's tokens may never have the usual two minutes left.
 BaseIdentityPlugin.MIN_TOKEN_LIFE_SECONDS = 15
+
+# It would keep the first command's clients, and so its region.
+clientmanager.ClientCache.__get__ = lambda cache, manager, _: cache.factory(manager) if manager else cache
 
 outputs = []
 for command in sys.argv[1:]:
