@@ -20,10 +20,10 @@ pub enum Fix {
 /// `network` is empty if there is to be none, and `port` while it has yet to be made.
 pub fn compare(survey: &Survey, owner: &str, network: &str, port: &str) -> Mismatches<Fix> {
     let (mut mismatches, all) = (Mismatches::new(), owned(&survey.floating_ips, owner));
-    let is_right = |it: &&&FloatingIp| {
-        let from = &it.floating_network_id;
-        !network.is_empty() && (from == network || survey.network_name(from) == network)
-    };
+    // A name that has ceased to mean one network is no reason to give an address up.
+    let wanted = survey.external_network(network).ok();
+    let is_right =
+        |it: &&&FloatingIp| !network.is_empty() && wanted.is_none_or(|wanted| wanted.id == it.floating_network_id);
     let kept = all.iter().filter(is_right).min_by_key(|it| it.port_id != port);
     for other in all.iter().filter(|it| Some(*it) != kept) {
         mismatches.add(KEY, &other.floating_ip_address, "", Fix::Release(other.id.clone()));
@@ -64,5 +64,22 @@ impl OpenStack {
             )),
             false => error.into(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resources::Network;
+
+    #[test]
+    fn an_address_is_released_only_for_another_network_or_for_none() {
+        let network = |id: &str| Network { id: id.into(), name: id.into(), is_external: true, ..Default::default() };
+        let (description, floating_network_id, port_id) = (mark::text("web", ""), "renamed".into(), "port".into());
+        let address = FloatingIp { description, floating_network_id, port_id, ..Default::default() };
+        let (networks, floating_ips) = (vec![network("renamed"), network("other")].into(), vec![address].into());
+        let survey = Survey { networks, floating_ips, ..Default::default() };
+        let releases = |name| compare(&survey, "web", name, "port").fixes().any(|fix| matches!(fix, Fix::Release(_)));
+        assert_eq!(["renamed", "its old name", "other", ""].map(releases), [false, false, true, true]);
     }
 }

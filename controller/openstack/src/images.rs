@@ -9,7 +9,7 @@ use crate::{OpenStack, Result, lock};
 use serde_json::json;
 use steading_driver::{DriverError, Step};
 use steading_images::{Cached, Format};
-use steading_model::target::{Machine, image::Source};
+use steading_model::target::{self, Machine, image::Source};
 use steading_model::{GIB, Size};
 
 impl Image {
@@ -44,6 +44,10 @@ impl OpenStack {
     /// meanwhile along with a machine that this one replaces.
     pub(crate) async fn stage_image(&self, step: &Step<'_>, machine: &Machine) -> Result<()> {
         let Some(image) = machine.image.as_ref().filter(|_| is_uploaded(machine)) else { return Ok(()) };
+        if let Some(upload) = self.earlier_upload(step, image).await? {
+            lock(&self.awaited_images).insert(step.object().id.clone(), upload.steading_mark);
+            return Ok(());
+        }
         let cached = step.fetch(&self.images, image).await?;
         if machine.server.as_ref().is_some_and(|it| it.boot_volume) {
             steading_driver::boot_disk_size(machine, cached.virtual_size)?;
@@ -53,17 +57,27 @@ impl OpenStack {
                 "the flavor's disk of {disk} cannot hold the image, which is {image}"
             )));
         }
-        lock(&self.awaited_images).insert(step.object().id.clone(), cached.digest);
+        lock(&self.awaited_images).insert(step.object().id.clone(), mark::text(&step.task().stack_id, &cached.digest));
         Ok(())
+    }
+
+    /// What Glance has of an image that this controller lacks, as a new leader does.
+    async fn earlier_upload(&self, step: &Step<'_>, image: &target::Image) -> Result<Option<Image>> {
+        let digest = if image.digest.is_empty() { &step.task().pinned_digest } else { &image.digest };
+        if digest.is_empty() || self.images.get(digest).is_some() {
+            return Ok(None);
+        }
+        Ok(self.stack_images(step).await?.into_iter().find(|it| it.status == "active" && it.part() == digest))
     }
 
     /// The ID of what the machine's boot disk is made from.
     pub(crate) async fn provide_image(&self, step: &Step<'_>, machine: &Machine) -> Result<String> {
         let pinned = machine.server.as_ref().map_or("", |it| &it.image_id);
         match machine.image.as_ref().map(|image| (image, &image.source)) {
-            Some((image, Some(Source::Path(_) | Source::Url(_)))) => {
-                self.upload_once(step, &step.fetch(&self.images, image).await?).await
-            }
+            Some((image, Some(Source::Path(_) | Source::Url(_)))) => match self.earlier_upload(step, image).await? {
+                Some(upload) => Ok(upload.id),
+                None => self.upload_once(step, &step.fetch(&self.images, image).await?).await,
+            },
             Some((_, Some(Source::Glance(_)))) if !pinned.is_empty() => Ok(pinned.into()),
             Some((_, Some(Source::Glance(name)))) => {
                 let newest = self.find_images(name).await?.into_iter().max_by(|a, b| a.created_at.cmp(&b.created_at));
@@ -126,7 +140,7 @@ impl OpenStack {
     }
 
     pub(crate) async fn delete_unused_images(&self, step: &Step<'_>, mut images: Vec<Image>) -> Result<()> {
-        images.retain(|image| !lock(&self.awaited_images).values().any(|digest| digest == image.part()));
+        images.retain(|image| !lock(&self.awaited_images).values().any(|mark| *mark == image.steading_mark));
         if images.is_empty() {
             return Ok(());
         }

@@ -49,11 +49,11 @@ const CALLS_IN_FLIGHT: usize = 256;
 pub struct OpenStack {
     api: Api,
     images: Arc<Cache>,
-    /// By object, for the things that two calls could both set out to make.
+    /// By object, for the things that two calls could both set out to make, or to join.
     turns: Keyed<()>,
     /// By stack and digest: how the upload ended, for those who waited for it.
     uploads_in_hand: Keyed<Option<Result<String>>>,
-    /// By machine: the digest of the image that it is about to be built from.
+    /// By machine: the mark of the image that it is about to be built from.
     awaited_images: Mutex<BTreeMap<String, String>>,
     /// By machine: where its server was last found. It only saves a search.
     server_ids: Mutex<BTreeMap<String, String>>,

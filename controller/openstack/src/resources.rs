@@ -149,6 +149,11 @@ record!(Server {
     // An empty string if it boots from a volume.
     image: Value,
     fault: Fault,
+    // Empty until it has been given a hypervisor.
+    #[serde(rename = "hostId")]
+    host: String,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    zone: String,
     #[serde(rename = "OS-EXT-STS:task_state")]
     task: String,
     #[serde(rename = "OS-SRV-USG:launched_at")]

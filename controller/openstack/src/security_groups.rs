@@ -134,15 +134,19 @@ fn wanted(survey: &Survey, object: &Object) -> BTreeSet<Opening> {
         let has_ports = rule.last_port > 0;
         let ports = (has_ports.then_some(rule.first_port), has_ports.then_some(rule.last_port));
         let opening = Opening { protocol: rule.protocol.clone(), ports, ..Default::default() };
+        // Both kinds of ICMP have one name in an opening, so this one must not reach IPv4.
+        let applies = |opening: &Opening| opening.is_ipv6 || rule.protocol != "ipv6-icmp";
         match &rule.from {
             Some(Source::Group(group)) => {
                 let group = survey.security_group(group).map_or(&group.platform_name, |found| &found.id).clone();
-                wanted.extend(both(Opening { group, ..opening }.normalised()));
+                wanted.extend(both(Opening { group, ..opening }.normalised()).into_iter().filter(applies));
             }
             // A source that cannot be read opens nothing.
-            Some(Source::Subnet(subnet)) => wanted.extend(subnet.parse().ok().map(|subnet: IpNet| {
-                Opening { is_ipv6: subnet.addr().is_ipv6(), subnet: Some(subnet), ..opening }.normalised()
-            })),
+            Some(Source::Subnet(subnet)) => {
+                let from =
+                    |subnet: IpNet| Opening { is_ipv6: subnet.addr().is_ipv6(), subnet: Some(subnet), ..opening };
+                wanted.extend(subnet.parse().ok().map(from).map(Opening::normalised).filter(applies));
+            }
             None => {}
         }
     }
@@ -218,5 +222,23 @@ impl OpenStack {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::survey::by_name;
+    use steading_model::target::object::Body;
+
+    #[test]
+    fn icmp_for_ipv6_opens_nothing_to_ipv4() {
+        let sources = [Source::Subnet("0.0.0.0/0".into()), Source::Subnet("::/0".into()), Source::Group(by_name("db"))];
+        let rule = |from| target::SecurityRule { protocol: "ipv6-icmp".into(), from: Some(from), ..Default::default() };
+        let body = Some(Body::SecurityGroup(target::SecurityGroup { rules: sources.map(rule).into() }));
+        let survey = Survey::default();
+        let openings = wanted(&survey, &Object { body, ..Default::default() });
+        let ingress: Vec<_> = openings.iter().filter(|it| !it.is_egress).map(|it| it.describe(&survey)).collect();
+        assert_eq!(ingress, ["icmp from ::/0", "icmp from db (IPv6)"]);
     }
 }

@@ -4,6 +4,9 @@ use crate::api::{Listed, Resource, Service, Tolerate};
 use crate::mark::{Marked, owned};
 use crate::resources::{FloatingIp, Network, Port, Router, SecurityGroup, Server, ServerGroup, Subnet, Volume};
 use crate::{OpenStack, Result};
+use futures::future::try_join_all;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use steading_driver::DriverError;
 use steading_model::target::Reference;
 
@@ -51,6 +54,7 @@ impl OpenStack {
             self.visible(wants(Kind::ServerGroups)),
             self.visible(wants(Kind::Volumes) && session.offers(Service::Volume)),
         )?;
+        let servers = if wants(Kind::Servers) { self.with_unlisted(servers, &ports).await? } else { servers };
         Ok(Survey {
             project: session.project.clone(),
             microversion: self.api.microversion().await?,
@@ -64,6 +68,19 @@ impl OpenStack {
             server_groups,
             volumes,
         })
+    }
+
+    /// Nova leaves the servers of a cell that is down out of its list, and says nothing. Their ports give them away,
+    /// and asking for one by its ID then fails, so that it is not taken for gone.
+    async fn with_unlisted(&self, mut servers: Listed<Server>, ports: &[Port]) -> Result<Listed<Server>> {
+        let used = ports.iter().filter(|port| port.mark().is_some() && port.device_owner.starts_with("compute:"));
+        let mut unlisted: BTreeSet<_> = used.map(|port| port.device_id.as_str()).collect();
+        unlisted.retain(|id| !id.is_empty() && servers.iter().all(|server| server.id != *id));
+        let found = try_join_all(unlisted.into_iter().map(|id| self.api.get::<Server>(id))).await?;
+        for server in found.into_iter().flatten().filter(|server| !server.is_soft_deleted()) {
+            Arc::make_mut(&mut servers).push(server);
+        }
+        Ok(servers)
     }
 
     pub(crate) async fn visible<T: Resource>(&self, is_wanted: bool) -> Result<Listed<T>> {

@@ -43,12 +43,14 @@ impl Volume {
 }
 
 impl OpenStack {
-    /// Returns the volume once it can be attached, making it if there is none. `source` says from what.
+    /// Returns the volume once it can be attached, making it if there is none. `source` says from what, and `zone` is
+    /// its server's.
     pub(crate) async fn provide_volume(
         &self,
         step: &Step<'_>,
         survey: &Survey,
         wish: &Wish<'_>,
+        zone: &str,
         source: impl Future<Output = Result<Value>>,
     ) -> Result<Volume> {
         let mut found = survey.volume(wish.owner).map(|it| it.id.clone());
@@ -66,7 +68,8 @@ impl OpenStack {
                 if !wish.kind.is_empty() {
                     fields["volume_type"] = json!(wish.kind);
                 }
-                if let Some(zone) = self.volume_zone(step).await? {
+                // Some clouds attach no volume across zones.
+                if !zone.is_empty() && self.zones(Service::Volume).await?.iter().any(|name| name == zone) {
                     fields["availability_zone"] = json!(zone);
                 }
                 self.api.create::<Volume>(fields).await?.id
@@ -77,13 +80,6 @@ impl OpenStack {
             self.api.act::<Volume>(Method::POST, &id, "/metadata", json!({"metadata": {BINDING: id}})).await?;
         }
         Ok(volume)
-    }
-
-    /// That of its server, if Cinder has one of that name: some clouds attach no volume across zones.
-    async fn volume_zone(&self, step: &Step<'_>) -> Result<Option<String>> {
-        let server = step.object().machine().and_then(|machine| machine.server.as_ref());
-        let Some(zone) = server.map(|it| &it.availability_zone).filter(|it| !it.is_empty()) else { return Ok(None) };
-        Ok(self.zones(Service::Volume).await?.into_iter().find(|name| name == zone))
     }
 
     async fn await_volume(&self, step: &Step<'_>, id: &str, name: &str) -> Result<Volume> {

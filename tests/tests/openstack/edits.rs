@@ -153,6 +153,30 @@ machines: {web: {network: inside, extra_nics: {back: back}, openstack: {security
         assert_eq!(project.contents(&REGIONS[..1]), before);
     }
 
+    fn a_floating_address_comes_with_a_new_network_and_follows_a_new_address(desk, project) {
+        let on_inside = |ip: &str| spec(&format!(
+            "  inside: {{mode: private, ipv4: 10.9.0.0/24, router: Ext-Net}}
+machines: {{web: {{network: inside, ip: {ip}, openstack: {{floating_ip: true}}}}}}"
+        ));
+        desk.converge(&spec("machines: {web: {}}"));
+        desk.converge(&on_inside("10.9.0.50"));
+        let [first] = project.show(["floating ip list"]);
+        desk.converge(&on_inside("10.9.0.51"));
+        let [now] = project.show(["floating ip list"]);
+        assert_eq!([column(&now, "ID"), column(&now, "Fixed IP Address")], [column(&first, "ID"), vec!["10.9.0.51".into()]]);
+        desk.steading("destroy s --yes").exits(0);
+    }
+
+    fn a_kept_volume_that_nova_would_delete_with_its_server_is_detached_first(desk, project) {
+        desk.converge(&spec("machines: {db: {extra_disks: {data: 1GiB}}}"));
+        let [before] = project.show(["volume list"]);
+        project.client(&[format!("server volume set s-db {} --delete-on-termination", id(&before[0]))]);
+        desk.steading("destroy s --yes").exits(0);
+        let [left] = project.show(["volume list"]);
+        assert_eq!([column(&left, "ID"), column(&left, "Status")], [column(&before, "ID"), vec!["available".into()]]);
+        desk.steading("destroy s --yes --include-kept").exits(0);
+    }
+
     fn changes_by_hand_are_shown_and_put_right(desk, project) {
         let before = project.contents(&REGIONS[..1]);
         let stack = spec(

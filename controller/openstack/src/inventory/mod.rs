@@ -15,7 +15,7 @@ use steading_model::{GIB, MIB};
 impl OpenStack {
     pub(crate) async fn inventory(&self, query: &Query, objects: &[&Object]) -> Result<Inventory> {
         let (session, kinds) = (self.api.session().await?, kinds(query, objects));
-        let offer = async { if query.for_plan { self.offer(query).await } else { Ok(Default::default()) } };
+        let offer = async { if query.for_plan { self.offer(query, objects).await } else { Ok(Default::default()) } };
         let (survey, (region, storages)) = futures::try_join!(self.survey(&kinds), offer)?;
         let view = View { survey: &survey, objects };
         for object in objects {

@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use steading_model::inventory::{self, GlanceImage, Query, Quota, Region, Storage};
+use steading_model::target::Object;
 use steading_model::{GIB, MIB};
 
 /// What a cloud answers about something that it does not have, or does not show to this login.
@@ -28,13 +29,13 @@ const VOLUME_LIMITS: [[&str; 3]; 2] = [
 ];
 
 impl OpenStack {
-    pub(super) async fn offer(&self, query: &Query) -> Result<(Region, Vec<Storage>)> {
+    pub(super) async fn offer(&self, query: &Query, objects: &[&Object]) -> Result<(Region, Vec<Storage>)> {
         let (flavors, images, quotas, availability_zones, load_balancers, storages) = futures::try_join!(
             self.visible::<Flavor>(true),
             try_join_all(query.glance_images.iter().map(|name| self.find_images(name))),
             self.quotas(),
             self.zones(Service::Compute),
-            self.balancers(),
+            self.balancers(objects),
             self.volume_types(),
         )?;
         let flavor = |it: &Flavor| inventory::Flavor {
@@ -117,7 +118,11 @@ impl OpenStack {
         Ok(types.iter().map(storage).collect())
     }
 
-    async fn balancers(&self) -> Result<Vec<inventory::LoadBalancer>> {
+    /// An Octavia that is down must not stand in the way of a stack that has nothing there.
+    async fn balancers(&self, objects: &[&Object]) -> Result<Vec<inventory::LoadBalancer>> {
+        if objects.iter().all(|object| object.load_balancer().is_none()) {
+            return Ok(Vec::new());
+        }
         let all = self.list_optional::<Balancer>().await?;
         let survey = self.survey(if all.is_empty() { &[] } else { &[Kind::FloatingIps] }).await?;
         let balancer = |it: &Balancer| inventory::LoadBalancer {

@@ -41,6 +41,7 @@ impl Job<'_> {
     /// `None` if it must be looked at again.
     pub(super) async fn create(&self, survey: &Survey) -> Result<Option<Ensured>> {
         let (api, Wish { object, machine, server }) = (&self.cloud.api, self.wish);
+        self.check_filtered(survey)?;
         let mut fields = self.fields(survey)?;
         let mut request = json!({});
         if let Some(group) = &server.server_group {
@@ -59,6 +60,15 @@ impl Job<'_> {
             fields["block_device_mapping_v2"] = json!(devices);
         }
         request["server"] = fields;
+        // Nova's scheduler sees only the members that have a host. Two at once may get the same, and only some clouds
+        // catch that.
+        let turn = match &server.server_group {
+            Some(group) => {
+                self.step.doing("waiting for its turn in its server group");
+                Some(self.cloud.turns.lock(&group.id).await)
+            }
+            None => None,
+        };
         if self.step.superseded.is_cancelled() {
             return Err(Step::overtaken());
         }
@@ -67,6 +77,10 @@ impl Job<'_> {
         let created = created.map_err(|error| error.busy_if_conflict())?;
         let id = created["server"]["id"].as_str().unwrap_or_default();
         self.cloud.remember(object, id);
+        if let Some(_turn) = turn {
+            let is_placed = |server: &Server| !server.host.is_empty() || server.status != "BUILD";
+            self.await_server(id, "the cloud to choose a host", is_placed).await?;
+        }
         self.await_build(id).await?;
         let has_namesake =
             api.list::<ServerName>(&[]).await?.iter().any(|it| it.name == object.platform_name && it.id != id);
@@ -153,7 +167,8 @@ impl Job<'_> {
         boot_index: i8,
         source: impl Future<Output = Result<Value>>,
     ) -> Result<Value> {
-        let volume = self.cloud.provide_volume(self.step, survey, &wish, source).await?;
+        let volume =
+            self.cloud.provide_volume(self.step, survey, &wish, &self.wish.server.availability_zone, source).await?;
         self.cloud.check_unattached(&volume).await?;
         let mut mismatches = Mismatches::new();
         compare_volume(&volume, wish, Default::default(), &mut mismatches);

@@ -30,6 +30,7 @@ pub enum Fix<'a> {
     Resize,
     AddPort(&'a Nic),
     EditPort(String, Value),
+    Readdress(String, &'a Nic),
     Secure(Port),
     AttachPort(Port),
     ReplacePort(Port, &'a Nic),
@@ -151,7 +152,11 @@ impl<'a> Wish<'a> {
                 let keys = [format!("{key}.size"), format!("{key}.storage")];
                 compare_volume(volume, Self::extra_volume(disk), keys, mismatches);
             }
-            if !volume.is_some_and(|volume| volume.is_attached_to(&server.id)) {
+            // A server that has been shelved off its host only reserves its volumes.
+            let is_reserved = |volume: &Volume| {
+                server.status == "SHELVED_OFFLOADED" && server.volumes.iter().any(|it| it.id == volume.id)
+            };
+            if !volume.is_some_and(|volume| volume.is_attached_to(&server.id) || is_reserved(volume)) {
                 mismatches.add(key, "detached", "attached", Fix::AttachVolume(Self::extra_volume(disk)));
             }
         }

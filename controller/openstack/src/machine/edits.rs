@@ -36,8 +36,9 @@ impl Job<'_> {
         let is_to_stop = !is_off && must_stop(machine, server.restarts());
         let mut has_new_port = false;
         for Mismatch { difference, fix } in compare(survey, self.wish, server).0 {
-            // A new port may need the address of one that goes at the restart.
-            if !is_off && (difference.needs_restart || (is_to_stop && matches!(fix, Fix::AddPort(_)))) {
+            // A new port may need the address of one that goes at the restart, and a floating address the new port.
+            let follows_ports = matches!(fix, Fix::AddPort(_) | Fix::Floating(_));
+            if !is_off && (difference.needs_restart || (is_to_stop && follows_ports)) {
                 continue;
             }
             if has_new_port && matches!(fix, Fix::Floating(_)) {
@@ -67,6 +68,7 @@ impl Job<'_> {
             }
             Fix::DeletePort(port) => self.delete_port(server, port).await?,
             Fix::EditPort(port, fields) => cloud.api.update::<Port>(port, fields.clone()).await?,
+            Fix::Readdress(port, nic) => self.readdress_port(survey, port, nic).await?,
             Fix::Secure(port) => self.secure_port(survey, port).await?,
             Fix::Floating(fix) => cloud.mend_floating_ip(survey, self.id(), fix).await?,
             Fix::GrowVolume(volume, wish) => cloud.grow_volume(step, volume, wish).await?,
@@ -87,7 +89,7 @@ impl Job<'_> {
             Fix::AttachPort(port) => return self.attach_port(server, port).await,
             Fix::DetachVolume(volume) => return cloud.detach_volume(step, &server.id, volume).await,
             Fix::AttachVolume(wish) => {
-                let volume = cloud.provide_volume(step, survey, wish, async { Ok(json!({})) }).await?;
+                let volume = cloud.provide_volume(step, survey, wish, &server.zone, async { Ok(json!({})) }).await?;
                 return cloud.attach_volume(step, &server.id, &volume).await;
             }
             _ => return self.recover(server).await,

@@ -58,7 +58,7 @@ impl<'a> Job<'a> {
         if !self.step.task().complete && !images::is_uploaded(self.wish.machine) {
             return Ok(true);
         }
-        let survey = self.cloud.survey(&[Kind::Servers, Kind::Volumes]).await?;
+        let survey = self.cloud.survey(&[Kind::Servers, Kind::Ports, Kind::Volumes]).await?;
         let has_server = owned(&survey.servers, self.id()).iter().any(|server| !server.is_stillborn());
         let is_new = !has_server && survey.volume(self.id()).is_none_or(|volume| volume.status == "error");
         if is_new {

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::api::{Method, Tolerate};
 use crate::compare::{Mismatches, canonical, set};
 use crate::mark::{self, Marked, owned};
-use crate::resources::{Network, Port, Server};
+use crate::resources::{FloatingIp, Network, Port, Server};
 use crate::survey::{Survey, by_name, name_of};
 use crate::wait::Wait;
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ impl<'a> Wish<'a> {
     /// With no server, what must be done before one is made.
     pub(super) fn compare_nics(&self, survey: &Survey, server: Option<&Server>, mismatches: &mut Mismatches<Fix<'a>>) {
         // A guest with first-boot data sets up its NICs only when it starts.
-        let needs_restart = self.machine.cloud_init;
+        let needs_restart = self.machine.cloud_init || self.machine.ignition;
         let real: Vec<_> = self.machine.nics.iter().map(|nic| port_of(&survey.ports, &self.object.id, nic)).collect();
         for port in owned(&survey.ports, &self.object.id).into_iter().filter(|port| !real.contains(&Some(port))) {
             let key = key(&Nic { name: port.part().trim_start_matches(PART).into(), ..Default::default() });
@@ -87,11 +87,9 @@ impl<'a> Wish<'a> {
                     needs_restart;
                 continue;
             }
-            let edit = |fields| Fix::EditPort(port.id.clone(), fields);
             let found: Vec<_> = port.addresses().into_iter().map(canonical).collect();
             if nic.addresses.iter().any(|address| !found.contains(&canonical(&address.ip))) {
-                let (wanted, fix) =
-                    (set(nic.addresses.iter().map(|it| &it.ip)), edit(json!({"fixed_ips": fixed_ips(nic)})));
+                let (wanted, fix) = (set(nic.addresses.iter().map(|it| &it.ip)), Fix::Readdress(port.id.clone(), nic));
                 mismatches.add(nic.key("ip"), set(found), wanted, fix).needs_restart = needs_restart;
             }
             if network.is_some_and(|network| network.port_security_enabled != Some(false)) {
@@ -119,6 +117,19 @@ impl<'a> Wish<'a> {
 }
 
 impl Job<'_> {
+    /// A server must not be built wide open when its spec says otherwise.
+    pub(super) fn check_filtered(&self, survey: &Survey) -> Result<()> {
+        let is_open = |nic| network_of(survey, nic).is_ok_and(|network| network.port_security_enabled == Some(false));
+        if !self.wish.server.security_groups.is_empty() && self.wish.machine.nics.iter().all(is_open) {
+            return Err(DriverError::Failed(
+                "none of its networks has port security, so the cloud would apply none of its `security_groups`; turn \
+                 that on with `openstack network set --enable-port-security`, or leave the key out"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) async fn create_port(&self, survey: &Survey, nic: &Nic) -> Result<Port> {
         let network = network_of(survey, nic)?;
         let mut fields = json!({
@@ -147,6 +158,20 @@ impl Job<'_> {
         Ok(self.cloud.api.create(fields).await?)
     }
 
+    /// Neutron does not let a port give up an address that a floating one leads to.
+    pub(super) async fn readdress_port(&self, survey: &Survey, port: &str, nic: &Nic) -> Result<()> {
+        let api = &self.cloud.api;
+        let floating = owned(&survey.floating_ips, self.id()).into_iter().find(|it| it.port_id == port);
+        if let Some(address) = floating {
+            api.update::<FloatingIp>(&address.id, json!({"port_id": null})).await?;
+        }
+        let edited = api.update::<Port>(port, json!({"fixed_ips": fixed_ips(nic)})).await;
+        if let Some(address) = floating {
+            api.update::<FloatingIp>(&address.id, json!({"port_id": port})).await?;
+        }
+        Ok(edited?)
+    }
+
     pub(super) async fn secure_port(&self, survey: &Survey, port: &Port) -> Result<()> {
         let mut fields = json!({"security_groups": self.wish.group_ids(survey)?});
         if port.port_security_enabled == Some(false) {
@@ -162,6 +187,15 @@ impl Job<'_> {
         }
         match self.cloud.api.get::<Server>(&port.device_id).await? {
             None => Ok(()),
+            Some(user) if user.is_soft_deleted() && user.belongs_to(self.id()) && self.wish.object.tombstone => {
+                self.await_deletion(&user).await
+            }
+            Some(user) if user.is_soft_deleted() => Err(DriverError::Failed(format!(
+                "the cloud is keeping the deleted server {id} with port {}; `openstack server restore {id}` brings it \
+                 back, and `openstack server delete --force {id}` lets it go",
+                port.name,
+                id = user.id,
+            ))),
             Some(user) if user.belongs_to(self.id()) => {
                 Err(DriverError::Unavailable("a second server has appeared".into()))
             }

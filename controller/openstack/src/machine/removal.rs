@@ -1,12 +1,14 @@
 //! Deleting a machine with all that belongs to it, and nothing else.
 
 use super::{Job, state};
+use crate::api::{Method, Tolerate};
 use crate::mark::{Marked, owned};
 use crate::resources::{FloatingIp, Port, Server, ServerName, Volume};
 use crate::survey::Survey;
 use crate::wait::Wait;
 use crate::{Result, lock};
 use futures::future::try_join_all;
+use serde_json::json;
 use std::time::Duration;
 use steading_driver::{DriverError, POWER_CUT, leaves_disks};
 
@@ -55,13 +57,22 @@ impl Job<'_> {
         let api = &self.cloud.api;
         // Nova would delete these along with it. Others, and ports that were made beforehand, it only detaches.
         for doomed in server.volumes.iter().filter(|it| it.delete_on_termination != Some(false)) {
-            if let Some(volume) = api.get::<Volume>(&doomed.id).await?.filter(|it| it.mark().is_none()) {
+            // A kept disk may have been given the flag by hand. Where Nova does not tell, ours are taken to lack it.
+            let is_at_risk = |volume: &Volume| {
+                !volume.belongs_to(self.id()) && (doomed.delete_on_termination.is_some() || volume.mark().is_none())
+            };
+            if let Some(volume) = api.get::<Volume>(&doomed.id).await?.filter(is_at_risk) {
                 self.cloud.detach_volume(self.step, &server.id, &volume).await?;
             }
         }
         let strangers = survey.volumes.iter().filter(|it| it.is_attached_to(&server.id) && it.mark().is_none());
         strangers.for_each(|it| self.step.remark(format!("volume {} is not Steading's, and is left", it.name)));
         api.delete::<Server>(&server.id).await.map_err(state::refusal)?;
+        self.await_deletion(server).await
+    }
+
+    pub(super) async fn await_deletion(&self, server: &Server) -> Result<()> {
+        let api = &self.cloud.api;
         let mut wait = Wait::within(self.step, "the cloud to delete the server");
         loop {
             wait.pause().await?;
@@ -70,8 +81,12 @@ impl Job<'_> {
             if !is_listed || wait.is_next(FAILURE_INTERVAL) {
                 match api.get::<Server>(&server.id).await? {
                     Some(left) if left.status == "ERROR" && left.task.is_empty() => return Err(left.failure()),
-                    Some(left) if left.status != "SOFT_DELETED" => {}
-                    _ => return Ok(()),
+                    Some(left) if left.is_soft_deleted() && left.task.is_empty() => {
+                        let sent = api.act::<Server>(Method::POST, &left.id, "/action", json!({"forceDelete": null}));
+                        sent.await.tolerate(&[404]).map_err(state::refusal)?;
+                    }
+                    Some(_) => {}
+                    None => return Ok(()),
                 }
             }
         }

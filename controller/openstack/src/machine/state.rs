@@ -30,6 +30,11 @@ impl Server {
         self.status == "ERROR" && self.launched.is_empty()
     }
 
+    /// Some clouds keep a deleted server for a while, with its ports and volumes, so that it can be restored.
+    pub fn is_soft_deleted(&self) -> bool {
+        self.status == "SOFT_DELETED"
+    }
+
     pub fn trouble(&self) -> String {
         let reason = redact(&self.fault.message, &[]);
         if reason.is_empty() { self.status.clone() } else { format!("{}: {reason}", self.status) }

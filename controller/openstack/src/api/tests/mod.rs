@@ -1,3 +1,4 @@
 mod cloud;
+mod driver;
 mod logins;
 mod requests;
