@@ -24,6 +24,7 @@ pub fn obstacle(spec: &Spec, machine: &Machine) -> Option<Obstacle> {
         let message = "it has only the project's default security group, which usually lets nobody else in".into();
         return found(message, &format!("give it a group with the rule {rule}"), false);
     }
+    let admits_ssh = |rule| opens(rule, "tcp", SSH);
     let may_admit = |name| spec.security_groups.get(name).is_none_or(|group| group.rules.iter().any(admits_ssh));
     if !server.security_groups.iter().any(may_admit) {
         let message = format!("no rule of `{}` lets TCP port {SSH} in", server.security_groups.join("` or `"));
@@ -38,7 +39,8 @@ pub fn obstacle(spec: &Spec, machine: &Machine) -> Option<Obstacle> {
     None
 }
 
-fn admits_ssh(rule: &SecurityRule) -> bool {
-    ["", "tcp"].contains(&rule.protocol.as_str())
-        && (rule.last_port == 0 || (rule.first_port..=rule.last_port).contains(&SSH))
+/// To anyone at all.
+pub fn opens(rule: &SecurityRule, protocol: &str, port: u32) -> bool {
+    ["", protocol].contains(&rule.protocol.as_str())
+        && (rule.last_port == 0 || (rule.first_port..=rule.last_port).contains(&port))
 }

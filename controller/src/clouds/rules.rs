@@ -4,7 +4,8 @@ use ipnet::IpNet;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use steading_driver::{AWAITED_SSH, SSH_PORT};
 use steading_model::state::Target;
-use steading_model::target::{Object, Progress, SecurityRule, security_rule::From};
+use steading_model::target::{Object, Progress, security_rule::From};
+use steading_spec::reach::opens;
 
 /// Adds the obstacle to a report that a server's SSH is, or was, being waited for.
 pub fn explain_wait(target: &Target, server: &Object, report: &mut Progress) {
@@ -25,11 +26,6 @@ fn source_towards(address: SocketAddr) -> Option<IpAddr> {
     socket.connect(address).and_then(|()| socket.local_addr()).map(|own| own.ip()).ok()
 }
 
-fn opens(rule: &SecurityRule, port: u16) -> bool {
-    ["", "tcp", "6"].contains(&rule.protocol.as_str())
-        && (rule.last_port == 0 || (rule.first_port..=rule.last_port).contains(&port.into()))
-}
-
 fn judge(target: &Target, server: &Object, port: u16, source: Option<IpAddr>) -> Option<String> {
     let (mut own, mut others, mut narrow) = (Vec::new(), Vec::new(), Vec::new());
     for reference in &server.machine()?.server.as_ref()?.security_groups {
@@ -40,7 +36,9 @@ fn judge(target: &Target, server: &Object, port: u16, source: Option<IpAddr>) ->
             continue;
         };
         own.push(name.as_str());
-        for from in group.rules.iter().filter(|rule| opens(rule, port)).filter_map(|rule| rule.from.as_ref()) {
+        for from in
+            group.rules.iter().filter(|rule| opens(rule, "tcp", port.into())).filter_map(|rule| rule.from.as_ref())
+        {
             let admits = |subnet: IpNet| source.map_or(subnet.prefix_len() == 0, |source| subnet.contains(&source));
             let from = match from {
                 From::Subnet(subnet) if subnet.parse().is_ok_and(admits) => return None,
@@ -65,7 +63,7 @@ fn judge(target: &Target, server: &Object, port: u16, source: Option<IpAddr>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use steading_model::target::{Machine, Reference, SecurityGroup, Server, object::Body};
+    use steading_model::target::{Machine, Reference, SecurityGroup, SecurityRule, Server, object::Body};
 
     /// The group `web` is the stack's, and admits TCP ports 80 to 90 and all of UDP from one subnet.
     fn verdict(groups: &[&str], port: u16, source: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use super::moves;
 use super::revision::{Revision, Standing};
+use crate::cloud::servers::has_stale_config_drive;
 use crate::describe::{Edit, POWER, XSLT, detail, power};
 use crate::draft::Draft;
 use crate::first_boot::differs_only_in_network;
@@ -77,6 +78,12 @@ pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object,
     } else if needs_restart && !restarts && has_work {
         draft.postponed.insert(prior.id.clone());
         revision.notes.push(format!("what needs a restart is saved, and waits for `steading machine reboot {name}`"));
+    }
+    if draft.is_whole(prior) && has_stale_config_drive(old, new) {
+        draft.notice(format!(
+            "the config drive of machine {name} keeps its old NICs, so the guest may not set up the new ones, and be \
+             cut off; `steading machine replace {name}` then makes another"
+        ));
     }
     if revision.interrupts && draft.force {
         revision.notes.push("the guest is not asked to shut down".into());

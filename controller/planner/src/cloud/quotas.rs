@@ -68,12 +68,15 @@ fn growth(draft: &Draft<'_>, object: &Object) -> Vec<(&'static str, i128)> {
     if wants.is_none() && !object.after.is_empty() {
         return Vec::new();
     }
-    let has_ports = prior.is_some() && has.is_none();
+    let has_leftovers = prior.is_some() && has.is_none();
+    let may_be_left = |quota: &str| {
+        quota == "port" || (object.machine().is_some() && ["floatingip", "volumes", "gigabytes"].contains(&quota))
+    };
     let signed = |object: Option<&Object>, sign| {
         object.map(usage).into_iter().flatten().map(move |(quota, amount)| (quota, sign * i128::from(amount)))
     };
-    // The ports of a server that failed or is gone may be waiting for it.
-    signed(wants, 1).chain(signed(has, -1)).filter(|(quota, _)| !(has_ports && *quota == "port")).collect()
+    // The ports, floating IP and boot volume of a server that failed or is gone may be waiting for it.
+    signed(wants, 1).chain(signed(has, -1)).filter(|(quota, _)| !(has_leftovers && may_be_left(quota))).collect()
 }
 
 pub(crate) fn check(draft: &mut Draft<'_>, target: &Target) {

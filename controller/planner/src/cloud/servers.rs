@@ -6,7 +6,7 @@ use crate::draft::Draft;
 use crate::sightings::Presence;
 use steading_model::inventory::Flavor;
 use steading_model::spec::{self, Mode, Problem, Spec};
-use steading_model::target::{FirstBoot, Machine, Object, Reference, Server};
+use steading_model::target::{FirstBoot, Machine, Nic, Object, Reference, Server};
 use steading_model::{GIB, Size};
 use steading_spec::defaults;
 
@@ -49,6 +49,15 @@ fn lacks_metadata_service(spec: &Spec, machine: &spec::Machine) -> bool {
     let private = |nic: &spec::Nic| spec.networks.get(&nic.network).filter(|it| it.mode() == Mode::Private);
     machine.nics.first().and_then(private).is_some_and(|network| network.router.is_none())
         || machine.nics.iter().filter_map(private).any(|network| !network.dhcp)
+}
+
+/// Nova writes a config drive once, so its guest goes on setting up the NICs that the server was built with.
+pub(crate) fn has_stale_config_drive(old: &Machine, new: &Machine) -> bool {
+    let wiring = |machine: &Machine| {
+        let of = |nic: &Nic| (nic.device().to_owned(), Vec::from_iter(nic.addresses.iter().map(|it| it.ip.clone())));
+        Vec::from_iter(machine.nics.iter().map(|nic| (of(nic), nic.mac.clone())))
+    };
+    old.server.as_ref().is_some_and(|server| server.config_drive) && wiring(old) != wiring(new)
 }
 
 /// Chooses the image, the flavor and the boot disk. `built` is `earlier` unless the server is gone.

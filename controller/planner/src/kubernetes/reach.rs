@@ -3,7 +3,7 @@
 use super::{Wish, problem};
 use crate::draft::Draft;
 use crate::machines::Drafted;
-use crate::networks::parse;
+use crate::networks::{overlap as overlaps, parse};
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -12,6 +12,7 @@ use steading_model::spec::{self, Mode, Problem, Spec};
 use steading_model::target::{Machine, Nic, Object, nic::Attachment};
 use steading_model::{inventory, is_cloud};
 use steading_spec::Mistake;
+use steading_spec::reach::opens;
 
 const KUBESPAN_PORT: u32 = 51820;
 
@@ -122,10 +123,6 @@ fn subnets<'s>(pockets: &'s Pockets<'s>) -> BTreeMap<(IpNet, Pocket<'s>), &'s Pe
     peers.flat_map(|(pocket, peer)| peer.subnets.iter().map(move |net| ((*net, pocket), peer))).collect()
 }
 
-fn overlaps(one: &IpNet, other: &IpNet) -> bool {
-    one.contains(other) || other.contains(one)
-}
-
 /// A node would take a peer in the other place for a neighbour, or a neighbour for that peer.
 fn overlap(pockets: &Pockets<'_>) -> Option<Mistake> {
     let subnets = subnets(pockets);
@@ -190,10 +187,7 @@ fn closed_ports(draft: &Draft<'_>, pockets: &Pockets<'_>) -> Option<String> {
         let groups = peer.machine.server.iter().flat_map(|server| &server.security_groups);
         let groups: Option<Vec<_>> = groups.map(|group| draft.wanted.get(&group.id)?.security_group()).collect();
         groups.filter(|groups| !groups.is_empty()).is_some_and(|groups| {
-            !groups.iter().flat_map(|group| &group.rules).any(|rule| {
-                matches!(rule.protocol.as_str(), "" | "udp" | "17")
-                    && (rule.last_port == 0 || (rule.first_port..=rule.last_port).contains(&KUBESPAN_PORT))
-            })
+            !groups.iter().flat_map(|group| &group.rules).any(|rule| opens(rule, "udp", KUBESPAN_PORT))
         })
     };
     let closed = pockets.values().flatten().find(is_closed)?;

@@ -30,6 +30,15 @@ fn addresses_avoid_the_clouds_own_ports() {
 }
 
 #[test]
+fn the_plan_warns_that_a_config_drive_keeps_the_old_address() {
+    let lab = applied(&on_private("dhcp: false", "ip: 10.0.0.20"));
+    assert_says(
+        lab.plan(&on_private("dhcp: false", "ip: 10.0.0.21")),
+        "config drive of machine web keeps its old NICs",
+    );
+}
+
+#[test]
 fn a_router_can_be_added_but_not_taken_away() {
     let mut lab = applied(&on_private("", ""));
     assert!(lab.server("web").config_drive && lab.machine("web").nics[0].addresses[0].gateway.is_empty());

@@ -66,6 +66,15 @@ fn quotas_count_only_what_the_plan_adds() {
 }
 
 #[test]
+fn the_boot_volume_that_a_deleted_server_left_is_not_counted_twice() {
+    let body = web("openstack: {boot_volume: true}");
+    let mut lab = applied(&body);
+    lab.region().quotas = [("volumes".into(), Quota { used: 1, limit: 1 })].into();
+    lab.remove(&lab.object("web"));
+    assert_eq!(changes(lab.plan(&body)), ["create machine web"]);
+}
+
+#[test]
 fn nothing_strays_or_moves_into_or_out_of_a_cloud() {
     let at = |site: &str| cloud(&format!("web: {{image: file, extra_disks: {{data: 1GiB}}, {site}}}"), "networks: {}");
     assert_refused(region().plan(&at("")), "machines.web.site", "no host to put this machine on");
