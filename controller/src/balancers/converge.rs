@@ -65,10 +65,13 @@ struct Step<'a> {
 impl Step<'_> {
     /// Members come and go without this step's leave, and so do clusters' turns.
     async fn keep_following(&self) {
+        if self.object.tombstone {
+            return;
+        }
         let (balancer, mut pause) = (&self.balancer, SHORTEST_PAUSE);
         let mut states = balancer.controller.store.subscribe();
         *balancer.memory.applied.lock().await = None;
-        while !self.object.tombstone {
+        loop {
             states.mark_unchanged();
             if let Err(fault) = self.follow_if_changed().await {
                 tracing::debug!(stack = balancer.stack, "load balancer {} cannot follow: {fault}", balancer.name);

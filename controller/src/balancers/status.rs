@@ -22,10 +22,12 @@ const FRESHNESS: Duration = Duration::from_secs(3);
 
 /// The last look, with its time and the revision of the state.
 #[derive(Default)]
-pub(super) struct Glance(Mutex<Option<(Instant, u64, Result<Arc<Sight>>)>>);
+pub(super) struct Glance(Mutex<Option<(Instant, u64, Looked)>>);
+
+type Looked = Result<Arc<Sight>>;
 
 impl Balancer<'_> {
-    async fn glance(&self, revision: u64) -> Result<Arc<Sight>> {
+    async fn glance(&self, revision: u64) -> Looked {
         let mut last = self.memory.glance.0.lock().await;
         if let Some((.., sight)) = last.as_ref().filter(|(at, of, _)| at.elapsed() < FRESHNESS && *of == revision) {
             return sight.clone();
