@@ -2,6 +2,7 @@
 
 mod access;
 mod clusters;
+mod consoles;
 mod control;
 mod enrolment;
 mod lookup;

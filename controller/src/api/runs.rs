@@ -1,5 +1,6 @@
 //! Following a run.
 
+use super::consoles::without_config;
 use crate::Controller;
 use crate::state::{awaited, clusters, is_due, is_held, is_unsettled, moves};
 use futures::StreamExt;
@@ -16,6 +17,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 const CONSOLE_LINES: u32 = 20;
+/// Most of these may be its config.
+const IGNITION_LINES: u32 = 1000;
 
 /// A run without its steps.
 pub fn heading(run: &Run) -> Run {
@@ -168,10 +171,13 @@ async fn consoles(controller: &Controller, state: &State, update: &RunUpdate) ->
     let machines =
         failed.filter(|change| change.kind == "machine" && change.action() != Action::Delete && started(change));
     let tails = machines.map(|change| async {
-        let machine = LogRequest { machine: change.id.clone(), lines: CONSOLE_LINES };
+        let has_ignition = stack.target().objects.get(&change.id)?.machine()?.ignition;
+        let lines = if has_ignition { IGNITION_LINES } else { CONSOLE_LINES };
+        let machine = LogRequest { machine: change.id.clone(), lines };
         let tail =
             controller.links.call(&change.host, |mut agent| async move { agent.console_log(machine).await }).await;
-        Some((change.id.clone(), tail.ok()?.text))
+        let tail = tail.ok()?.text;
+        Some((change.id.clone(), if has_ignition { without_config(&tail, CONSOLE_LINES as usize) } else { tail }))
     });
     join_all(tails).await.into_iter().flatten().collect()
 }
