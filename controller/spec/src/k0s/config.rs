@@ -27,7 +27,7 @@ const SECTIONS: [&str; 13] = [
 const PER_CONTROLLER: &str = "remove it; each controller gets its own address";
 const OWN_ETCD: &str = "remove it; the controllers run etcd themselves";
 /// A path, the one value that it may have, and help.
-const RESERVED: [(&str, Option<&str>, &str); 9] = [
+const RESERVED: [(&str, Option<&str>, &str); 10] = [
     ("apiVersion", Some(API_VERSION), "remove it"),
     ("kind", Some("ClusterConfig"), "give k0s's own config, not k0sctl's"),
     ("spec.api.address", None, PER_CONTROLLER),
@@ -37,6 +37,7 @@ const RESERVED: [(&str, Option<&str>, &str); 9] = [
     ("spec.storage.etcd.externalCluster", None, OWN_ETCD),
     ("spec.storage.etcd.peerAddress", None, PER_CONTROLLER),
     ("spec.storage.etcd.extraArgs.name", None, "remove it; each member of etcd has its host name"),
+    ("spec.storage.etcd.extraArgs.data-dir", None, "remove it; mount a disk at /var/lib/k0s instead"),
 ];
 /// What a running cluster cannot change, and k0s's defaults.
 const FIXED: [(&str, &str); 4] = [
@@ -238,6 +239,7 @@ mod tests {
             ("spec: {netwrk: {}}", "not a key of `spec`"),
             ("spec: {api: {address: 192.0.2.7}}", "cannot be set"),
             ("spec: {storage: {type: kine}}", "can only be `etcd`"),
+            ("spec: {storage: {etcd: {extraArgs: {data-dir: /data}}}}", "cannot be set"),
             ("kind: Cluster", "can only be `ClusterConfig`"),
             ("spec: {api: 7}", "must be a map"),
             ("- a", "is a map"),

@@ -25,6 +25,10 @@ const RUN: &str = "/run/steading-k0s";
 /// Whether k0s would go on as a member, rather than join or found.
 pub const HAS_IDENTITY: &str = "{ [ -e /var/lib/k0s/etcd/member/snap/db ] || [ -e /var/lib/k0s/kubelet.conf ]; }";
 pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+/// Up to 1.31.1 at least, `k0s reset` deletes the data of persistent volumes that are still mounted, as a DaemonSet's are.
+const UNMOUNT_VOLUMES: &str = r#"volumes() { grep -o ' /var/lib/k0s/kubelet/[^ ]*' /proc/mounts; }
+volumes | sort -r | while read -r path; do umount -l "$(printf %b "$path")" || :; done
+! volumes >/dev/null || { echo "its pods' volumes stay mounted" >&2; exit 1; }"#;
 /// In minutes: after this a join is begun again, well before its token expires.
 pub const JOIN_PATIENCE: u32 = 10;
 /// k0s gets 90 s to stop, and a first start unpacks its programs.
@@ -86,6 +90,11 @@ impl Seen {
     /// It is a control plane that can let others in.
     pub fn is_sponsor(&self) -> bool {
         self.etcd.is_object() && self.ticket.is_none()
+    }
+
+    /// It was to join, but has an etcd of its own. Before 1.32, k0s starts one if it restarts with only the keys.
+    pub fn has_strayed(&self) -> bool {
+        self.ticket.is_some() && self.etcd.as_object().is_some_and(|members| members.len() == 1)
     }
 }
 
@@ -248,8 +257,42 @@ impl K0s<'_> {
     pub(super) async fn reset(&self, member: &Member) -> Result<()> {
         let script = |init| {
             let reset = format!("[ ! -x {PROGRAM} ] || k0s reset >&2 || ! {HAS_IDENTITY}");
-            [stop(init, member), reset, format!("rm -f {STAMP} {TOKEN} {TICKET}"), new_life()].join("\n")
+            let forget = format!("rm -f {STAMP} {TOKEN} {TICKET}");
+            [stop(init, member), UNMOUNT_VOLUMES.into(), reset, forget, new_life()].join("\n")
         };
         self.order(member, "reset k0s", script).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_joiner_that_is_alone_in_etcd_has_strayed() {
+        let has_strayed = |ticket: &str, members: &str| {
+            Seen::parse(&format!("boot b\nticket {ticket}\netcd {{\"members\": {members}}}")).has_strayed()
+        };
+        let (one, two) = (r#"{"a": "x"}"#, r#"{"a": "x", "b": "y"}"#);
+        assert!(has_strayed("abc123 b", one));
+        assert!(!has_strayed("", one) && !has_strayed("abc123 b", two) && !has_strayed("abc123 b", "null"));
+    }
+
+    #[test]
+    #[ignore = "needs user namespaces"]
+    fn a_reset_cannot_reach_the_data_in_a_pods_volume() {
+        let run = |before: &str| {
+            let script = format!(
+                r#"mount -t tmpfs none /var/lib; cd /var/lib; pod='k0s/kubelet/pods/a b'
+                mkdir -p volume "$pod"; echo kept >volume/data; mount --bind volume "$pod"; mount --bind volume "$pod"
+                {before}
+                {UNMOUNT_VOLUMES}
+                rm -r k0s; cat volume/data"#
+            );
+            std::process::Command::new("unshare").args(["-rm", "sh", "-ec", &script]).output().unwrap()
+        };
+        assert_eq!(run("").stdout, b"kept\n");
+        let stuck = run("umount() { false; }");
+        assert!(!stuck.status.success() && stuck.stderr == b"its pods' volumes stay mounted\n", "{stuck:?}");
     }
 }

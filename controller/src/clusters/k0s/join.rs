@@ -42,7 +42,7 @@ impl K0s<'_> {
             return Ok(false);
         }
         match &seen.ticket {
-            Some(ticket) if has_joined(member, seen) => self.spend(member, &ticket.id).await?,
+            Some(ticket) if has_joined(member, seen) => self.spend(member, seen, &ticket.id).await?,
             // Once only, since one that keeps failing is restarted by its init system.
             _ if seen.has_identity && !seen.runs() && self.revived.get(member).is_none() => {
                 self.revived.keep(member, ());
@@ -82,8 +82,12 @@ impl K0s<'_> {
     }
 
     /// The file stays, as the service names it.
-    async fn spend(&self, member: &Member, id: &str) -> Result<()> {
+    async fn spend(&self, member: &Member, seen: &Seen, id: &str) -> Result<()> {
         self.invalidate(&Self::sponsor(&self.peers(member).await)?.0, id).await?;
+        // The sponsor has the cluster, so this one has nothing to lose, and joins again.
+        if seen.has_strayed() {
+            return self.reset(member).await;
+        }
         self.order(member, "drop its token", |_| format!("echo '# Spent.' >{TOKEN}; rm -f {TICKET}")).await.map(drop)
     }
 

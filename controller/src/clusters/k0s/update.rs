@@ -60,7 +60,10 @@ impl K0s<'_> {
         let last = cluster.facts().last_turn;
         due.sort_by_key(|(member, seen)| (seen.runs(), !member.is_control_plane(), member.id() != last));
         for (member, seen) in &due {
-            if seen.runs() && seen.has_identity {
+            // One that was down may have come up since, and then has pods and a vote to lose.
+            let what = format!("{} to answer", member.name);
+            let (_, now) = cluster.until(&what, work.gate_patience(), || look(member.clone())).await?;
+            if [seen, &now].iter().any(|seen| seen.runs() && seen.has_identity) {
                 self.await_newcomers(work).await?;
                 self.restart_in_turn(work, member, self.shortfall(member, seen).unwrap_or(Purpose::Config)).await?;
             } else {
