@@ -9,7 +9,7 @@ use serde_json::Value;
 use std::net::IpAddr;
 
 /// The etcd operator lists the voting members in it: their addresses, by their IDs in hex.
-const ETCD_MEMBERS: &str = "/api/v1/namespaces/openshift-etcd/configmaps/etcd-endpoints";
+pub(super) const ETCD_MEMBERS: &str = "/api/v1/namespaces/openshift-etcd/configmaps/etcd-endpoints";
 /// After a restart a Node goes on saying Ready until its kubelet speaks, and that may renew its lease first.
 const HEARTBEATS: usize = 2;
 

@@ -1,5 +1,6 @@
 //! What OpenShift's operators say in their objects. The conditions are those that `openshift-install wait-for` uses.
 
+use super::nodes::ETCD_MEMBERS;
 use crate::clusters::kubernetes::{Kubernetes, condition, items, text};
 use crate::clusters::wait::{Fault, Result, require};
 use serde_json::Value;
@@ -8,6 +9,7 @@ const BOOTSTRAP: &str = "/api/v1/namespaces/kube-system/configmaps/bootstrap";
 const ETCD: &str = "/apis/operator.openshift.io/v1/etcds/cluster";
 const VERSION: &str = "/apis/config.openshift.io/v1/clusterversions/version";
 const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
+const BOOTSTRAP_ADDRESS: &str = "alpha.installer.openshift.io/etcd-bootstrap";
 const LONGEST_MESSAGE: usize = 300;
 
 /// Why the condition is as it is, on one line.
@@ -34,6 +36,14 @@ fn operator_fault(operator: &Value) -> Option<String> {
     Some(words.trim_end_matches([':', ' ']).into())
 }
 
+/// The condition came with an update of 4.15. Before, the operator only took the address off its list of members.
+fn has_forgotten_bootstrap(release: &str, members: &Value) -> bool {
+    let minor = release.strip_prefix("4.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    minor.is_some_and(|minor| minor <= 15)
+        && members["data"].is_object()
+        && members["metadata"]["annotations"][BOOTSTRAP_ADDRESS].is_null()
+}
+
 impl Kubernetes<'_> {
     async fn existing(&self, path: &str, name: &str) -> Result<Value> {
         self.read(path).await?.ok_or_else(|| Fault::NotYet(format!("there is no {name} yet")))
@@ -47,7 +57,11 @@ impl Kubernetes<'_> {
     /// Until then etcd's quorum may depend on the bootstrap machine.
     pub(super) async fn check_bootstrap_member(&self) -> Result<()> {
         let etcd = self.existing(ETCD, "etcd operator").await?;
-        let is_removed = condition(&etcd, "EtcdBootstrapMemberRemoved") == "True";
+        if condition(&etcd, "EtcdBootstrapMemberRemoved") == "True" {
+            return Ok(());
+        }
+        let members = self.read(ETCD_MEMBERS).await?.unwrap_or_default();
+        let is_removed = has_forgotten_bootstrap(&self.release().await.unwrap_or_default(), &members);
         require(is_removed, "the etcd operator has not reported EtcdBootstrapMemberRemoved")
     }
 
@@ -107,6 +121,17 @@ mod tests {
         assert_eq!(unsettled_version(&with(&[available, working])).unwrap(), "Working towards");
         assert_eq!(unsettled_version(&with(&[available, working, failing])).unwrap(), "dns is down");
         assert_eq!(unsettled_version(&with(&[sound, idle])).unwrap(), "its ClusterVersion lacks Available=True");
+    }
+
+    #[test]
+    fn only_an_early_release_shows_the_end_of_bootstrap_in_its_list_of_members() {
+        let after = json!({"data": {"1f": "192.0.2.7"}});
+        let before = json!({"data": after["data"], "metadata": {"annotations": {BOOTSTRAP_ADDRESS: "192.0.2.6"}}});
+        let early = "4.14.0-0.okd-2024-01-26-175629";
+        assert!(has_forgotten_bootstrap(early, &after));
+        for (release, members) in [(early, &before), (early, &Value::Null), ("4.16.0", &after), ("", &after)] {
+            assert!(!has_forgotten_bootstrap(release, members), "{release} {members}");
+        }
     }
 
     #[test]
