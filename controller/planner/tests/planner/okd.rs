@@ -28,6 +28,7 @@ clusters:
     )
 }
 
+#[expect(clippy::disallowed_methods, reason = "the test reads its fixtures, and the planner does not")]
 fn file(name: &str) -> String {
     std::fs::read_to_string(format!("{FILES}/{name}")).unwrap()
 }
