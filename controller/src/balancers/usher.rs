@@ -69,6 +69,8 @@ impl<'a> Usher<'a> {
             wanted.octavia().is_some() || machines.filter(is_in_run).any(|it| !it.tombstone && !is_unsettled(stack, it))
         });
         let limit = if may_be_booting { self.patience } else { self.patience.min(GATE) };
+        // The first try may be a long one, which installs HAProxy.
+        (self.report)(format!("waiting for {what}"));
         wait::until(&self.report, what, limit, probe).await
     }
 

@@ -10,7 +10,7 @@ use steading_tests::Host;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// An emulated balancer has other work too.
-const PACE: Duration = Duration::from_millis(500);
+const PACE: Duration = Duration::from_millis(70);
 
 pub struct Connection {
     pub member: String,
@@ -72,6 +72,8 @@ pub fn under_load(host: &Host<'_>, address: &str, work: impl FnOnce()) {
             while !is_over.load(Relaxed) {
                 let outcome = Connection::dial(address).and_then(|mut connection| connection.echo());
                 outcomes.lock().unwrap().push(outcome);
+                // At the pace of a caller beside it, the two could each meet only one of two members.
+                std::thread::sleep(2 * PACE);
             }
         });
         work();

@@ -12,7 +12,8 @@ const WORKERS: &str = "count: 2\n    memory: 128MiB";
 /// With the lab's images and sizes.
 fn spec() -> String {
     include_str!("../../../specs/libvirt-okd.yaml")
-        .replace("debian.qcow2", &guest_image("cloud"))
+        .replace("debian.qcow2", &guest_image("balancer"))
+        .replace("memory: 512MiB", "memory: 192MiB, user: root, ready: ssh")
         .replace("cpus: 4", "cpus: 1")
         .replace("16GiB", "128MiB")
         .replace("8GiB", "128MiB")
@@ -44,7 +45,7 @@ fn has_vm(host: &Host<'_>, machine: &str) -> bool {
 }
 
 fn balancer_config(host: &Host<'_>) -> String {
-    host.run("steading ssh lb -- sudo cat /etc/haproxy/haproxy.cfg").ok()
+    host.run("steading ssh lb -- cat /etc/haproxy/haproxy.cfg").ok()
 }
 
 fn refuse_expired_files(stage: &Stage<'_>) {
@@ -60,10 +61,9 @@ fn bootstrap<'a>(stage: &Stage<'a>) -> Process<'a> {
     let apply = await_line(apply, &["waiting for the Kubernetes API"]);
     let balancer = stage.address("lb");
     for name in ["api", "api-int", "console.apps"] {
-        host.run(&format!("steading ssh lb -- getent hosts {name}.{DOMAIN}")).says(&balancer);
+        host.run(&format!("steading ssh lb -- nslookup {name}.{DOMAIN}")).says(&balancer);
     }
-    host.run(&format!("steading ssh lb -- getent hosts {}", stage.address("master-1")))
-        .says(&format!("master-1.{DOMAIN}"));
+    host.run(&format!("steading ssh lb -- nslookup {}", stage.address("master-1"))).says(&format!("master-1.{DOMAIN}"));
     stage.serve_api_on("bootstrap");
     let apply = await_line(apply, &["waiting for bootstrap to complete"]);
     wait_until("the balancer leads to it", || stage.curl(&format!("{balancer}:6443"), "/readyz", "").code == Some(0));
