@@ -35,11 +35,13 @@ use tonic::Status;
 /// Of a driver that nothing uses. It spans the reading of a plan.
 const DRIVER_LIFE: Duration = Duration::from_secs(3600);
 
+/// By encoded login, with the last use. A driver keeps its token and its connections.
+type Drivers = BTreeMap<Vec<u8>, (Arc<OpenStack>, Instant)>;
+
 pub struct Clouds {
     /// Images on their way to Glance. Each controller has its own.
     pub images: Arc<Cache>,
-    /// By encoded login, with the last use. A driver keeps its token and its connections.
-    drivers: Mutex<BTreeMap<Vec<u8>, (Arc<OpenStack>, Instant)>>,
+    drivers: Mutex<Drivers>,
     known_addresses: reach::KnownAddresses,
 }
 
