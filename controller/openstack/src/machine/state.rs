@@ -25,9 +25,10 @@ impl Server {
         PASSING.contains(&self.status.as_str()) || (!self.task.is_empty() && self.status != "ERROR")
     }
 
-    /// It failed before it ever ran, so its disk holds nothing.
+    /// It failed before it ever ran, so its disk holds nothing. An older cloud may hide when a server was launched,
+    /// but one that has a disk has a hypervisor.
     pub fn is_stillborn(&self) -> bool {
-        self.status == "ERROR" && self.launched.is_empty()
+        self.status == "ERROR" && self.launched.is_empty() && self.host.is_empty()
     }
 
     /// Some clouds keep a deleted server for a while, with its ports and volumes, so that it can be restored.
@@ -117,6 +118,7 @@ mod tests {
         assert_eq!(surplus_of(&[("a", "ACTIVE", ours), ("b", "ACTIVE", ours)], false), ["b"]);
         assert_eq!(surplus_of(&[("a", "ERROR", None), ("b", "ACTIVE", None)], false), ["a", "b"]);
         assert!(surplus_of(&[("a", "BROKEN", ours)], true).is_empty());
+        assert!(!Server { status: "ERROR".into(), host: "one".into(), ..Default::default() }.is_stillborn());
         assert!(surplus_of(&[("a", "ACTIVE", None)], true).is_empty());
         assert!(surplus_of(&[("a", "ACTIVE", ours), ("b", "ACTIVE", ours)], true).is_empty());
         assert!(surplus_of(&[("a", "ACTIVE", ours), ("b", "ACTIVE", Some("other"))], false).is_empty());
