@@ -172,7 +172,7 @@ record!(ServerVolume { id: String, delete_on_termination: Option<bool> });
 record!(ServerName { id: String, name: String });
 resource!(ServerName, Compute, "servers", "server", "servers");
 
-record!(ServerGroup { id: String, name: String });
+record!(ServerGroup { id: String, name: String, members: Vec<String> });
 resource!(ServerGroup, Compute, "os-server-groups", "server_group", "server_groups", PAGES_BY_OFFSET: bool = true);
 marked!(ServerGroup, id, |it| mark::parse(mark::split_name(&it.name).1));
 

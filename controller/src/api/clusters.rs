@@ -165,7 +165,15 @@ fn dns_records<'a>(
         Some(IpAddr::V6(address)) => format!("\n  {name}. IN AAAA {address}"),
         None => format!("\n  {name}. IN A (the address of {})", machine.name),
     };
-    let mut records: Vec<_> = control_planes.map(record).collect();
+    // An address behind a host's NAT is of use only to the machines beside it.
+    let (behind_nat, open): (Vec<_>, Vec<_>) = control_planes.partition(|machine| is_behind_nat(machine));
+    let mut records: Vec<_> = if open.is_empty() { behind_nat } else { open }.into_iter().map(record).collect();
     records.sort();
     Some(format!("Unless a load balancer has the name {name}, it needs these DNS records:{}", records.concat()))
+}
+
+fn is_behind_nat(object: &Object) -> bool {
+    let attachment = object.machine().and_then(|machine| machine.nics.first()?.attachment.as_ref());
+    matches!(attachment, Some(target::nic::Attachment::Network(own)) if !own.id.is_empty())
+        && !steading_model::is_cloud(&object.host)
 }

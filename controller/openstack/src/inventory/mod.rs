@@ -94,6 +94,7 @@ impl<'a> View<'a> {
             nics: ports.into_iter().map(|port| self.nic(port)).collect(),
             compared_with: wish.map_or(0, |wish| wish.object.generation),
             differences,
+            ungrouped: !survey.server_groups.iter().any(|group| group.members.contains(&server.id)),
             ..Default::default()
         }
     }

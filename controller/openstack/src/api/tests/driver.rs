@@ -102,7 +102,7 @@ async fn a_new_leader_takes_the_upload_of_an_image_that_it_lacks() {
     })
     .await;
     let source = Some(target::image::Source::Path("os.img".into()));
-    let machine = Machine { image: Some(target::Image { source, digest, ..Default::default() }), ..Default::default() };
+    let machine = Machine { image: Some(target::Image { source, digest }), ..Default::default() };
     let (sink, (driver, _folder)) = (|_: &target::Progress| {}, driver(&cloud));
     let steps = Step::for_each(&[Task { stack_id: "stack".into(), ..task(false, &[]) }], &sink);
     driver.stage_image(&steps[0], &machine).await.unwrap();

@@ -174,6 +174,10 @@ fn survive_refuses_a_spec_but_not_a_stop_for_repairs() {
     let by_host = format!("{REGIONS}    survive: host\n");
     assert_says(two_regions().plan(&by_host), "survives the loss of any one host");
     refused(&two_regions(), &edited(&by_host, " spread: host,", ""), "a host in one");
+    let mut lab = two_regions();
+    lab.apply(REGIONS);
+    lab.meddle("cp-one-0", |found| found.ungrouped = true);
+    refused(&lab, &by_host, "a host in one");
 
     let mut lab = three_sites();
     lab.apply(THREE_SITES);
