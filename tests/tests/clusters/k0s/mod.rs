@@ -32,9 +32,9 @@ cluster_tests! {
         let spec = include_str!("../../../specs/libvirt-k0s.yaml")
             .replace("images:\n", "images:\n  halt: halt.img\n")
             .replace("    count:", &format!("{quick}    count:"))
-            .replace("128MiB", "256MiB")
+            .replace("128MiB", "192MiB\n    user: root\n    ready: ssh")
             .replace("k0s.0\n", &format!("k0s.0\n      releases: {}\n", rig.releases.url));
-        let image = format!("--var image={}", guest_image("cloud"));
+        let image = format!("--var image={}", guest_image("balancer"));
         let applied = host.apply(&spec, &image).exits(0);
 
         let balancer = host.machine("lb")["addresses"][0].as_str().unwrap().to_owned();
