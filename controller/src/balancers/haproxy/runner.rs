@@ -49,6 +49,9 @@ if [ -e "$file" ] && ! same "$file" "$file.steading" && ! same "$file" "$file.ne
     cp -p "$file" "$aside"
 fi"#;
 
+const PUT_BACK: &str = r#"[ -e "$file.previous" ] || exit 0
+cp "$file.previous" "$file.steading"; mv -f "$file.previous" "$file"; sync"#;
+
 /// SELinux allows HAProxy only the ports of web servers otherwise.
 const PREPARE: &str = r#"mkdir -p /var/lib/haproxy
 if getsebool haproxy_connect_any 2>/dev/null | grep -q off; then setsebool -P haproxy_connect_any 1; fi"#;
@@ -136,7 +139,7 @@ impl Runner {
             {prepare}
             {check} "$file.new" >&2 || {{ rm -f "$file.new"; exit 1; }}
             {KEEP_ASIDE}
-            [ -e "$file.steading" ] || {enable}
+            if [ -e "$file.steading" ]; then cp "$file.steading" "$file.previous"; else {enable}; fi
             mv -f "$file.new" "$file"; cp "$file" "$file.steading"; sync
             if {is_running}; then {reload}; else {enable}; {restart}; fi >&2"#
         );
@@ -153,6 +156,9 @@ impl Runner {
                 return Ok(survey);
             }
             if is_last_look {
+                // It could not start with this one either.
+                let script = format!("file={}\n{PUT_BACK}", HAPROXY.file);
+                self.run("put its config back", &script, COMMAND_DEADLINE).await?;
                 let why = "HAProxy does not take up its new config; something else may have one of its ports";
                 return Err(Fault::Failed(why.into()));
             }
@@ -169,7 +175,7 @@ impl Runner {
             {disable}; {stop} >&2
             {KEEP_ASIDE}
             if [ -e "$file.before-steading" ]; then mv -f "$file.before-steading" "$file"; else rm -f "$file"; fi
-            rm -f "$file.steading"; sync"#
+            rm -f "$file.steading" "$file.previous"; sync"#
         );
         self.run(&format!("stop {name}"), &script, COMMAND_DEADLINE).await.map(drop)
     }

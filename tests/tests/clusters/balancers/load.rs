@@ -24,7 +24,10 @@ impl Connection {
         let stream = TcpStream::connect_timeout(&address.parse().unwrap(), PATIENCE)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut connection = Self { member: String::new(), stream: BufReader::new(stream) };
+        // A member's short backlog can lose the end of a handshake, which only a client that speaks makes up for.
+        connection.stream.get_mut().write_all(b"hello\n")?;
         connection.member = connection.line()?;
+        assert_eq!(connection.line()?, "hello");
         Ok(connection)
     }
 

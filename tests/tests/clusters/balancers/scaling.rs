@@ -69,7 +69,7 @@ cluster_tests! {
         as_root(host, "lb", "nc -ll -p 81 -e true >/dev/null 2>&1 & until netstat -ltn | grep -q :81; do sleep 1; done");
         host.apply(&clashing, "").exits(3).says("HAProxy does not take up its new config");
         assert_eq!(members(host, FRONT), "web-0 web-1");
-        as_root(host, "lb", "kill $(cat /var/run/dropbear.pid)");
+        as_root(host, "lb", "if grep :81 /etc/haproxy/haproxy.cfg; then exit 1; fi; kill $(cat /var/run/dropbear.pid)");
         host.apply(&with_members(1), "--allow-destroy --timeout 10s --detach").exits(0);
         host.steading("run watch").exits(3).says("load balancer front").says("gave up");
         assert_eq!(host.running(), ["s-lb", "s-web-0", "s-web-1"]);
