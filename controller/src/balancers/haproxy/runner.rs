@@ -52,6 +52,14 @@ fi"#;
 const PUT_BACK: &str = r#"[ -e "$file.previous" ] || exit 0
 cp "$file.previous" "$file.steading"; mv -f "$file.previous" "$file"; sync"#;
 
+/// While a reload struggles for a port that is taken, HAProxy refuses connections on all of its others.
+const CHECK_PORTS: &str = r#"for port in $(sed -n 's/^listen port_//p' "$file.new"); do
+    if grep -qsE "^[^#]*bind.*:$port([^0-9]|$)" "$file"; then continue; fi
+    if grep -qsE ":$(printf %04X "$port") 0+:0000 0A " /proc/net/tcp /proc/net/tcp6; then
+        rm -f "$file.new"; echo "something else listens on port $port" >&2; exit 1
+    fi
+done"#;
+
 /// SELinux allows HAProxy only the ports of web servers otherwise.
 const PREPARE: &str = r#"mkdir -p /var/lib/haproxy
 if getsebool haproxy_connect_any 2>/dev/null | grep -q off; then setsebool -P haproxy_connect_any 1; fi"#;
@@ -98,7 +106,7 @@ impl Runner {
         }
         let config = config::haproxy(&picture, &self.machine);
         if survey.version() != Some(&config.version) || survey.get(HAPROXY.file) != Some(&sha256(&config.text)) {
-            self.load(&HAPROXY, &config.text, PREPARE).await?;
+            self.load(&HAPROXY, &config.text, &format!("{CHECK_PORTS}\n{PREPARE}")).await?;
             survey = self.await_version(&picture, &config.version).await?;
         }
         match config::keepalived(&picture, survey.interface().unwrap_or_default()) {

@@ -67,7 +67,7 @@ cluster_tests! {
         // A port that something else has, and then a balancer that cannot be reached.
         let clashing = with_members(2).replace("count: 2", "count: 2, memory: 160MiB").replace("ports: {", "ports: {81: web, ");
         as_root(host, "lb", "nc -ll -p 81 -e true >/dev/null 2>&1 & until netstat -ltn | grep -q :81; do sleep 1; done");
-        host.apply(&clashing, "").exits(3).says("HAProxy does not take up its new config");
+        host.apply(&clashing, "").exits(3).says("something else listens on port 81");
         assert_eq!(members(host, FRONT), "web-0 web-1");
         as_root(host, "lb", "if grep :81 /etc/haproxy/haproxy.cfg; then exit 1; fi; kill $(cat /var/run/dropbear.pid)");
         host.apply(&with_members(1), "--allow-destroy --timeout 10s --detach").exits(0);
