@@ -55,7 +55,10 @@ machines:
 
 #[test]
 fn every_example_is_valid_and_never_overwrites_a_spec() {
-    for example in ["single", "cluster", "bridged", "proxmox", "appliances", "openstack", "talos"] {
+    // `okd` needs the installer's files.
+    for example in
+        "single cluster bridged proxmox appliances load-balancer openstack talos three-sites k0s coreos".split(' ')
+    {
         let folder = Folder::new();
         folder.result(&format!("init {example}"));
         assert!(folder.result("validate steading.yaml").contains("is valid"));

@@ -191,6 +191,14 @@ pub enum Example {
     Openstack,
     /// A Kubernetes cluster on Talos
     Talos,
+    /// A Talos cluster over a LAN, a host behind NAT and an OpenStack region
+    ThreeSites,
+    /// A Kubernetes cluster on k0s
+    K0s,
+    /// Fedora CoreOS machines, set up by Ignition
+    Coreos,
+    /// An OKD cluster, from the files of openshift-install
+    Okd,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -20,6 +20,10 @@ pub fn init(example: Example) -> anyhow::Result<()> {
         Example::LoadBalancer => include_str!("../../../examples/load-balancer.yaml"),
         Example::Openstack => include_str!("../../../examples/openstack.yaml"),
         Example::Talos => include_str!("../../../examples/talos.yaml"),
+        Example::ThreeSites => include_str!("../../../examples/three-sites.yaml"),
+        Example::K0s => include_str!("../../../examples/k0s.yaml"),
+        Example::Coreos => include_str!("../../../examples/coreos.yaml"),
+        Example::Okd => include_str!("../../../examples/okd.yaml"),
     };
     anyhow::ensure!(
         !std::path::Path::new(SPEC_FILE).exists(),
