@@ -122,8 +122,10 @@ fn on_libvirt_it_comes_up_loses_a_worker_and_is_destroyed() {
     let mut cluster = Cluster::found(host, "");
     cluster.add_agent(host);
     // What one small host has room for.
-    let spec = [("local-lvm", "p"), (", spread: host", ""), ("4GiB", "2GiB"), ("8GiB", "1GiB"), ("200GiB", "1GiB")]
+    let sizes = [("4GiB", "2GiB"), ("8GiB", "1GiB"), ("40GiB", "10GiB"), ("200GiB", "1GiB")];
+    let spec = [("local-lvm", "p"), (", spread: host", "")]
         .iter()
+        .chain(&sizes)
         .fold(example(&nodes), |spec, (from, to)| spec.replace(from, to));
 
     let spec = bring_up(host, &nodes, &format!("{spec}pools: {{p: {{path: /var/lib/libvirt/p}}}}\n"));
