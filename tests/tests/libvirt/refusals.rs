@@ -39,10 +39,13 @@ lab_tests! {
 
     fn doctor_and_apply_say_when_libvirt_is_not_there(host) {
         host.run("steading doctor").exits(0).says("libvirt").says("emulated");
-        host.run("LIBVIRT_DEFAULT_URI=qemu+tcp://localhost/system steading status").exits(1).says("only its own computer");
+        host.write("s.yaml", halting_spec("machines: {box: }"));
+        for command in ["doctor", "apply s.yaml --yes"] {
+            let command = format!("LIBVIRT_DEFAULT_URI=qemu+tcp://localhost/system steading {command}");
+            host.run(&command).exits(1).says("only its own computer");
+        }
         let elsewhere = "LIBVIRT_DEFAULT_URI='qemu+unix:///system?socket=/run/nothing'";
         host.run(&format!("{elsewhere} steading doctor")).exits(1).says("cannot connect to libvirt").says("systemctl start");
-        host.write("s.yaml", halting_spec("machines: {box: }"));
         host.run(&format!("{elsewhere} steading apply s.yaml --yes")).exits(1).says("cannot connect to libvirt");
 
         // With machines on record, another hypervisor would make them all look deleted.
