@@ -1,6 +1,6 @@
 //! What holds for any input. The seed is fixed, so a failure repeats.
 
-use crate::folder::{Folder, load, render, user_data};
+use crate::folder::{Folder, load, render};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -76,7 +76,11 @@ proptest! {
             text.replace_range(start..text.floor_char_boundary(start + removed), &added);
         }
         match Folder::new().with("motd", "").load_whole(text, &[]) {
-            Ok(loaded) => drop(user_data(&loaded.spec)),
+            // An Ignition config is read only once it has been filled in.
+            Ok(loaded) => {
+                let problem = render(&loaded.spec, Secrets::StandIns, &BTreeMap::new()).err();
+                prop_assert!(problem.is_none_or(|problem| problem.key == "ignition"));
+            }
             Err(diagnostics) => prop_assert!(!diagnostics.items().is_empty()),
         }
     }
