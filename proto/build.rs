@@ -8,7 +8,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .bytes(".steading.rpc.v1.Chunk")
         .bytes(".steading.rpc.v1.Extent")
-        .skip_debug(secrets.map(|name| format!(".steading.rpc.v1.{name}")));
+        .skip_debug(secrets.iter().chain(&["Keys"]).map(|name| format!(".steading.rpc.v1.{name}")));
     for package in ["spec", "target", "inventory", "state"] {
         builder = builder.extern_path(format!(".steading.{package}.v1"), format!("::steading_model::{package}"));
     }

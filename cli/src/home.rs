@@ -67,6 +67,11 @@ impl Home {
         self.state.join("ssh")
     }
 
+    /// The keys of what has been handed back.
+    pub fn released(&self) -> PathBuf {
+        self.state.join("released")
+    }
+
     pub fn digests(&self) -> PathBuf {
         self.state.join("digests")
     }

@@ -39,7 +39,7 @@ pub fn private_key(controller: &Controller, stack: &Stack) -> anyhow::Result<Str
 
 /// The account to log in to.
 pub fn user(stack: &Stack, machine: &Object) -> String {
-    let built_with = Some(stack.facts_of(machine).user).filter(|user| !user.is_empty());
+    let built_with = Some(stack.facts_of(machine).user).filter(|user| !user.is_empty() && !machine.is_adopted());
     built_with.or_else(|| machine.machine().map(|machine| machine.user.clone())).unwrap_or_default()
 }
 

@@ -114,6 +114,7 @@ async fn each_role_can_make_only_its_own_calls() {
     assert_eq!(all_open_calls(&running.enrolled("viewer").await).await, [&["Renew"][..], &FOR_VIEWERS].concat());
     let admin = all_open_calls(&running.admin).await;
     assert!(admin.contains(&"TakeBackup".into()) && !admin.contains(&"Append".into()), "{admin:?}");
+    assert!(admin.contains(&"Describe".into()) && admin.contains(&"TakeKeys".into()), "{admin:?}");
     let controller = connect(&running.enrolled("controller").await).await.unwrap();
     assert_eq!(open_calls(&controller, CONTROLLER, "Control").await, [""; 0]);
 }

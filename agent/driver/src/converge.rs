@@ -5,7 +5,7 @@ use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
-use steading_model::target::{Machine, Object, Outcome, Task, nic::Attachment, object::Body};
+use steading_model::target::{Handover, Machine, Object, Outcome, Task, nic::Attachment, object::Body};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 const RETRY_PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const WAIT_PAUSE: Duration = Duration::from_secs(2);
+
+/// The kinds that machines use, besides pools.
+const PARTS: [&str; 4] = ["disk", "network", "security_group", "server_group"];
 
 /// Gives every task an outcome, unless `superseded` fires: then it returns as soon as the calls in flight have ended.
 pub async fn converge(driver: &dyn Driver, tasks: &[Task], sink: Sink<'_>, superseded: &CancellationToken) {
@@ -31,10 +34,16 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     async fn run(&self) {
+        for kinds in [&["machine"][..], &PARTS, &["pool"]] {
+            self.hand_over(kinds, Handover::Release).await;
+        }
+        for kinds in [&["pool"][..], &PARTS, &["machine"]] {
+            self.hand_over(kinds, Handover::Adopt).await;
+        }
         self.superseded.run_until_cancelled(self.stage()).await;
         // What goes makes room (names, subnets, addresses, memory) for what comes.
         self.remove("machine").await;
-        join_all(["disk", "network", "security_group", "server_group"].map(|kind| self.remove(kind))).await;
+        join_all(PARTS.map(|kind| self.remove(kind))).await;
         self.remove("pool").await;
         futures::join!(join_all(["network", "security_group", "server_group"].map(|kind| self.ensure(kind))), async {
             self.ensure("pool").await;
@@ -48,8 +57,8 @@ impl<'a> Pass<'a> {
         join_all(machines.filter_map(|(machine, ensured)| Some(self.boot(machine, ensured?)))).await;
     }
 
-    fn pending(&self, kind: &str, tombstone: bool) -> Vec<&Step<'a>> {
-        let wanted = |object: &Object| object.kind() == kind && object.tombstone == tombstone;
+    fn pending(&self, kind: &str, is_leaving: bool) -> Vec<&Step<'a>> {
+        let wanted = |object: &Object| object.kind() == kind && object.is_leaving() == is_leaving;
         self.steps.iter().filter(|each| wanted(each.object()) && each.outcome() == Outcome::Pending).collect()
     }
 
@@ -90,9 +99,24 @@ impl<'a> Pass<'a> {
         self.call(&[step], doing, call).await?.map_err(|error| step.finish(Err(error))).ok()
     }
 
+    /// These come first and end with an outcome, so that nothing else is ever done to such an object.
+    async fn hand_over(&self, kinds: &[&str], handover: Handover) {
+        let is_release = handover == Handover::Release;
+        let steps = kinds.iter().flat_map(|kind| self.unblocked(kind, is_release));
+        join_all(steps.filter(|each| each.object().handover() == handover).map(|each| async move {
+            let doing = if is_release { "releasing" } else { "adopting" };
+            match self.attempt(each, doing, || self.driver.hand_over(each)).await {
+                Some(()) if is_release => each.finish(Ok(String::new())),
+                Some(()) => each.finish_created(),
+                None => {}
+            }
+        }))
+        .await;
+    }
+
     /// If anything fails here, nothing else is attempted, so a bad image leaves the platform as it was.
     async fn stage(&self) {
-        let wanted = self.steps.iter().filter(|each| !each.object().tombstone);
+        let wanted = self.steps.iter().filter(|each| !each.object().tombstone && each.outcome() == Outcome::Pending);
         let mut staging: FuturesUnordered<_> = wanted
             .map(|each| async move { (each, self.call(&[each], "", || self.driver.stage(each)).await) })
             .collect();
@@ -182,21 +206,21 @@ impl<'a> Pass<'a> {
     }
 
     /// The pending objects that no failure stands in the way of. The others are reported as not attempted.
-    fn unblocked(&self, kind: &str, tombstone: bool) -> Vec<&Step<'a>> {
+    fn unblocked(&self, kind: &str, is_leaving: bool) -> Vec<&Step<'a>> {
         // A thing that was not made blocks its users. A thing that was not deleted blocks the deletion of what it
         // uses, and whatever would take its address.
         let mut blocked: BTreeMap<&str, &Object> = BTreeMap::new();
         for failed in self.steps.iter().filter(|each| each.outcome() == Outcome::Failed).map(Step::object) {
-            match (failed.tombstone, tombstone) {
+            match (failed.is_leaving(), is_leaving) {
                 (true, true) => blocked.extend(uses(failed).into_iter().map(|id| (id, failed))),
                 (true, false) => blocked.extend(addresses(failed).map(|address| (address, failed))),
                 (false, _) => blocked.extend([(failed.id.as_str(), failed)]),
             }
         }
-        let mut pending = self.pending(kind, tombstone);
+        let mut pending = self.pending(kind, is_leaving);
         pending.retain(|each| {
             let object = each.object();
-            let needs = if tombstone { BTreeSet::from([object.id.as_str()]) } else { uses(object) };
+            let needs = if is_leaving { BTreeSet::from([object.id.as_str()]) } else { uses(object) };
             let culprit = needs.into_iter().chain(addresses(object)).find_map(|need| blocked.get(need));
             culprit.inspect(|culprit| each.skip(culprit)).is_none()
         });

@@ -25,7 +25,7 @@ use tokio::io::DuplexStream;
 /// Guarantees, for every method that changes something:
 ///
 /// - It converges from whatever it finds, so it can be run again after a crash at any point.
-/// - It checks the ownership mark just before the change, and leaves alone what does not bear it.
+/// - It checks the ownership mark just before the change, and leaves alone what does not bear it, unless it adopts that.
 /// - It never discards a disk's content, except in [`Driver::remove`] and a rollback.
 /// - It never interrupts a running machine, except in those two and [`Driver::stop`].
 ///
@@ -53,6 +53,14 @@ pub trait Driver: Send + Sync {
     /// Deletes objects of one kind and stack, with a result for each. What is already gone is a success.
     /// A success may carry a remark about something that was left alone.
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError>;
+
+    /// Gives the object its ownership mark or takes that away, as its `handover` says, and changes nothing else.
+    ///
+    /// A machine is adopted after its disks, networks, pools and groups, and released before them. What cannot be
+    /// found cannot be adopted. Releasing what is gone, or bears no mark, is a success.
+    async fn hand_over(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        Err(DriverError::Failed(format!("this platform cannot adopt or release a {}", step.object().kind())))
+    }
 
     /// Returns the snapshots that the machine then has, oldest first. A rollback leaves it running if it was.
     async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>, DriverError>;

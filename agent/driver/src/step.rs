@@ -191,6 +191,9 @@ pub const POWER_CUT: &str = "the guest did not shut down, so its disks are as af
 /// Whether it is a machine with disks that outlive it. A remnant's copies of them do not.
 pub fn leaves_disks(object: &Object, leaving: &BTreeSet<String>) -> bool {
     object.machine().filter(|_| object.remnant_of.is_empty()).is_some_and(|machine| {
-        !machine.host_disks.is_empty() || machine.extra_disks.iter().any(|disk| !leaving.contains(&disk.id))
+        machine.keeps_disk
+            || object.is_adopted()
+            || !machine.host_disks.is_empty()
+            || machine.extra_disks.iter().any(|disk| !leaving.contains(&disk.id))
     })
 }

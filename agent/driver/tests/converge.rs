@@ -7,7 +7,8 @@ use std::sync::Mutex;
 use steading_driver::{Driver, DriverError, Ensured, SnapshotAction, Step, converge};
 use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
 use steading_model::target::{
-    Address, AttachedDisk, Disk, Machine, Network, Nic, Object, Outcome, Pool, Progress, Reference, Task, object::Body,
+    Address, AttachedDisk, Disk, Handover, Machine, Network, Nic, Object, Outcome, Pool, Progress, Reference, Task,
+    object::Body,
 };
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
@@ -75,6 +76,9 @@ impl Driver for Recorder {
     }
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String, DriverError>>, DriverError> {
         Ok(steps.iter().map(|step| self.call("remove", step.object()).map(|()| String::new())).collect())
+    }
+    async fn hand_over(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.call("hand over", step.object())
     }
     async fn observe(&self, _: &Query, _: &[&Object]) -> Result<Inventory, DriverError> {
         unreachable!()
@@ -204,4 +208,27 @@ async fn a_disk_that_comes_with_its_machine_shares_its_fate() {
 async fn a_machine_that_is_found_running_again_after_its_stop_has_not_been_restarted() {
     let tasks = [task("a", Body::Machine(Machine { restarts: 2, ..Default::default() }))];
     assert!(Recorder::default().run(&tasks).await.1["a"].starts_with("failed something started it again"));
+}
+
+#[tokio::test]
+async fn a_machine_is_adopted_after_its_disk_and_released_before_it_and_nothing_else_is_done() {
+    let tasks = |handover| {
+        let extra_disks = vec![AttachedDisk { id: "disk".into(), ..Default::default() }];
+        let machine = Machine { extra_disks, restarts: 1, ..Default::default() };
+        let mut tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine))];
+        tasks.iter_mut().flat_map(|task| &mut task.object).for_each(|object| object.set_handover(handover));
+        tasks
+    };
+    for (handover, order) in
+        [(Handover::Adopt, ["hand over disk", "hand over a"]), (Handover::Release, ["hand over a", "hand over disk"])]
+    {
+        let (calls, outcomes) = Recorder::failing(vec![("stage a", broken())]).run(&tasks(handover)).await;
+        assert_eq!(
+            (calls, &*outcomes["a"], &*outcomes["disk"]),
+            (order.map(String::from).into(), "reached", "reached")
+        );
+        let (calls, outcomes) = Recorder::failing(vec![(order[0], broken())]).run(&tasks(handover)).await;
+        assert_eq!(calls, order[..1]);
+        assert!(outcomes.len() == 2 && outcomes.values().all(|outcome| outcome.starts_with("failed")));
+    }
 }

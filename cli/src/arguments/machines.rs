@@ -1,6 +1,6 @@
 //! The arguments of the commands for machines, their disks and their hosts.
 
-use super::{RunOptions, duration};
+use super::{Handback, RunOptions, duration};
 use clap::{Args, Subcommand};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
@@ -70,13 +70,12 @@ pub enum MachineCommand {
         #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         lines: Option<u32>,
     },
-    /// Drop a machine and its extra disks from the record, and leave them as they are
+    /// Hand a machine and its extra disks back: they stay as they are, and are no longer Steading's
     Forget {
         #[command(flatten)]
         name: MachineName,
-        /// Do not ask for confirmation
-        #[arg(long, short)]
-        yes: bool,
+        #[command(flatten)]
+        options: Handback,
     },
 }
 

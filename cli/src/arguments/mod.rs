@@ -2,10 +2,12 @@
 
 mod clusters;
 mod controller;
+mod import;
 mod machines;
 
 pub use clusters::{ClusterCommand, ConfigOptions, SnapshotFile};
 pub use controller::{ControllerCommand, SeatOptions};
+pub use import::{Handback, ImportOptions};
 pub use machines::{DiskCommand, HostCommand, MachineCommand, Ports, Rehousing};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -71,6 +73,14 @@ pub enum Command {
         include_kept: bool,
         #[command(flatten)]
         run: RunOptions,
+    },
+    /// Print a spec that adopts machines which are there already. It changes nothing
+    Import(ImportOptions),
+    /// Hand a stack back: all of it stays as it is, and is no longer Steading's
+    Release {
+        stack: String,
+        #[command(flatten)]
+        options: Handback,
     },
     /// Show hosts, machines and clusters
     Status {

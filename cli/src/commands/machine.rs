@@ -2,7 +2,7 @@
 
 use super::execution::{pursue, refuse_loss};
 use super::prompt::confirm_by_name;
-use super::snapshots;
+use super::{release, snapshots};
 use crate::arguments::{DiskCommand, MachineCommand, RunOptions};
 use crate::exit::Exit;
 use crate::view::machines;
@@ -21,7 +21,7 @@ pub async fn machine(command: MachineCommand, json: bool) -> anyhow::Result<Exit
         }
         MachineCommand::Show(name) => show(name.machine, json).await?,
         MachineCommand::Log { name, lines } => log(name.machine, lines, json).await?,
-        MachineCommand::Forget { name, yes } => forget(name.machine, yes).await?,
+        MachineCommand::Forget { name, options } => return release::forget(name.machine, &options, json).await,
         MachineCommand::Snapshot { name, list: true, .. } => snapshots::list(&name.machine, json).await?,
         MachineCommand::Snapshot { name, delete: Some(it), .. } => snapshots::delete(&name.machine, it, json).await?,
         MachineCommand::Snapshot { name, snapshot, .. } => snapshots::take(&name.machine, snapshot, json).await?,
@@ -79,11 +79,4 @@ async fn log(machine: String, lines: Option<u32>, json: bool) -> anyhow::Result<
         eprintln!("It has written nothing to its serial console.");
     }
     view::print(&log.lines().flat_map(|line| [line, "\n"]).collect::<String>())
-}
-
-async fn forget(machine: String, yes: bool) -> anyhow::Result<()> {
-    confirm_by_name("The VM and its disks are left as they are, and are no longer Steading's.", &machine, yes)?;
-    client::connect().await?.forget_machine(Text { text: machine }).await?;
-    eprintln!("Forgotten. Take it out of the spec, unless the next apply is to make a new one.");
-    Ok(())
 }

@@ -8,10 +8,12 @@ mod controller;
 mod execution;
 mod forward;
 mod host;
+mod import;
 mod k0sctl;
 mod machine;
 mod offline;
 mod prompt;
+mod release;
 mod snapshots;
 mod ssh;
 mod ssh_config;
@@ -43,6 +45,7 @@ fn is_repeatable(command: &Command) -> bool {
         Command::Apply { run, .. } | Command::Destroy { run, .. } => run.yes,
         Command::Host(HostCommand::Drain(options) | HostCommand::Resume(options)) => options.yes,
         Command::Plan { .. } | Command::Status { .. } | Command::Doctor | Command::SshConfig { .. } => true,
+        Command::Import(_) => true,
         Command::Machine(command) => matches!(
             command,
             MachineCommand::Show(_)
@@ -73,6 +76,8 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Plan { spec, out } => apply::plan(&spec, out.as_deref(), json).await.map(done),
         Command::Apply { spec, allow_destroy, run } => apply::apply(&spec, allow_destroy, &run, json).await,
         Command::Destroy { stack, include_kept, run } => apply::destroy(stack, include_kept, &run, json).await,
+        Command::Import(options) => import::import(&options, json).await.map(done),
+        Command::Release { stack, options } => release::release(stack, &options, json).await,
         Command::Status { stack, watch } => status::status(stack, watch, json).await.map(done),
         Command::Ssh { machine, forget_host_key, command } => ssh::ssh(machine, forget_host_key, &command).await,
         Command::Proxy { machine, port } => forward::proxy(machine, port).await.map(done),

@@ -15,10 +15,12 @@ pub fn text(plan: &Plan) -> String {
     for change in &plan.changes {
         write_change(&mut text, change).expect("writing to a string cannot fail");
     }
-    let tally = [Action::Create, Action::Update, Action::Delete].into_iter().filter_map(|action| {
-        let number = plan.changes.iter().filter(|change| change.action() == action).count();
-        (number > 0).then(|| format!("{number} to {action}"))
-    });
+    let tally = [Action::Adopt, Action::Create, Action::Update, Action::Delete, Action::Release]
+        .into_iter()
+        .filter_map(|action| {
+            let number = plan.changes.iter().filter(|change| change.action() == action).count();
+            (number > 0).then(|| format!("{number} to {action}"))
+        });
     let loss = match plan.changes.iter().filter(|change| change.impact() == Impact::Destroy).count() {
         0 => "No data is lost.".to_owned(),
         number => impact_style(Impact::Destroy)
@@ -70,6 +72,8 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
         Action::Create => ('+', Style::new().green()),
         Action::Update => ('~', Style::new().yellow()),
         Action::Delete => ('-', Style::new().red()),
+        Action::Adopt => ('<', Style::new().cyan()),
+        Action::Release => ('>', Style::new().cyan()),
     };
     let title = colour.apply_to(format!("{sign} {}", subject(change)));
     let place = match steading_model::cloud_of(&change.host) {
@@ -80,7 +84,7 @@ fn write_change(text: &mut String, change: &Change) -> std::fmt::Result {
     writeln!(text, "{title}{place} {}", impact_style(change.impact()).apply_to(format!("[{}]", change.impact())))?;
     // An old value may be what somebody typed into the hypervisor.
     let details = change.details.iter().map(|Detail { key, old, new }| [key, old, new].map(|part| one_line(part)));
-    if change.action() == Action::Create {
+    if matches!(change.action(), Action::Create | Action::Adopt) {
         // Something new takes a few lines, so that a plan of many machines can still be read.
         let mut line = String::new();
         for [key, _, new] in details {

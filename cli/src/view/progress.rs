@@ -133,6 +133,8 @@ fn ending(change: &Change, step: &Step) -> String {
         Action::Create => "created",
         Action::Update => "updated",
         Action::Delete => "deleted",
+        Action::Adopt => "adopted",
+        Action::Release => "released",
     };
     let remark = if step.message.is_empty() { String::new() } else { format!(" ({})", printable(&step.message)) };
     format!("{}{remark}", style(word).for_stderr().green())

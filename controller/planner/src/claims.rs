@@ -41,7 +41,9 @@ fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String
         Some(proxmox) => (format!("in the Proxmox cluster {}", proxmox.cluster), what),
         None => on_host(what),
     };
-    let mut claims = vec![(in_cluster(format!("the {} name {}", object.kind(), object.platform_name)), String::new())];
+    // What was adopted may have had namesakes all along.
+    let name = in_cluster(format!("the {} name {}", object.kind(), object.platform_name));
+    let mut claims = Vec::from_iter((!object.is_adopted()).then(|| (name, String::new())));
     claims.extend(object.pool().map(|pool| (on_host(format!("the folder {}", pool.path)), "path".into())));
     let vmid = proxmox.map(|proxmox| proxmox.vmid).filter(|vmid| *vmid != 0);
     claims.extend(vmid.map(|vmid| (in_cluster(format!("VMID {vmid}")), "proxmox.vmid".into())));
@@ -123,6 +125,9 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
             if let Some((object, key)) = ours.get(&claim) {
                 problems.push(taken(object, key, &claim, &holder));
             }
+        }
+        if let Some(object) = target.objects.get(&other.id).filter(|object| object.is_adopted()) {
+            problems.push(problem(object, "adopt", format!("{} is {holder}", object.adopted)));
         }
         problems.extend(networks.iter().flat_map(|object| overlaps(object, other, &holder)));
         if other.tombstone && storage_of(other).is_none() {

@@ -32,6 +32,8 @@ pub(crate) struct Draft<'a> {
     pub untouched: BTreeSet<&'a str>,
     /// The IDs of what is in the target though the plan did not ask for it, and so is not checked.
     pub held: BTreeSet<String>,
+    /// The IDs of the objects in `stored` that are only descriptions, and that this plan adopts.
+    pub adopting: BTreeSet<String>,
     /// The IDs of the machines that this plan gives changes which wait for a reboot.
     pub postponed: BTreeSet<String>,
     /// By machine ID.
@@ -75,10 +77,11 @@ impl<'a> Draft<'a> {
             world,
             seen: Sightings::new(world),
             stored,
-            stack_id: stored.map_or_else(|| uuid(&seed, &["stack"]), |stack| stack.target().id.clone()),
+            stack_id: stored.map_or_else(|| new_stack_id(&seed), |stack| stack.target().id.clone()),
             wanted: BTreeMap::new(),
             untouched: BTreeSet::new(),
             held: BTreeSet::new(),
+            adopting: BTreeSet::new(),
             postponed: BTreeSet::new(),
             moves: BTreeMap::new(),
             migration_uris: BTreeSet::new(),
@@ -270,6 +273,10 @@ pub(crate) fn hash(seed: &[u8], labels: &[&str]) -> [u8; 16] {
     }
     let digest = context.finish();
     std::array::from_fn(|index| digest.as_ref()[index])
+}
+
+pub(crate) fn new_stack_id(seed: &[u8; 32]) -> String {
+    uuid(seed, &["stack"])
 }
 
 fn uuid(seed: &[u8], labels: &[&str]) -> String {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod addresses;
+mod adoption;
 mod balancers;
 mod capacity;
 mod changes;
@@ -27,14 +28,17 @@ mod operations;
 mod placement;
 mod preview;
 mod proxmox;
+mod release;
 mod renames;
 mod sightings;
 mod storage;
 mod world;
 
+pub use adoption::descriptions;
 pub use claims::conflicts;
 pub use operations::{Operation, operate, stacks_to_rehouse};
 pub use preview::{preview, rehearse};
+pub use release::{forget, release};
 pub use sightings::{Presence, Sightings};
 pub use world::{Inventories, World, query};
 
@@ -98,7 +102,9 @@ pub struct Upload {
 
 pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, Vec<Problem>> {
     let (spec, spent) = kubernetes::okd::bootstrap::without_spent(spec, world.state);
-    let mut draft = Draft::new(&spec, world, inputs.seed);
+    let pretence = adoption::Pretence::of(&spec, world, &inputs.seed)?;
+    let mut draft = Draft::new(&spec, pretence.as_ref().map_or(world, adoption::Pretence::world), inputs.seed);
+    draft.adopting = pretence.iter().flat_map(|pretence| pretence.ids.clone()).collect();
     draft.spent = spent;
     let hosts = placement::place(&mut draft, &BTreeSet::new());
     let segments = networks::resolve(&mut draft, &hosts);

@@ -1,6 +1,7 @@
 //! Each machine as the spec wants it, with its defaults pinned.
 
 use crate::addresses::Nics;
+use crate::adoption::pins;
 use crate::draft::Draft;
 use crate::placement::Hosts;
 use crate::storage;
@@ -46,7 +47,7 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     let same = prior.filter(|prior| pinned.is_some() || storage::pool_of(prior) == Some(&storage));
     let id = same.map_or_else(|| draft.fresh_id("machine", name, host), |same| same.id.clone());
     let earlier = same.and_then(Object::machine);
-    let platform_name = format!("{}{name}", draft.spec.prefix);
+    let platform_name = machine.vm_name.clone().unwrap_or_else(|| format!("{}{name}", draft.spec.prefix));
     let stem = earlier.map(|earlier| earlier.volume_stem.clone()).filter(|stem| !stem.is_empty());
     let pinned_disk = pinned.map(|pinned| (pinned.disk_size, pinned.disk_size_is_minimum));
     let (disk_size, disk_size_is_minimum) = match (machine.disk_size, pinned_disk) {
@@ -59,7 +60,7 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     let image = |name: &Option<String>| draft.spec.images.get(name.as_ref()?).cloned();
     let options = |options: &Option<_>| storage::options_on(draft, host, options.as_ref());
     let host_disks = machine.host_disks.iter().map(|disk| HostDisk { options: options(&disk.options), ..disk.clone() });
-    let user = machine.user.as_deref().or(pinned.map(|pinned| pinned.user.as_str()));
+    let user = machine.user.as_deref().or(pinned.map(|pinned| pinned.user.as_str())).filter(|it| !it.is_empty());
     let mut body = Machine {
         cpus: machine.cpus.or(pinned.map(|pinned| pinned.cpus)).unwrap_or(defaults::cpus(machine)),
         memory: machine.memory.or(pinned.map(|pinned| pinned.memory)).unwrap_or(defaults::memory(machine)),
@@ -84,6 +85,12 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
     if steading_model::is_cloud(host) {
         crate::cloud::servers::adapt(draft, machine, same, host, &mut body);
     }
+    if let Some(earlier) = earlier {
+        pins::keep_disks(earlier, &mut body);
+        if same.is_some_and(Object::is_adopted) {
+            pins::keep(machine, earlier, &mut body);
+        }
+    }
     draft.want(id.clone(), name, platform_name, host, Body::Machine(body));
     id
 }
@@ -98,6 +105,7 @@ fn as_written(machine: &spec::Machine) -> Machine {
         xslt: machine.xslt.clone(),
         ready: machine.ready,
         protect: machine.protect,
+        keeps_disk: machine.keep_disk.unwrap_or(false),
         cpu_type: machine.cpu_type.clone(),
         machine_type: machine.machine_type.clone(),
         secure_boot: machine.secure_boot,

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use steading_model::is_cloud;
 use steading_model::spec::{self, Mode, Problem};
-use steading_model::target::{Network, Object, Reference, Reservation, nic::Attachment, object::Body};
+use steading_model::target::{Network, Nic, Object, Reference, Reservation, nic::Attachment, object::Body};
 
 /// The bridge that a Proxmox node is installed with.
 pub(crate) const PROXMOX_BRIDGE: &str = "vmbr0";
@@ -248,12 +248,18 @@ pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, ni
     let mut reservations: BTreeMap<(&str, &str), Vec<Reservation>> = BTreeMap::new();
     for machine in &draft.spec.machines {
         let (Some(host), Some(nics)) = (hosts.get(&machine.name), nics.get(&machine.name)) else { continue };
+        let adopted = draft.pinned("machine", &machine.name).filter(|prior| prior.is_adopted());
         let mut named = BTreeSet::new();
         for nic in nics.iter().filter(|nic| !nic.addresses.is_empty()) {
             let hostname = if named.insert(nic.device()) { machine.hostname.as_str() } else { "" };
-            reservations.entry((nic.device(), host)).or_default().extend(nic.addresses.iter().map(|address| {
-                Reservation { address: address.ip.clone(), mac: nic.mac.clone(), hostname: hostname.into() }
-            }));
+            let wanted = nic.addresses.iter().map(|address| Reservation {
+                address: address.ip.clone(),
+                mac: nic.mac.clone(),
+                hostname: hostname.into(),
+            });
+            let wanted =
+                wanted.filter_map(|it| adopted.map_or(Some(it.clone()), |prior| as_adopted(draft, prior, nic, it)));
+            reservations.entry((nic.device(), host)).or_default().extend(wanted);
         }
     }
     for ((name, host), segment) in segments.iter().filter(|(_, segment)| segment.spec.mode() == Mode::Nat) {
@@ -270,6 +276,16 @@ pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, hosts: &Hosts, ni
         };
         draft.want(draft.id("network", name, host), name, segment.device.clone(), host, Body::Network(network));
     }
+}
+
+/// An address that an adopted machine has already keeps the reservation that it has, which may be none.
+fn as_adopted(draft: &Draft<'_>, machine: &Object, nic: &Nic, wanted: Reservation) -> Option<Reservation> {
+    let networks = own_networks(draft, machine).into_iter().filter(|network| network.platform_name == nic.device());
+    let mut held = networks.filter_map(Object::network).flat_map(|network| &network.reservations);
+    let had = machine.machine()?.nics.iter().filter(|old| old.mac == nic.mac && old.device() == nic.device());
+    let is_new =
+        !draft.adopting.contains(&machine.id) && had.flat_map(|old| &old.addresses).all(|it| it.ip != wanted.address);
+    held.find(|it| (&it.address, &it.mac) == (&wanted.address, &wanted.mac)).cloned().or(is_new.then_some(wanted))
 }
 
 /// The reservations that the host may still hold and that are no longer wanted.

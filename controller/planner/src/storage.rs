@@ -179,8 +179,11 @@ pub(crate) fn want_disk(draft: &mut Draft<'_>, machine: &str, disk: &spec::Disk,
     let fresh_name = || volume_name(&format!("{}{machine}", draft.spec.prefix), &disk.name, &id, host);
     let platform_name = prior.map_or_else(fresh_name, |prior| prior.platform_name.clone());
     let size = if is_cloud(host) { disk.size.next_multiple_of(GIB) } else { disk.size };
+    let found = prior.filter(|prior| prior.is_adopted()).and_then(Object::disk);
+    let size = found.map_or(size, |found| crate::adoption::pins::size(size, found.size));
     let body = Disk { storage: Some(storage.clone()), size, keep: disk.keep, ..Default::default() };
     draft.want(id.clone(), &name, platform_name.clone(), host, Body::Disk(body));
     let options = options_on(draft, host, disk.options.as_ref());
-    AttachedDisk { name: disk.name.clone(), id, platform_name, storage: Some(storage), size, options }
+    let adopted = prior.map(|prior| prior.adopted.clone()).unwrap_or_default();
+    AttachedDisk { name: disk.name.clone(), id, platform_name, storage: Some(storage), size, options, adopted }
 }

@@ -96,6 +96,7 @@ pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
         host_disks: host_disks.map(|disk| disk.path.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
         templates: templates.into_iter().cloned().collect(),
         glance_images: glance_images.into_iter().cloned().collect(),
+        describe: spec.map(|spec| crate::adoption::to_describe(spec, state)).unwrap_or_default(),
         for_plan: true,
         ..Default::default()
     }

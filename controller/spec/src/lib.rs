@@ -9,6 +9,7 @@ pub mod defaults;
 mod diagnostics;
 mod files;
 pub mod first_boot;
+pub mod import;
 pub mod k0s;
 mod keys;
 mod limits;
@@ -34,7 +35,8 @@ use places::Places;
 use report::Report;
 use std::fmt;
 use std::path::Path;
-use steading_model::spec::{Problem, Spec};
+use steading_model::spec::{Cloud, Problem, Spec};
+use steading_model::target::CloudLogin;
 use steading_yaml::{report, suggest};
 
 /// Reads a size as a spec writes it.
@@ -55,14 +57,22 @@ pub struct Loaded {
 pub fn load(path: &Path, vars: &[(String, String)]) -> Result<Loaded, Diagnostics> {
     let file = path.display().to_string();
     let text = files::read_text(path, limits::SPEC_BYTES).map_err(|mistake| Diagnostics::of_file(&file, mistake))?;
-    let source = Source { file, text };
+    read_source(Source { file, text }, &files::folder_of(path), vars)
+}
+
+fn read_source(source: Source, folder: &Path, vars: &[(String, String)]) -> Result<Loaded, Diagnostics> {
     let mut report = Report::default();
     let read = yaml::parse(&source.text, &mut report)
-        .and_then(|root| read::spec(&root, &source.text, &files::folder_of(path), vars, &mut report));
+        .and_then(|root| read::spec(&root, &source.text, folder, vars, &mut report));
     match read {
         Some((spec, places)) if report.is_empty() => Ok(Loaded { spec, source, places }),
         _ => Err(Diagnostics::new(&source, report)),
     }
+}
+
+/// The login of a site that no spec has yet.
+pub fn log_in(cloud: &Cloud, environment: &Environment) -> Result<CloudLogin, Mistake> {
+    logins::of(cloud, environment)
 }
 
 impl Loaded {

@@ -1,6 +1,6 @@
 //! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
 
-use super::{Api, Reply, access, admin, clusters, enrolment, lookup, machines, planning, runs, status};
+use super::{Api, Reply, access, admin, adoption, clusters, enrolment, lookup, machines, planning, runs, status};
 use crate::seal::Label;
 use futures::stream::BoxStream;
 use std::sync::Arc;
@@ -124,6 +124,16 @@ impl Control for Api {
         let (_, machine) = lookup::machine(&state, &request.get_ref().text)?;
         let forget = command::ForgetMachine { stack: machine.stack.clone(), id: machine.id.clone() };
         self.commit(request, |_| command::Kind::ForgetMachine(forget)).await
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<Descriptions> {
+        admin(&request)?;
+        adoption::describe(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn take_keys(&self, request: Request<PlanRequest>) -> Reply<Keys> {
+        admin(&request)?;
+        adoption::keys(&self.0, request.into_inner().goal).await.map(Response::new)
     }
 
     async fn remove_controller(&self, request: Request<Text>) -> Reply<Empty> {

@@ -1,6 +1,7 @@
 //! The gRPC services: who is calling, and what an error looks like to them.
 
 mod access;
+mod adoption;
 mod clusters;
 mod control;
 mod enrolment;

@@ -19,8 +19,13 @@ type Planned = Result<steading_planner::Plan, Vec<Problem>>;
 /// A request, with the names in it looked up.
 enum Aim<'a> {
     Spec(&'a Spec),
-    Destroy { include_kept: bool },
+    Destroy {
+        include_kept: bool,
+    },
     Operate(Operation<'a>),
+    Release,
+    /// A machine's ID.
+    Forget(&'a str),
 }
 
 /// The stack, and what is to become of it.
@@ -38,6 +43,8 @@ fn aim<'a>(state: &'a State, goal: &'a Goal) -> Result<(&'a str, Aim<'a>), Statu
         Goal::Replace(name) => on(machine(name)?, Operation::Replace),
         Goal::RemoveDisk(name) => on(lookup::disk(state, name)?, Operation::RemoveDisk),
         Goal::Rehouse(name) => (&lookup::stack(state, name)?.target().name, Aim::Operate(Operation::Rehouse)),
+        Goal::Release(name) => (&lookup::stack(state, name)?.target().name, Aim::Release),
+        Goal::Forget(name) => machine(name).map(|machine| (machine.stack.as_str(), Aim::Forget(&machine.id)))?,
     })
 }
 
@@ -56,6 +63,8 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
         let planned = tokio::task::block_in_place(|| match &aim {
             Aim::Spec(spec) => plan_spec(&controller.sealer, spec, world, fresh_secrets),
             Aim::Destroy { include_kept } => Ok(steading_planner::destroy(stack, *include_kept, world)),
+            Aim::Release => Ok(steading_planner::release(lookup::stack(&state, stack)?, world)),
+            Aim::Forget(id) => Ok(Ok(steading_planner::forget(lookup::stack(&state, stack)?, id, world))),
             Aim::Operate(operation) => plan_operation(&controller.sealer, stack, *operation, request.force, world),
         })?;
         // Hosts are made to dial each other only for a plan that has moves.

@@ -11,7 +11,7 @@ mod worker;
 
 pub use reach::{addresses, dial};
 pub use rules::explain_wait;
-pub use survey::{survey, survey_for_plan};
+pub use survey::{ask, survey, survey_for_plan};
 pub use worker::keep_working;
 
 use crate::Controller;

@@ -44,7 +44,8 @@ pub async fn survey_for_plan(
     ask(controller, state, places, &logins, query).await
 }
 
-async fn ask(
+/// Clouds that `logins` lacks are asked with their stored ones.
+pub async fn ask(
     controller: &Controller,
     state: &State,
     places: BTreeSet<String>,

@@ -6,7 +6,7 @@ use crate::seal::{Label, Sealer, Unsealable};
 use crate::state::{is_held, is_unsettled, moves, unpinned_url};
 use steading_model::CAPABILITIES;
 use steading_model::state::{Stack, State};
-use steading_model::target::{Assignment, Object, Passage, StackKey, Task};
+use steading_model::target::{Assignment, Handover, Object, Passage, StackKey, Task};
 use steading_proto::identity::controller_set;
 use tokio::sync::Notify;
 
@@ -80,7 +80,9 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
         let has_media = object
             .machine()
             .is_some_and(|machine| machine.cloud_init || machine.ignition || machine.membership.is_none());
-        let sealed = stack.target().first_boot.get(&object.id).filter(|_| !task.settled && has_media);
+        // What is stored for an adopted machine is for its replacement.
+        let is_needed = !task.settled && has_media && !object.is_adopted() && object.handover() == Handover::None;
+        let sealed = stack.target().first_boot.get(&object.id).filter(|_| is_needed);
         let first_boot =
             sealed.map(|stored| sealer.open_message(Label::FirstBoot { machine_id: &object.id }, &stored.sealed));
         Ok(Task { first_boot: first_boot.transpose()?, ..task })

@@ -1,10 +1,10 @@
 //! Dropping things from the record, at an operator's word. Nothing on a host is touched.
 
 use super::runs::conclude;
-use super::{Rejected, moves, order};
+use super::{Rejected, handovers, moves, order};
 use steading_model::state::command::{ForgetMachine, RemoveHost};
 use steading_model::state::{Run, Stack, State};
-use steading_model::target::{Machine, Object, object::Body};
+use steading_model::target::Object;
 
 pub(super) fn remove_host(
     state: &mut State,
@@ -37,20 +37,12 @@ pub(super) fn forget_machine(
     time: i64,
 ) -> Result<(), Rejected> {
     let machine = state.stacks.get(&stack).and_then(|stack| stack.target().objects.get(&id)?.machine());
-    let Machine { extra_disks, nics, .. } = machine.ok_or(Rejected::NotFound("such machine".into()))?.clone();
-    // Its reservations then count as made by hand: they stay, and their addresses are not handed out.
-    for object in state
-        .stacks
-        .get_mut(&stack)
-        .into_iter()
-        .flat_map(|stack| stack.target.get_or_insert_default().objects.values_mut())
-    {
-        if let Some(Body::Network(network)) = &mut object.body {
-            network.reservations.retain(|held| nics.iter().all(|nic| nic.mac != held.mac));
-        }
+    let machine = machine.ok_or(Rejected::NotFound("such machine".into()))?.clone();
+    if let Some(target) = state.stacks.get_mut(&stack).and_then(|stack| stack.target.as_mut()) {
+        handovers::disown_reservations(target, &machine);
     }
-    // And so do the copies that its moves have left, of which one may be the only whole one.
-    let goes = |thing: &str| thing == id || extra_disks.iter().any(|disk| disk.id == thing);
+    // The copies that its moves have left go too, of which one may be the only whole one.
+    let goes = |thing: &str| thing == id || machine.extra_disks.iter().any(|disk| disk.id == thing);
     forget(state, time, |object| goes(object.identity()));
     Ok(())
 }

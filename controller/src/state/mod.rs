@@ -4,6 +4,7 @@
 pub mod balancers;
 pub mod clusters;
 mod forgetting;
+mod handovers;
 mod members;
 pub mod moves;
 mod okd;

@@ -1,6 +1,6 @@
 //! Plans being accepted, and their runs coming to an end.
 
-use super::{Answer, Rejected, clusters, moves, okd, order};
+use super::{Answer, Rejected, clusters, handovers, moves, okd, order};
 use std::collections::BTreeSet;
 use steading_model::cloud_of;
 use steading_model::state::command::{Accept, Record};
@@ -13,11 +13,11 @@ pub(super) const HISTORY: usize = 100;
 /// Whether the proposal was planned against `stack` as it is now, in every way that matters to it.
 fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
     let created = |id: &String| stack.facts.get(id).is_some_and(|facts| facts.created);
-    let made: BTreeSet<_> =
-        proposal.changes.iter().filter(|change| change.action() == Action::Create).map(|change| &change.id).collect();
+    let arriving = proposal.changes.iter().filter(|change| matches!(change.action(), Action::Create | Action::Adopt));
+    let made: BTreeSet<_> = arriving.map(|change| &change.id).collect();
     // Anything else that is not there has since been deleted or forgotten, and must not come back.
     let is_known = |object: &Object| {
-        object.tombstone || made.contains(&object.id) || stack.target().objects.contains_key(&object.id)
+        object.is_leaving() || made.contains(&object.id) || stack.target().objects.contains_key(&object.id)
     };
     stack.run == proposal.parent
         && (stack.run == 0 || stack.target().id == target.id)
@@ -66,7 +66,7 @@ pub(super) fn accept(
     // A deletion that was confirmed in the meantime stays done. Only a move makes a tombstone with a new ID.
     let is_done = |object: &&Object| {
         let is_known = stack.target().objects.contains_key(&object.id);
-        object.tombstone && !is_known && moves::machine_of(&target, object).is_none()
+        object.is_leaving() && !is_known && moves::machine_of(&target, object).is_none()
     };
     for id in target.objects.values().filter(is_done).map(|object| object.id.clone()).collect::<Vec<_>>() {
         target.objects.remove(&id);
@@ -111,6 +111,7 @@ pub(super) fn accept(
         target.objects.values().filter(|object| !object.tombstone).filter_map(unpinned_url).collect();
     stack.image_digests.retain(|url, _| urls.contains(url.as_str()));
     (stack.target, stack.run) = (Some(target), run.id);
+    handovers::release_hostless(stack, &mut run);
     clusters::take_up(stack);
     state.runs.insert(run.id, run);
     conclude(state, &name, time);
@@ -141,7 +142,7 @@ pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&
 /// Whether the object, once its work is done, is a running machine whose first boot has ended.
 pub fn is_to_boot(object: &Object) -> bool {
     let boots = |machine: &Machine| machine.ready() == Ready::Booted && machine.is_to_run();
-    !object.tombstone && object.machine().is_some_and(boots)
+    !object.is_leaving() && object.machine().is_some_and(boots)
 }
 
 pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
@@ -179,11 +180,8 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         if outcome == Outcome::Reached {
             clusters::reach(stack, &object);
         }
-        if let Some(target) = stack.target.as_mut().filter(|_| object.tombstone && outcome == Outcome::Reached) {
-            target.objects.remove(&object.id);
-            target.first_boot.remove(&object.id);
-            target.clusters.remove(&object.id);
-            stack.facts.remove(&object.id);
+        if object.is_leaving() && outcome == Outcome::Reached {
+            drop_object(stack, &object);
         }
         if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
             (step.outcome, step.message) = (outcome.into(), report.message);
@@ -195,10 +193,23 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
     }
 }
 
+/// It has been deleted or released.
+pub(super) fn drop_object(stack: &mut Stack, object: &Object) {
+    let target = stack.target.get_or_insert_default();
+    target.objects.remove(&object.id);
+    target.first_boot.remove(&object.id);
+    target.clusters.remove(&object.id);
+    stack.facts.remove(&object.id);
+    if let Some(machine) = object.machine().filter(|_| !object.tombstone) {
+        handovers::disown_reservations(target, machine);
+    }
+}
+
 /// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
 pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
     let Some(stack) = state.stacks.get_mut(name) else { return };
     order::pass_on_failures(stack, state.runs.get_mut(&stack.run));
+    handovers::end_adoptions(stack);
     // The run sees a move to its end, even one that it has given up.
     let is_going = |run: &&mut Run| {
         run.state() == RunState::Running && !stack.target().moves.keys().any(|id| run.steps.contains_key(id))

@@ -24,7 +24,7 @@ pub use size::{GIB, MIB, Size};
 
 /// What an assignment can ask of an agent. Protobuf drops unknown fields silently, so a field that an agent must not
 /// ignore gets a name here. Names are only ever added.
-pub const CAPABILITIES: [&str; 6] = ["machines", "edits", "ignition", "portgroups", "xslt", "dns-names"];
+pub const CAPABILITIES: [&str; 7] = ["machines", "edits", "ignition", "portgroups", "xslt", "dns-names", "handovers"];
 
 pub const MAX_SECRET: u64 = MIB;
 

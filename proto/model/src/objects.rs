@@ -1,9 +1,10 @@
 //! Accessors that spare every user of the messages the same matches.
 
+use crate::inventory::Description;
 use crate::state::{Action, Facts, Impact, RunState, Stack, Target};
 use crate::target::{
-    AttachedDisk, Cluster, Disk, DiskOptions, FirstBoot, HostDisk, Image, LoadBalancer, Machine, Network, Nic, Object,
-    Placement, Pool, Reference, SecurityGroup, ServerGroup, Task, image, nic, object::Body,
+    AttachedDisk, Cluster, Disk, DiskOptions, FirstBoot, Handover, HostDisk, Image, LoadBalancer, Machine, Network,
+    Nic, Object, Placement, Pool, Reference, SecurityGroup, ServerGroup, Task, image, nic, object::Body,
 };
 use crate::{inventory, spec};
 use std::fmt;
@@ -49,6 +50,7 @@ macro_rules! always_set {
 }
 always_set!(Stack.target: Target, Task.object: Object, Machine.storage: Reference, Disk.storage: Reference, AttachedDisk.storage: Reference);
 
+always_set!(Description.object: Object);
 always_set!(Machine.disk_options: DiskOptions, AttachedDisk.options: DiskOptions, HostDisk.options: DiskOptions, Machine.placement: Placement);
 
 impl Object {
@@ -63,6 +65,15 @@ impl Object {
     /// The ID that the thing bears on its host.
     pub fn identity(&self) -> &str {
         if self.remnant_of.is_empty() { &self.id } else { &self.remnant_of }
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        !self.adopted.is_empty()
+    }
+
+    /// It leaves the state once this generation is reached: it is deleted, or handed back.
+    pub fn is_leaving(&self) -> bool {
+        self.tombstone || self.handover() == Handover::Release
     }
 
     /// Enough of the ID to tell our volumes and bridges from anyone else's.

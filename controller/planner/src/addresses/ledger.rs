@@ -62,6 +62,13 @@ impl Ledger {
                 self.in_use.insert(place);
             }
         }
+        // An adopted machine may have a lease that Steading did not give it.
+        for nic in draft.seen.machine(object).filter(|_| object.is_adopted()).into_iter().flat_map(|found| &found.nics)
+        {
+            for address in nic.addresses.iter().filter_map(|text| text.split('/').next()?.parse().ok()) {
+                self.avoid(draft.world, &object.host, &wire(&nic.device, nic.vlan), address);
+            }
+        }
     }
 
     fn note_hosts(&mut self, draft: &Draft<'_>, ours: &[&Object], segments: &Segments) {

@@ -37,7 +37,9 @@ pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) 
 
     let mut nics = Nics::new();
     for mut slot in slots {
-        allocator.allocate(draft, &mut slot);
+        if !slot.is_as_adopted() {
+            allocator.allocate(draft, &mut slot);
+        }
         slot.addresses.sort();
         let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(&draft.stack_id, &slot));
         nics.entry(slot.machine.name.clone()).or_default().push(nic(&slot, mac));
@@ -121,6 +123,7 @@ impl Allocator {
         let network = &slot.segment.spec;
         for address in slot.earlier_addresses() {
             let fits = match (slot.subnet(address.addr()), network.mode()) {
+                _ if slot.is_as_adopted() && slot.spec.addressing() == Addressing::Auto => true,
                 (Some(subnet), _) => !slot.ranges(subnet).is_empty(),
                 (None, Mode::Existing) if prior.device() == slot.segment.device => {
                     slot.subnet_of_family(address.addr()).is_none() && !network.ranges.is_empty()

@@ -21,6 +21,8 @@ pub(super) struct Slot<'s> {
     pub site: &'s str,
     pub prior: Option<&'s Nic>,
     pub pinned: bool,
+    /// Its machine was adopted.
+    pub adopted: bool,
     pub addresses: Vec<IpNet>,
     pub mac: Option<String>,
 }
@@ -51,6 +53,11 @@ impl Slot<'_> {
     /// It exists, and stays on its network.
     pub fn keeps_wire(&self) -> bool {
         self.pinned && self.prior.is_some_and(|prior| wire(prior.device(), prior.vlan) == self.segment.wire())
+    }
+
+    /// Its guest has set it up by itself, and would not learn of an address that was chosen for it.
+    pub fn is_as_adopted(&self) -> bool {
+        self.adopted && self.keeps_wire()
     }
 
     pub fn is_nat(&self) -> bool {
@@ -93,6 +100,7 @@ pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segme
         let Some(host) = hosts.get(&machine.name) else { continue };
         let prior = draft.forerunner("machine", &machine.name, host);
         let pinned = prior.is_some_and(|prior| draft.is_pinned(prior));
+        let adopted = prior.is_some_and(Object::is_adopted);
         let priors = prior.and_then(Object::machine).map_or(&[][..], |prior| &prior.nics);
         // The guest numbers its NICs by slot, so their order is that of the first plan.
         let mut nics: Vec<_> = machine.nics.iter().collect();
@@ -103,7 +111,18 @@ pub(super) fn slots<'s>(draft: &Draft<'s>, hosts: &'s Hosts, segments: &'s Segme
             // A running machine changes its network with the same MAC.
             let prior = prior.filter(|prior| pinned || prior.device() == segment.device);
             let site = draft.world.site(host);
-            slots.push(Slot { machine, spec, segment, host, site, prior, pinned, addresses: Vec::new(), mac: None });
+            slots.push(Slot {
+                machine,
+                spec,
+                segment,
+                host,
+                site,
+                prior,
+                pinned,
+                adopted,
+                addresses: Vec::new(),
+                mac: None,
+            });
         }
     }
     slots

@@ -1,10 +1,11 @@
 //! Compares the wanted objects with the stored ones and with the hosts, giving the new target and its changes.
 //!
 //! `revision` decides about an object that stays, with `machine` for restarts and drift, `moves` for a new host and
-//! `refusals` for what cannot be done. `removal` decides about the rest, and `order` says what waits for what.
+//! `refusals` for what cannot be done; `adoption` about one that is taken over. `removal` decides about the rest, and `order` says what waits for what.
 //! `clusters` and `turns` decide about Kubernetes clusters, once their members are settled, and then
 //! `balancers` about load balancers.
 
+mod adoption;
 mod balancers;
 mod clusters;
 mod crossing;
@@ -23,7 +24,7 @@ use crate::describe::{self, detail};
 use crate::draft::Draft;
 use revision::revise;
 use steading_model::state::{Action, Change, Detail, Impact, Proposal, SealedFirstBoot, Target};
-use steading_model::target::Object;
+use steading_model::target::{Handover, Object};
 
 /// The proposal while it is being made.
 #[derive(Default)]
@@ -42,8 +43,7 @@ impl Ledger {
     /// The new run takes over whatever the last one has yet to do about it.
     fn keep_as_it_is(&mut self, draft: &mut Draft<'_>, object: &Object) {
         draft.held.insert(object.id.clone());
-        let action = if object.tombstone { Action::Delete } else { Action::Update };
-        let mut change = draft.is_pending(object).then(|| change(object, action, Vec::new(), UNDER_WAY));
+        let mut change = draft.is_pending(object).then(|| change(object, work_on(object), Vec::new(), UNDER_WAY));
         let is_copied = self.target.moves.get(&object.id).is_some_and(|it| it.uri.is_empty());
         if let Some(change) = change.as_mut().filter(|_| machine::is_being_interrupted(draft, object, is_copied)) {
             change.set_impact(Impact::Restart);
@@ -57,7 +57,17 @@ impl Ledger {
     }
 }
 
-const UNDER_WAY: &str = "still under way from an earlier run";
+pub(crate) const UNDER_WAY: &str = "still under way from an earlier run";
+
+/// What this generation of a stored object is for.
+pub(crate) fn work_on(object: &Object) -> Action {
+    match object.handover() {
+        _ if object.tombstone => Action::Delete,
+        Handover::None => Action::Update,
+        Handover::Adopt => Action::Adopt,
+        Handover::Release => Action::Release,
+    }
+}
 
 /// With `whole` false, some of the spec is missing from the draft, so nothing is taken to have been removed.
 pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) -> Proposal {
@@ -118,6 +128,7 @@ fn set_aside(draft: &mut Draft<'_>, is_of_kind: fn(&Object) -> bool) -> Vec<Obje
 
 fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
     let change = match draft.stored_object(&object.id) {
+        Some(prior) if draft.adopting.contains(&prior.id) => Some(adoption::adopt(draft, prior, &mut object)),
         Some(prior) => {
             // An edit may have been allowed only because there was nothing there yet.
             if !draft.is_pinned(prior) {
@@ -155,8 +166,8 @@ pub(crate) fn of_stack(draft: &Draft<'_>) -> Option<Change> {
 }
 
 /// Deletions first, then things before their users, and `web-2` before `web-10`.
-fn sort_key(change: &Change) -> impl Ord + use<> {
-    let deleting = change.action() == Action::Delete;
+pub(crate) fn sort_key(change: &Change) -> impl Ord + use<> {
+    let deleting = matches!(change.action(), Action::Delete | Action::Release);
     let rank = ["pool", "network", "security_group", "server_group", "disk", "machine", "load_balancer", "cluster"]
         .iter()
         .position(|kind| *kind == change.kind)
@@ -174,7 +185,7 @@ fn note_changed_vars(draft: &mut Draft<'_>, stored: &Target) {
     }
 }
 
-fn change(object: &Object, action: Action, details: Vec<Detail>, note: &str) -> Change {
+pub(crate) fn change(object: &Object, action: Action, details: Vec<Detail>, note: &str) -> Change {
     let (kind, name, host, id) = (object.kind().into(), object.name.clone(), object.host.clone(), object.id.clone());
     Change { action: action.into(), kind, name, impact: Impact::Live.into(), host, id, details, note: note.into() }
 }

@@ -94,6 +94,10 @@ fn between_hosts(
     standing: &Standing,
 ) -> Result<(Journey, String), Obstacle> {
     let (Some(old), Some(new)) = (prior.machine(), object.machine()) else { return Ok((Journey::None, String::new())) };
+    if prior.is_adopted() || old.extra_disks.iter().any(|disk| !disk.adopted.is_empty()) {
+        let help = format!("run `steading machine forget {}`, move it by hand, and import it again", prior.name);
+        return Err(("what was adopted moves only within a Proxmox cluster".into(), help));
+    }
     check_fit_to_leave(draft, prior, object, standing)?;
     let is_crossing = old.proxmox.is_some() != new.proxmox.is_some();
     if is_crossing {

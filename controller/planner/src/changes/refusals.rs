@@ -22,6 +22,7 @@ pub(super) fn check(draft: &mut Draft<'_>, prior: &Object, object: &Object, revi
         shrinking(prior, object, standing),
         moving_snapshots(draft, prior, object),
         second_making(draft, prior, standing),
+        super::adoption::refusal(draft, prior, object, standing),
         second_start(draft, prior, object, standing),
         moving_beside_remnant(draft, prior, object),
     ];

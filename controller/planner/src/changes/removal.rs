@@ -1,6 +1,6 @@
 //! What becomes of the stored objects that are no longer wanted.
 
-use super::{Ledger, change, want};
+use super::{Ledger, adoption, change, want};
 use crate::describe::detail;
 use crate::draft::Draft;
 use crate::kubernetes::okd::bootstrap::is_spent;
@@ -12,7 +12,7 @@ use crate::storage::{lingering, pool_of, set_earlier_storages, storage_of};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact};
-use steading_model::target::{Object, Reference, nic::Attachment, security_rule::From};
+use steading_model::target::{Handover, Object, Reference, nic::Attachment, security_rule::From};
 
 /// A pool or network as its users name it: by host, and by ID or else by the host's name for it.
 pub(super) type Handle = (String, String);
@@ -45,7 +45,9 @@ pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, include_kept: b
     let (stores, shared): (Vec<_>, Vec<_>) = leftovers.into_iter().partition(|object| pool_of(object).is_some());
     let unmoved = running_on(draft, ledger);
     for prior in stores {
-        if !prior.remnant_of.is_empty() {
+        if let Some((object, change)) = adoption::hand_back(draft, prior) {
+            ledger.enter(object, Some(change));
+        } else if !prior.remnant_of.is_empty() {
             settle_remnant(draft, ledger, prior);
         } else if !include_kept && is_kept(draft, prior) {
             keep(draft, ledger, prior);
@@ -58,7 +60,9 @@ pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, include_kept: b
 
     let in_use = in_use(draft, ledger);
     for prior in shared {
-        if handles(prior).iter().any(|handle| in_use.contains(handle)) {
+        if let Some((object, change)) = adoption::hand_back(draft, prior) {
+            ledger.enter(object, Some(change));
+        } else if handles(prior).iter().any(|handle| in_use.contains(handle)) {
             draft.held.insert(prior.id.clone());
             want(draft, ledger, Object { tombstone: false, ..prior.clone() });
         } else if let Some(machine) = unmoved.values().find(|machine| is_on(draft, machine, prior)) {
@@ -196,6 +200,7 @@ fn tombstone(draft: &Draft<'_>, prior: &Object) -> Object {
     }
     let after = if prior.tombstone { prior.after.clone() } else { Vec::new() };
     let mut object = Object { tombstone: true, generation: prior.generation + 1, after, ..prior.clone() };
+    object.set_handover(Handover::None);
     set_earlier_storages(&mut object, lingering(draft, prior));
     object
 }
@@ -238,6 +243,10 @@ fn deletion(draft: &Draft<'_>, ledger: &Ledger, prior: &Object) -> Change {
         let stays = |id: &String| ledger.target.objects.get(id).is_some_and(|disk| !disk.tombstone);
         let kept = machine.extra_disks.iter().filter(|disk| stays(&disk.id));
         notes.extend(kept.map(|disk| format!("its disk `{}` is kept", disk.name)));
+        if machine.keeps_disk && (machine.server.is_none() || machine.boots_from_volume()) {
+            let disk = ["its boot disk", &machine.adopted_disk].join(" ");
+            notes.push(format!("{} is left where it is", disk.trim_end()));
+        }
         if draft.presence(prior) == Presence::Absent {
             let name = &prior.platform_name;
             if !draft.seen.with_name_of(prior).is_empty() {

@@ -6,7 +6,7 @@ use crate::draft::Draft;
 use crate::sightings::Presence;
 use crate::storage::{earlier_storages, lingering, may_hold_disks, pool_of, set_earlier_storages};
 use steading_model::state::{Action, Change, Detail, Facts, Impact};
-use steading_model::target::{Disk, Object, Reference};
+use steading_model::target::{Disk, Handover, Object, Reference};
 use steading_model::{Size, is_cloud};
 
 /// How things stand with a stored object.
@@ -113,6 +113,7 @@ pub(super) fn revise(
 ) -> Option<Change> {
     // What belongs to a generation stays as it is until there is another.
     (object.generation, object.after) = (prior.generation, prior.after.clone());
+    (object.adopted, object.handover) = (prior.adopted.clone(), prior.handover);
     set_earlier_storages(object, earlier_storages(prior).to_vec());
     machine::carry_over(prior, object);
 
@@ -200,6 +201,10 @@ fn revise_disk(
 fn renew(draft: &Draft<'_>, prior: &Object, object: &mut Object, left_behind: Vec<Reference>, standing: &Standing) {
     object.generation = prior.generation + 1;
     object.after.clear();
+    object.set_handover(Handover::None);
+    if standing.is_absent() && !standing.under_way {
+        object.adopted.clear();
+    }
 
     let mut earlier: Vec<Reference> = Vec::new();
     // A cloud's volume changes its type in place.

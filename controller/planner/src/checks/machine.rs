@@ -13,7 +13,11 @@ impl<'a> Check<'_, 'a> {
     pub(super) fn machine(&mut self, machine: &Machine) -> Vec<Upload> {
         self.name();
         self.storage();
-        machine.nics.iter().for_each(|nic| self.nic(nic));
+        // An adopted machine may be on a kind of device that Steading would not have put it on.
+        let had =
+            self.prior.filter(|prior| prior.is_adopted()).and_then(Object::machine).map_or(&[][..], |it| &it.nics);
+        let is_new = |nic: &&Nic| had.iter().all(|old| old.attachment != nic.attachment);
+        machine.nics.iter().filter(is_new).for_each(|nic| self.nic(nic));
         self.features(machine);
         self.devices(machine);
         if !self.seen.emulation.is_empty() {

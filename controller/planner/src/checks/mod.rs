@@ -221,6 +221,7 @@ impl<'a> Check<'_, 'a> {
             None if seen.cluster.is_some() => (format!("host {host} has no storage named `{name}`"), known),
             None => (format!("`{name}` is neither one of the spec's pools nor a storage on host {host}"), known),
             Some(found) if !found.active => self.not_running(name),
+            Some(_) if self.object.is_adopted() => return,
             Some(found) if !found.holds_disks && seen.cluster.is_some() => {
                 (format!("the storage {name} on host {host} does not have the content type `images`"), known)
             }

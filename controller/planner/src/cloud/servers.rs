@@ -59,6 +59,10 @@ fn equip(
     host: &str,
     body: &mut Machine,
 ) -> Result<(), Problem> {
+    if built.is_none() && machine.image.is_none() && !machine.runs_talos() {
+        let problem = Problem::new("machines", &machine.name, "disk", "a server cannot boot from a blank disk");
+        return Err(problem.help("use an image with `glance` or `source`"));
+    }
     let pinned = earlier.filter(|earlier| earlier.image == body.image).and_then(|earlier| earlier.server.as_ref());
     let pinned = pinned.map(|server| server.image_id.clone());
     let (image_id, least_memory, least_disk) = match pinned.clone().filter(|_| built.is_some()) {

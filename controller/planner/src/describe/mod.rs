@@ -88,9 +88,10 @@ impl Settings {
         self.optional("role", role, Edit::Record);
         self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || machine.runs_talos());
         let seed = if machine.runs_talos() { "talos" } else { "cloud_init" };
-        let first_boot = if machine.cloud_init { seed } else { "none" };
-        let first_boot = if machine.ignition { "ignition" } else { first_boot };
-        self.add("first_boot", first_boot, Edit::NextBuild, machine.cloud_init);
+        let built = machine.successor.as_deref().unwrap_or(machine);
+        let first_boot = if built.cloud_init { seed } else { "none" };
+        let first_boot = if built.ignition { "ignition" } else { first_boot };
+        self.add("first_boot", first_boot, Edit::NextBuild, machine.cloud_init || machine.successor.is_some());
         self.optional(XSLT, (!machine.xslt.is_empty()).then(|| stylesheet(&machine.xslt)), Edit::NextBuild);
         self.hardware(machine);
         self.upkeep(machine);
@@ -107,6 +108,7 @@ impl Settings {
         self.size("disk", machine.disk_size, Edit::Live, false);
         self.disk_options("disk", machine.disk_options());
         self.add("storage", &machine.storage().platform_name, Edit::Live, false);
+        self.add("disk.keep", if machine.keeps_disk { "true" } else { "" }, Edit::Record, false);
         for disk in &machine.extra_disks {
             let key = format!("extra_disks.{}", disk.name);
             let is_pluggable = disk.options().bus != Some(Bus::Sata.into());

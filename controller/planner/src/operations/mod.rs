@@ -12,7 +12,7 @@ use crate::world::World;
 use crate::{Plan, finish};
 use steading_model::inventory::Power;
 use steading_model::spec::{Problem, Spec};
-use steading_model::target::Object;
+use steading_model::target::{Handover, Object};
 
 /// Those that name something do so by its object's ID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,6 +88,10 @@ fn find<'a>(draft: &Draft<'a>, kind: &str, id: &str) -> Result<&'a Object, Probl
         Some(object) if object.tombstone && object.machine().is_some() => Err(refusal(
             format!("machine {} is being deleted", object.name),
             "applying a spec that has it calls that off",
+        )),
+        Some(object) if object.handover() != Handover::None && draft.is_unfinished(object) => Err(refusal(
+            format!("{kind} {} is being adopted or handed back", object.name),
+            "if that has failed, first try it again",
         )),
         Some(object) => Ok(object),
         None => Err(refusal(format!("stack {} has no such {kind}", draft.spec.name), "")),

@@ -85,7 +85,7 @@ fn network(spec: &mut Spec, target: &Target, nic: &Nic) -> String {
 /// Adds the pool to the spec if it is the stack's own. The key is its name on the host, which a move keeps.
 fn storage(spec: &mut Spec, target: &Target, storage: &Reference) -> String {
     if let Some(pool) = target.objects.get(&storage.id).and_then(Object::pool) {
-        spec.pools.insert(storage.platform_name.clone(), spec::Pool { path: pool.path.clone() });
+        spec.pools.insert(storage.platform_name.clone(), spec::Pool { path: pool.path.clone(), adopt: None });
     }
     storage.platform_name.clone()
 }

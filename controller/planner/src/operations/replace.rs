@@ -1,6 +1,7 @@
 //! A new machine in the place of an old one.
 
 use super::{check_there, discard, disks_of, find, refusal};
+use crate::adoption::pins;
 use crate::cloud::images;
 use crate::draft::Draft;
 use crate::kubernetes::okd;
@@ -15,6 +16,10 @@ use steading_model::target::Object;
 pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> {
     let old = find(draft, "machine", id)?;
     check_not_last(draft, old)?;
+    if old.is_adopted() && old.machine().is_some_and(|machine| machine.image.is_none() && machine.cdrom.is_none()) {
+        let message = format!("machine {} was adopted, and has no image to be built from", old.name);
+        return Err(refusal(message, "first apply a spec that gives it an `image`, which leaves it as it is"));
+    }
     let departure = okd::check_departure(draft, old).filter(|_| !draft.skips_turn);
     departure.or_else(|| okd::bootstrap::check_replacement(draft, old)).map_or(Ok(()), Err)?;
     let is_kept = |disk: &&Object| disk.disk().is_some_and(|disk| disk.keep);
@@ -28,6 +33,7 @@ pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> 
     let mut new = successor(draft, old, host);
     let (new_id, stem) = (new.id.clone(), volume_stem(&new.platform_name, &new.id));
     if let Some(machine) = new.machine_mut() {
+        pins::succeed(machine);
         (machine.volume_stem, machine.instance_id) = (stem, instance_id(old).into());
         (machine.restarts, machine.restart_due, machine.force_stop) = (0, false, false);
         if let Some(server) = &mut machine.server {
@@ -39,6 +45,7 @@ pub(super) fn draft(draft: &mut Draft<'_>, id: &str) -> Result<String, Problem> 
             let mut disk = successor(draft, disk, host);
             disk.platform_name = volume_name(&old.platform_name, &attached.name, &disk.id, host);
             (attached.id, attached.platform_name) = (disk.id.clone(), disk.platform_name.clone());
+            attached.adopted.clear();
             draft.insert(disk);
         }
     }
@@ -68,6 +75,7 @@ fn successor(draft: &mut Draft<'_>, old: &Object, host: &str) -> Object {
     discard(draft, old);
     let id = draft.fresh_id("successor", &old.id, host);
     let mut new = Object { id, host: host.into(), generation: 0, after: Vec::new(), ..old.clone() };
+    (new.adopted, new.handover) = Default::default();
     set_earlier_storages(&mut new, Vec::new());
     new
 }

@@ -1,6 +1,7 @@
 //! Scenarios from YAML text to plan, against inventories made by hand.
 
 mod addresses;
+mod adoption;
 mod balancers;
 mod cloud;
 mod clusters;

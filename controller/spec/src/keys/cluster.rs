@@ -22,6 +22,7 @@ pub static CLUSTER: Table = Table {
             "Refuse a plan after which losing one of these would cost etcd its quorum.",
         ),
         key("cloud_controller", Map(&CLOUD_CONTROLLER), "The account for the cloud controller manager. Only on Talos."),
+        key("adopt", Boolean, "It is running already, on machines that are adopted with it. Only on Talos."),
     ],
     planned: &[],
     base: None,

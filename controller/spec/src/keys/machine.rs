@@ -102,6 +102,7 @@ pub static DISK: Table = Table {
     own: &[
         key("size", Size, "Such as 20GiB."),
         key("storage", Text, "Where this disk lives. By default the machine's storage."),
+        key("keep", Boolean, "Whether it outlives its machine. By default an extra disk or an adopted one does."),
         key("bus", Word(|| spellings(BUSES)), "How the disk is attached."),
         key("discard", Boolean, "Whether space that the guest trims goes back to the storage."),
         key("ssd", Boolean, "Whether the guest takes it for an SSD."),
@@ -117,7 +118,7 @@ pub static DISK: Table = Table {
 pub static EXTRA_DISK: Table = Table {
     owner: "a disk",
     own: &[
-        key("keep", Boolean, "Whether the disk outlives its machine. By default it does."),
+        key("adopt", Text, "The path, volume ID or UUID of a disk that an adopted machine has already."),
         key("device", Text, "In place of a size: a whole disk of the host, such as /dev/disk/by-id/…"),
     ],
     planned: &[],
@@ -170,6 +171,8 @@ pub static LIBVIRT: Table = Table {
 pub static MACHINE: Table = Table {
     owner: "a machine",
     own: &[
+        key("adopt", Either(&[Text, Integer]), "The UUID or VMID of a VM that is there already."),
+        key("vm_name", Text, "What the hypervisor calls it. By default the prefix and its name."),
         key("host", Text, "The host to run on."),
         key("site", Text, "The site to run in."),
         key("spread", Word(|| spellings(SPREADS)), "What no two machines of the group may share."),

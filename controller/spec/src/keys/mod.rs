@@ -90,6 +90,7 @@ pub const DRIFTS: Words<bool> = &[("report", false), ("repair", true)];
 
 /// What other tools call our keys.
 pub const SYNONYMS: &[(&str, &[&str])] = &[
+    ("adopt", &["import", "uuid", "id"]),
     ("autostart", &["onboot"]),
     ("boot_order", &["boot"]),
     ("cdrom", &["iso"]),
@@ -152,7 +153,11 @@ pub static SPEC: Table = Table {
         key("images", Named(&Either(&[Text, Map(&IMAGE)])), "What boot disks are made from, and CD-ROMs."),
         key("pools", Named(&Map(&POOL)), "Folders on the host that hold disks."),
         key("networks", Named(&Map(&NETWORK)), "Networks to create or to join."),
-        key("security_groups", Named(&Many(&Map(&SECURITY_RULE))), "What may reach servers in OpenStack."),
+        key(
+            "security_groups",
+            Named(&Either(&[Many(&Map(&SECURITY_RULE)), Map(&SECURITY_GROUP)])),
+            "What may reach servers in OpenStack.",
+        ),
         key("defaults", Map(&MACHINE), "Settings for every machine."),
         key("machines", Named(&Map(&GROUP)), "Groups of machines."),
         key("load_balancers", Named(&Map(&LOAD_BALANCER)), "HAProxy or Octavia in front of the machines."),
@@ -194,7 +199,10 @@ pub static VOLUME: Table = Table {
 
 pub static POOL: Table = Table {
     owner: "a pool",
-    own: &[required("path", Text, "An absolute path on the host.")],
+    own: &[
+        required("path", Text, "An absolute path on the host."),
+        key("adopt", Text, "The UUID of a pool that is there already."),
+    ],
     planned: &[],
     base: None,
 };
@@ -216,6 +224,7 @@ pub static NETWORK: Table = Table {
         key("dhcp", Boolean, "Whether a NAT or private network runs a DHCP server. By default it does."),
         key("router", Text, "For mode: private, the external network that a router leads to. By default it has none."),
         key("routes", Named(&Text), "For mode: private, each destination's next hop, or on-link."),
+        key("adopt", Text, "The UUID of a NAT or private network that is there already."),
     ],
     planned: &["mtu"],
     base: None,

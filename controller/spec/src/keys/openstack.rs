@@ -1,6 +1,6 @@
 //! The keys that only OpenStack has.
 
-use super::Shape::{Boolean, Either, Integer, Many, Named, Scalar, Text};
+use super::Shape::{Boolean, Either, Integer, Many, Map, Named, Scalar, Text};
 use super::{Table, key, required};
 
 pub static CLOUD: Table = Table {
@@ -27,6 +27,16 @@ pub static SERVER: Table = Table {
         ),
         key("config_drive", Boolean, "Whether first-boot data also comes on a drive."),
         key("metadata", Named(&Scalar), "The server's metadata."),
+    ],
+    planned: &[],
+    base: None,
+};
+
+pub static SECURITY_GROUP: Table = Table {
+    owner: "a security group",
+    own: &[
+        key("adopt", Text, "The UUID of a group that is there already."),
+        key("rules", Many(&Map(&SECURITY_RULE)), "What may come in."),
     ],
     planned: &[],
     base: None,

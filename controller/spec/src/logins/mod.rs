@@ -84,6 +84,10 @@ pub fn fill(spec: &mut Spec, environment: &Environment) -> Vec<Problem> {
     problems
 }
 
+pub fn of(cloud: &Cloud, environment: &Environment) -> Result<CloudLogin, Mistake> {
+    find(cloud, &Sources::read(environment)?, environment)
+}
+
 fn find(cloud: &Cloud, sources: &Sources, environment: &Environment) -> Result<CloudLogin, Mistake> {
     let given = |text| Some(text).filter(|text: &&str| !text.is_empty());
     let has_variables = environment.get("OS_AUTH_URL").is_some();

@@ -3,7 +3,7 @@
 use super::fields::Fields;
 use super::machines::Merged;
 use super::settings::{Merge, Setting, settings};
-use super::{Reader, names, pools, scalars};
+use super::{Reader, adoption, names, pools, scalars};
 use crate::report::Mistake;
 use crate::yaml::Node;
 use crate::{keys, limits};
@@ -15,6 +15,7 @@ settings!(Disk {
     size: Setting<u64> => replace,
     storage: Setting<String> => replace,
     keep: Setting<bool> => replace,
+    adopt: Setting<String> => replace,
     device: Setting<String> => replace,
     bus: Setting<Bus> => replace,
     discard: Setting<bool> => replace,
@@ -38,7 +39,7 @@ impl Reader<'_> {
     pub(super) fn extra_disk(&mut self, node: &Node) -> Option<Disk> {
         let fields = self.fields_or("size", node, &keys::EXTRA_DISK)?;
         let disk = Disk {
-            keep: self.parsed(&fields, "keep", scalars::boolean),
+            adopt: self.parsed(&fields, "adopt", adoption::disk),
             device: self.parsed(&fields, "device", device_path),
             ..self.disk(&fields)
         };
@@ -50,6 +51,7 @@ impl Reader<'_> {
         Disk {
             size: self.parsed(fields, "size", scalars::size),
             storage: self.parsed(fields, "storage", names::on_host),
+            keep: self.parsed(fields, "keep", scalars::boolean),
             bus: self.parsed(fields, "bus", |text| scalars::word(text, keys::BUSES)),
             discard: self.parsed(fields, "discard", scalars::boolean),
             ssd: self.parsed(fields, "ssd", scalars::boolean),
@@ -100,7 +102,7 @@ impl Reader<'_> {
                 }
                 let (size, keep) = (disk.size.value().unwrap_or_default(), disk.keep.value().unwrap_or(true));
                 let storage = disk.storage.value().or_else(|| settings.storage.value());
-                volumes.push(spec::Disk { name, size, storage, keep, options });
+                volumes.push(spec::Disk { name, size, storage, keep, options, adopt: disk.adopt.value() });
             } else if let Some(device) = disk.device.value() {
                 self.check_is_taken_whole(merged, &path, disk);
                 host_disks.push(HostDisk { name, path: device, options });
@@ -114,6 +116,7 @@ impl Reader<'_> {
             ("size", disk.size.given().is_some()),
             ("storage", disk.storage.given().is_some()),
             ("keep", disk.keep.given().is_some()),
+            ("adopt", disk.adopt.given().is_some()),
         ];
         for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given) {
             let mistake =

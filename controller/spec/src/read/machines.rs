@@ -78,9 +78,11 @@ impl Merged {
     }
 }
 
-/// Counts a size that was written with a mistake.
+/// Counts a size that was written with a mistake, and that of a VM that is there already.
 fn has_disk_size(settings: &Settings) -> bool {
-    settings.disk.is_invalid() || settings.disk.given().is_some_and(|disk| !disk.size.is_absent())
+    !settings.adopt.is_absent()
+        || settings.disk.is_invalid()
+        || settings.disk.given().is_some_and(|disk| !disk.size.is_absent())
 }
 
 impl Reader<'_> {
@@ -121,6 +123,7 @@ impl Reader<'_> {
                 self.report.add(merged.origin.locate("hostname"), mistake.help(ONE_EACH));
             }
             self.take_vmid(&merged, &mut vmids);
+            self.check_adoptions(&merged, &machine);
             for disk in &machine.host_disks {
                 let span = merged.origin.locate(&format!("extra_disks.{}.device", disk.name));
                 self.report.check(span, devices.take(&machine, disk));
@@ -178,6 +181,9 @@ impl Reader<'_> {
             openstack: settings.openstack.given().map(Server::to_spec),
             xslt: settings.libvirt.given().and_then(|libvirt| libvirt.xslt.value()).unwrap_or_default().to_string(),
             renamed_from: self.old_name(merged),
+            adopt: settings.adopt.value(),
+            vm_name: settings.vm_name.value(),
+            keep_disk: disk.keep.value(),
             ..Machine::default()
         };
         self.equip(merged, machine)

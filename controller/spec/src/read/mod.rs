@@ -3,6 +3,7 @@
 //! Throughout, a function that returns `None` has reported why, or has met something that was reported before.
 
 mod addresses;
+mod adoption;
 mod balancers;
 mod clusters;
 mod content;
@@ -61,6 +62,7 @@ struct Reader<'a> {
     /// By site.
     clouds: BTreeMap<String, Cloud>,
     documents: Documents,
+    adopters: adoption::Adopters,
 }
 
 /// The spec is complete only if nothing was reported.
@@ -84,6 +86,7 @@ pub fn spec(
         networks: Declared::default(),
         clouds: BTreeMap::new(),
         documents: Documents::default(),
+        adopters: HashMap::new(),
     };
     let written = reader.fields(root, &keys::SPEC)?;
     let mut vars = Vars::declare(source, written.get("vars"), overrides, reader.report);
@@ -100,7 +103,7 @@ pub fn spec(
     let images = reader.read_images(top.get("images"));
     let pools = reader.read_pools(top.get("pools"));
     let networks = reader.read_networks(top.get("networks"));
-    let security_groups = reader.read_security_groups(top.get("security_groups"));
+    let (security_groups, adopted_security_groups) = reader.read_security_groups(top.get("security_groups"));
     let drafts = reader.read_groups(&top);
     let (clusters, roster) = reader.read_clusters(&top, &drafts);
     let machines = reader.resolve_machines(drafts, &networks, &roster);
@@ -118,6 +121,7 @@ pub fn spec(
         clusters,
         clouds: reader.clouds.clone(),
         security_groups,
+        adopted_security_groups,
         ..Default::default()
     };
     spec.load_balancers = reader.read_load_balancers(&top, &roster, &spec);

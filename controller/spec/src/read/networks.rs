@@ -19,6 +19,7 @@ const IMPLICIT: &str = "default";
 /// The keys that only some modes take.
 const KEYS_OF_SOME_MODES: &[(&str, &[Mode])] = &[
     ("dhcp", &[Mode::Nat, Mode::Private]),
+    ("adopt", &[Mode::Nat, Mode::Private]),
     ("bridge", &[Mode::Bridge]),
     ("vlan", &[Mode::Bridge]),
     ("name", &[Mode::Existing]),
@@ -40,6 +41,7 @@ pub struct Network {
     domain: Option<String>,
     portgroup: Option<String>,
     routing: Routing,
+    adopt: Option<String>,
 }
 
 /// The networks that were read without a mistake.
@@ -83,6 +85,7 @@ impl Network {
             domain: None,
             portgroup: None,
             routing,
+            adopt: None,
         }
     }
 
@@ -111,6 +114,7 @@ impl Network {
             implicit,
             router: self.routing.router,
             routes: self.routing.routes,
+            adopt: self.adopt,
         }
     }
 }
@@ -143,6 +147,7 @@ impl Reader<'_> {
         let dhcp = self.optional(&fields, "dhcp", scalars::boolean);
         let domain = self.optional(&fields, "domain", names::domain);
         let portgroup = self.optional(&fields, "portgroup", names::volume);
+        let adopt = self.adopted_uuid(name, &fields);
         let dns = fields
             .get("dns")
             .map_or(Some(Vec::new()), |dns| self.many(dns, |reader, server| reader.scalar(server, addresses::address)));
@@ -162,6 +167,7 @@ impl Reader<'_> {
             domain: domain?,
             portgroup: portgroup?,
             routing: routing?,
+            adopt: adopt?,
         })
     }
 

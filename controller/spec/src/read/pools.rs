@@ -13,6 +13,7 @@ impl Reader<'_> {
         let pools = self.named(section).into_iter().flatten().filter_map(|(name, entry)| {
             self.check_platform_name(name, entry.key_span);
             let fields = self.fields(&entry.value, &keys::POOL)?;
+            let adopt = self.adopted_uuid(name, &fields);
             let path = self.require(&fields, "path", |text| {
                 let path = normal_path(text)?;
                 match *owners.entry(path.clone()).or_insert(name) {
@@ -20,7 +21,7 @@ impl Reader<'_> {
                     owner => Err(Mistake::new(format!("pool {} has this path already", Quoted(owner)))),
                 }
             })?;
-            Some((name.to_owned(), Pool { path }))
+            Some((name.to_owned(), Pool { path, adopt: adopt? }))
         });
         pools.collect()
     }

@@ -30,10 +30,22 @@ const WITH_PORTS: [&str; 5] = ["tcp", "udp", "dccp", "sctp", "udplite"];
 const ALL_PORTS: (u32, u32) = (0, 0);
 
 impl Reader<'_> {
-    pub(super) fn read_security_groups(&mut self, section: Option<&Node>) -> BTreeMap<String, SecurityGroup> {
+    /// With the identities of those that are adopted.
+    pub(super) fn read_security_groups(
+        &mut self,
+        section: Option<&Node>,
+    ) -> (BTreeMap<String, SecurityGroup>, BTreeMap<String, String>) {
+        let mut adopted = BTreeMap::new();
         let groups = self.named(section).into_iter().flatten().filter_map(|(name, entry)| {
             self.check_platform_name(name, entry.key_span);
-            let rules = if entry.value.is_null() { Vec::new() } else { self.many(&entry.value, Self::rules)? };
+            let mut listed = Some(&entry.value);
+            if keys::SECURITY_GROUP.names().any(|key| entry.value.get(key).is_some()) {
+                let fields = self.fields(&entry.value, &keys::SECURITY_GROUP)?;
+                adopted.extend(self.adopted_uuid(name, &fields)?.map(|identity| (name.to_owned(), identity)));
+                listed = entry.value.get("rules");
+            }
+            let listed = listed.filter(|listed| !listed.is_null());
+            let rules = listed.map_or(Some(Vec::new()), |listed| self.many(listed, Self::rules))?;
             let mut distinct = Vec::new();
             for rule in rules.into_iter().flatten() {
                 if distinct.len() == limits::SECURITY_RULES {
@@ -45,7 +57,7 @@ impl Reader<'_> {
             }
             Some((name.to_owned(), SecurityGroup { rules: distinct }))
         });
-        groups.collect()
+        (groups.collect(), adopted)
     }
 
     /// One for each range of ports and each source.

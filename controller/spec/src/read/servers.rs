@@ -125,15 +125,11 @@ fn unhonoured(machine: &Machine, site: &str, faults: &mut Faults) {
 
 fn check_sources(spec: &Spec, machine: &Machine, faults: &mut Faults) {
     let help = "use an image with `glance` or `source`";
-    match machine.image.as_ref().map(|name| (name, source(spec, name))) {
-        Some((name, Some(Source::Volume(_) | Source::ProxmoxTemplate(_)))) => {
-            let message = format!("OpenStack cannot use the image `{name}`, which is on a hypervisor");
-            faults.push(("image".into(), Mistake::new(message).help(help)));
-        }
-        None if !machine.runs_talos() => {
-            faults.push(("disk".into(), Mistake::new("a server cannot boot from a blank disk").help(help)));
-        }
-        _ => {}
+    let is_on_a_host =
+        |name: &&String| matches!(source(spec, name), Some(Source::Volume(_) | Source::ProxmoxTemplate(_)));
+    if let Some(name) = machine.image.as_ref().filter(is_on_a_host) {
+        let message = format!("OpenStack cannot use the image `{name}`, which is on a hypervisor");
+        faults.push(("image".into(), Mistake::new(message).help(help)));
     }
     if machine.runs_talos() && machine.cloud_init.is_none() && machine.cdrom.is_none() {
         let mistake = Mistake::new("without first-boot data, a Talos server would take a config from anyone");

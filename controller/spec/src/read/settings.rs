@@ -12,7 +12,7 @@ use super::libvirt::Libvirt;
 use super::openstack::Server;
 use super::patches::Document;
 use super::proxmox::{Proxmox, Startup};
-use super::{Reader, hardware, names, scalars, upkeep};
+use super::{Reader, adoption, hardware, names, scalars, upkeep};
 use crate::keys::{self, FirmwareWord, FirstBoot};
 use crate::limits;
 use crate::report::Mistake;
@@ -102,6 +102,8 @@ settings!(Nic {
 
 // `cloud_init` is kept beside these, as merging it takes the store of documents.
 settings!(Settings {
+    adopt: Setting<String> => replace,
+    vm_name: Setting<String> => replace,
     host: Setting<String> => replace,
     site: Setting<String> => replace,
     spread: Setting<Spread> => replace,
@@ -191,6 +193,8 @@ pub fn too_many_nics() -> Mistake {
 impl Reader<'_> {
     pub(super) fn layer(&mut self, node: &Node, fields: &Fields) -> Layer {
         let settings = Settings {
+            adopt: self.parsed(fields, "adopt", adoption::machine),
+            vm_name: self.parsed(fields, "vm_name", names::volume),
             host: self.parsed(fields, "host", names::name),
             site: self.parsed(fields, "site", names::name),
             spread: self.parsed(fields, "spread", |text| scalars::word(text, keys::SPREADS)),

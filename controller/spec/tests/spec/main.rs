@@ -1,5 +1,6 @@
 //! Tests through the crate's public interface, built as one program.
 
+mod adoption;
 mod balancers;
 mod clusters;
 mod first_boot;

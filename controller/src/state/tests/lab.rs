@@ -51,7 +51,7 @@ impl Lab {
         answer
     }
 
-    fn inventories(&self) -> Inventories {
+    pub fn inventories(&self) -> Inventories {
         let assigned = |name| self.objects().filter(|it| it.host == name).map(|it| (it.id.as_str(), it)).collect();
         self.hosts.iter().map(|(&name, host)| (name.to_owned(), host.inventory(&assigned(name)))).collect()
     }

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod commands;
+mod handovers;
 mod host;
 mod lab;
 mod moves;

@@ -1,0 +1,41 @@
+//! The arguments of the commands for moving in and out.
+
+use super::RunOptions;
+use clap::Args;
+use std::path::PathBuf;
+
+#[derive(Clone, Args)]
+pub struct ImportOptions {
+    /// The name of the stack that is to have them
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub stack: String,
+    /// A libvirt host or Proxmox node to look at; it may be repeated [default: the only host]
+    #[arg(long = "host", value_name = "HOST")]
+    pub hosts: Vec<String>,
+    /// Look at an OpenStack region, which the spec is to know by this name [default with --cloud: the region's name]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub site: Option<String>,
+    /// The site's entry of clouds.yaml [default: the one that the environment names]
+    #[arg(long, value_name = "ENTRY")]
+    pub cloud: Option<String>,
+    /// The site's region [default: the entry's]
+    #[arg(long)]
+    pub region: Option<String>,
+    /// VMs, each by name, UUID or VMID [default: all that no stack has]
+    #[arg(value_name = "VM")]
+    pub machines: Vec<String>,
+}
+
+#[derive(Clone, Args)]
+pub struct Handback {
+    /// The folder for its SSH key and cluster secrets [default: one under Steading's own]
+    #[arg(long, value_name = "FOLDER")]
+    pub keys: Option<PathBuf>,
+    #[command(flatten)]
+    pub run: RunOptions,
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let help = "use up to 63 lower-case letters, digits and inner hyphens";
+    steading_model::is_name(text).then(|| text.into()).ok_or_else(|| help.into())
+}

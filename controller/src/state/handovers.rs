@@ -1,0 +1,33 @@
+//! What adopting and releasing mean for the record.
+
+use super::runs::drop_object;
+use steading_model::state::{Run, Stack, Target};
+use steading_model::target::{Handover, Machine, Object, Outcome, object::Body};
+
+/// A cluster or a load balancer has no host to ask, and the leader must do nothing more to it.
+pub(super) fn release_hostless(stack: &mut Stack, run: &mut Run) {
+    let is_released = |object: &&Object| object.is_hostless() && object.handover() == Handover::Release;
+    for object in stack.target().objects.values().filter(is_released).cloned().collect::<Vec<_>>() {
+        run.steps.entry(object.id.clone()).and_modify(|step| step.set_outcome(Outcome::Reached));
+        drop_object(stack, &object);
+    }
+}
+
+/// What has its mark is an ordinary object, so that no later generation is taken for an adoption.
+pub(super) fn end_adoptions(stack: &mut Stack) {
+    let objects = stack.target.iter_mut().flat_map(|target| target.objects.values_mut());
+    for object in objects.filter(|object| object.handover() == Handover::Adopt) {
+        if stack.facts.get(&object.id).is_some_and(|facts| facts.settled >= object.generation && !facts.failed) {
+            object.set_handover(Handover::None);
+        }
+    }
+}
+
+/// The machine's reservations then count as made by hand: they stay, and their addresses are not handed out.
+pub(super) fn disown_reservations(target: &mut Target, machine: &Machine) {
+    for object in target.objects.values_mut() {
+        if let Some(Body::Network(network)) = &mut object.body {
+            network.reservations.retain(|held| machine.nics.iter().all(|nic| nic.mac != held.mac));
+        }
+    }
+}
