@@ -48,7 +48,7 @@ fn memory_of(object: &Object) -> u64 {
 pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) {
     let mut by_host: BTreeMap<&str, Vec<&Object>> = BTreeMap::new();
     for object in changes.iter().map(|change| &target.objects[&change.id]) {
-        if !object.tombstone && !draft.held.contains(&object.id) && draft.is_pending(object) {
+        if !object.is_leaving() && !draft.held.contains(&object.id) && draft.is_pending(object) {
             by_host.entry(&object.host).or_default().push(object);
         }
     }

@@ -105,7 +105,7 @@ pub(super) fn readopt(
             _ => {}
         }
         let report = progress.get(&object.id).cloned().unwrap_or_default();
-        let reached = report.outcome() == Outcome::Reached || (settled && *complete && !object.tombstone);
+        let reached = report.outcome() == Outcome::Reached || (settled && *complete && !object.is_leaving());
         // Whatever is unfinished waits for a plan, which has the first-boot data and asks for consent afresh.
         (facts.settled, facts.failed) = (object.generation, !reached);
         facts.complete |= *complete || report.created;
@@ -114,7 +114,7 @@ pub(super) fn readopt(
         target.objects.insert(object.id.clone(), object.clone());
     }
     let deleted = |object: &Object| {
-        object.tombstone && progress.get(&object.id).is_some_and(|report| report.outcome() == Outcome::Reached)
+        object.is_leaving() && progress.get(&object.id).is_some_and(|report| report.outcome() == Outcome::Reached)
     };
     let replaced =
         |object: &Object| !ids.contains(&object.id) && (created.contains(&object.id) || names.contains(&name(object)));

@@ -86,6 +86,8 @@ impl Allocator {
             // Where first-boot data does not carry it, the address is only where the machine is to be found.
             let is_untold = slot.machine.cloud_init.is_none() || slot.machine.openstack.is_some();
             let alone = is_untold.then(|| IpNet::from(address));
+            // An adopted NIC may be on a further subnet of its network.
+            let in_subnet = in_subnet.or(held.filter(|_| slot.is_as_adopted()));
             let known = if family.is_some() { in_subnet } else { parse(text).or(held).or(alone) };
             let Some(known) = known else {
                 draft.refuse(match family {

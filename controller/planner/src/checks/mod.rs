@@ -32,10 +32,9 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
             continue;
         }
         *counts.entry(&object.host).or_default() += 1;
-        // No edit could mend what is held, and it must not hold up the rest.
-        let Some(seen) =
-            draft.seen.clusters.view(&object.host).filter(|_| !draft.held.contains(&object.id) && !is_exempt)
-        else {
+        // No edit could mend what is held, and it must not hold up the rest. What is handed back needs nothing.
+        let is_checked = !draft.held.contains(&object.id) && change.action() != Action::Release;
+        let Some(seen) = draft.seen.clusters.view(&object.host).filter(|_| is_checked && !is_exempt) else {
             continue;
         };
         let is_silent = draft.world.inventory(&object.host).is_none();

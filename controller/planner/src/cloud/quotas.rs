@@ -6,7 +6,7 @@ use crate::sightings::Presence;
 use std::collections::BTreeMap;
 use steading_model::spec::Problem;
 use steading_model::state::Target;
-use steading_model::target::{Object, object::Body, security_rule::From};
+use steading_model::target::{Handover, Object, object::Body, security_rule::From};
 use steading_model::{GIB, MIB, is_cloud};
 
 /// The cloud's name for each quota, and what it counts.
@@ -61,6 +61,9 @@ fn usage(object: &Object) -> Vec<(&'static str, u64)> {
 
 /// By quota: how much more is in use once the object's work is done.
 fn growth(draft: &Draft<'_>, object: &Object) -> Vec<(&'static str, i128)> {
+    if object.handover() != Handover::None {
+        return Vec::new();
+    }
     let prior = draft.stored_object(&object.id);
     // What an earlier plan asked for was counted then, and some of it may be in use by now.
     let has = prior.filter(|prior| draft.presence(prior) != Presence::Absent || draft.is_under_way(prior));

@@ -72,7 +72,7 @@ pub fn print(import: &Import) -> Printed {
     let described: BTreeMap<_, _> = import.descriptions.iter().map(|it| (it.object().id.as_str(), it)).collect();
     let mut vms: Vec<Vm<'_>> =
         described.values().filter_map(|it| Some((it.object(), it.object().machine()?))).collect();
-    vms.sort_by_cached_key(|(vm, _)| (natural_order(&vm.platform_name), &vm.host));
+    vms.sort_by_cached_key(|(vm, _)| (natural_order(&tidy_name(&vm.platform_name)), &vm.host));
     let mut left_out: BTreeMap<_, _> =
         vms.iter().filter_map(|vm| Some((vm.0.id.as_str(), obstacle(*vm, &described)?))).collect();
     // A machine that turns out to be left behind changes what may be adopted with the others.

@@ -32,7 +32,7 @@ machines:
 fn an_identity_is_well_formed_and_one_things_own() {
     insta::assert_snapshot!(errors(&format!(
         "pools: {{p: {{path: /p, adopt: fast}}}}
-networks: {{n: {{mode: existing, adopt: {UUID}}}}}
+networks: {{n: {{mode: existing, adopt: {}}}}}
 machines:
   a: {{adopt: web-1}}
   b: {{adopt: 7}}
@@ -40,7 +40,8 @@ machines:
   d: {{adopt: {UUID}}}
   e: {{adopt: {UUID}}}
   f: {{adopt: 102, extra_disks: {{x: {{size: 1G, adopt: x.qcow2}}, y: {{device: /dev/sdb, adopt: /dev/sdb}}}}}}
-  g: {{disk: 1G, vm_name: G, each: {{h: , i: }}}}"
+  g: {{disk: 1G, vm_name: G, each: {{h: , i: }}}}",
+        UUID.replace("0a", "ff")
     )));
 }
 
