@@ -4,7 +4,7 @@ use super::definition::{self, Part, devices, devices_mut, host_device, is_q35};
 use super::domain_xml::{GUEST_AGENT, boot_order_in, set_boot_order};
 use super::notes::TAGS;
 use super::tree::Element;
-use super::{firmware, media};
+use super::{adoption, firmware, media, sizing};
 use steading_model::Size;
 
 pub struct Aspect {
@@ -28,10 +28,7 @@ const fn optional(key: &'static str, show: fn(&Element) -> String, graft: fn(&mu
 
 pub static DOMAIN: [Aspect; 12] = [
     owned("cpus", cpus, graft_cpus),
-    owned("memory", memory, |domain, wanted| {
-        domain.copy(wanted, "memory");
-        domain.remove("currentMemory");
-    }),
+    owned("memory", memory, graft_memory),
     optional("cpu_type", cpu_type, graft_cpu_type),
     optional("machine_type", |domain| domain.attribute("os/type", "machine"), graft_board),
     owned("firmware", |domain| if firmware::is_uefi(domain) { "uefi" } else { "bios" }.into(), graft_firmware),
@@ -94,7 +91,7 @@ static NIC: [Aspect; 5] = [
         |nic, wanted| nic.copy_attribute(wanted, "source", "portgroup"),
     ),
     optional("vlan", |nic| nic.attribute("vlan/tag", "id"), |nic, wanted| nic.copy(wanted, "vlan")),
-    owned("mac", |nic| nic.attribute("mac", "address").to_ascii_lowercase(), |nic, wanted| nic.copy(wanted, "mac")),
+    owned("mac", definition::mac, |nic, wanted| nic.copy(wanted, "mac")),
     optional("mtu", |nic| nic.attribute("mtu", "size"), |nic, wanted| nic.copy(wanted, "mtu")),
 ];
 
@@ -113,10 +110,13 @@ pub fn of(part: &Part) -> &'static [Aspect] {
 }
 
 fn cpus(domain: &Element) -> String {
-    Some(domain.attribute("vcpu", "current")).filter(|count| !count.is_empty()).unwrap_or(domain.text_at("vcpu"))
+    sizing::cpus(domain).to_string()
 }
 
 fn graft_cpus(domain: &mut Element, wanted: &Element) {
+    if adoption::is_adopted(domain) {
+        return sizing::set_cpus(domain, sizing::cpus(wanted));
+    }
     domain.set_text("vcpu", cpus(wanted));
     domain.set("vcpu", "current", "");
     domain.remove("vcpus");
@@ -126,11 +126,22 @@ fn graft_cpus(domain: &mut Element, wanted: &Element) {
 }
 
 fn memory(domain: &Element) -> String {
+    if adoption::is_adopted(domain) {
+        return format!("{:#}", Size(sizing::memory(domain)));
+    }
     // In a running domain, the current figure is the balloon's, which the guest moves.
     let is_saved = domain.attribute("", "id").is_empty();
     let kibibytes = |name| domain.text_at(name).parse::<u64>().ok();
     let size = kibibytes("currentMemory").filter(|_| is_saved).or(kibibytes("memory"));
     format!("{:#}", Size(size.unwrap_or(0) << 10))
+}
+
+fn graft_memory(domain: &mut Element, wanted: &Element) {
+    if adoption::is_adopted(domain) {
+        return sizing::set_memory(domain, wanted);
+    }
+    domain.copy(wanted, "memory");
+    domain.remove("currentMemory");
 }
 
 fn cpu_type(domain: &Element) -> String {
@@ -195,12 +206,12 @@ fn is_tpm(device: &Element) -> bool {
     device.is("tpm")
 }
 
-fn is_agent(device: &Element) -> bool {
+pub fn is_agent(device: &Element) -> bool {
     device.is("channel") && device.attribute("target", "name") == GUEST_AGENT
 }
 
 /// libvirt lists the first serial port a second time, as the console.
-fn is_serial(device: &Element) -> bool {
+pub fn is_serial(device: &Element) -> bool {
     (device.is("serial") || device.is("console") && device.attribute("target", "type") == "serial")
         && device.attribute("target", "port") == "0"
 }
@@ -233,7 +244,7 @@ fn drop_what_the_bus_lacks(disk: &mut Element) {
 }
 
 /// A running NIC on a network names the network's bridge as well.
-fn network(nic: &Element) -> String {
+pub fn network(nic: &Element) -> String {
     let names = ["network", "bridge", "dev"].map(|name| nic.attribute("source", name));
     names.into_iter().find(|name| !name.is_empty()).unwrap_or_default()
 }

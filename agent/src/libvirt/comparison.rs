@@ -3,7 +3,7 @@
 use super::aspects::{self, Aspect};
 use super::definition::{self, Part, devices_mut, host_device, parts};
 use super::tree::Element;
-use super::{device_xml, media, slots};
+use super::{adoption, device_xml, media, slots};
 use std::collections::BTreeSet;
 use steading_model::target::{DiskOptions, Machine};
 
@@ -33,6 +33,7 @@ pub fn keys_set_by(machine: &Machine) -> BTreeSet<String> {
     let mut keys = vec![
         ("cpu_type".to_owned(), !machine.cpu_type.is_empty()),
         ("machine_type".into(), !machine.machine_type.is_empty() || machine.secure_boot),
+        ("secure_boot".into(), machine.secure_boot),
         ("tpm".into(), machine.tpm),
         ("boot_order".into(), !machine.boot_order.is_empty() || machine.cdrom.is_some()),
         ("description".into(), !machine.description.is_empty()),
@@ -58,7 +59,7 @@ fn identity(device: &Element) -> String {
         return host_device(device);
     }
     let file = media::label_of(&definition::source(device)).to_owned();
-    file + &device.attribute("source", "dev") + &device.attribute("mac", "address").to_ascii_lowercase()
+    file + &device.attribute("source", "dev") + &definition::mac(device)
 }
 
 impl<'a> Comparison<'a> {
@@ -66,10 +67,18 @@ impl<'a> Comparison<'a> {
         Self { machine, wanted, claimed: &keys_set_by(machine) | claimed_before }
     }
 
+    fn is_adopted(&self, part: &Part) -> bool {
+        let mut adopted = self.machine.extra_disks.iter().filter(|disk| !disk.adopted.is_empty());
+        (*part == Part::Boot && !self.machine.adopted_disk.is_empty())
+            || adopted.any(|disk| device_xml::extra_disk(disk) == *part)
+    }
+
     /// Readies a definition for comparing. A device of ours that was attached again by hand gets its alias back.
     pub fn prepare(&self, mut definition: Element) -> Element {
         for (part, wanted) in parts(&self.wanted) {
             if part.find(&definition).is_none() {
+                // Only the names of our own volumes are unlike any other.
+                let identity = if self.is_adopted(&part) { definition::path } else { identity };
                 let is_twin =
                     |device: &&mut Element| Part::of(device).is_none() && identity(device) == identity(wanted);
                 devices_mut(&mut definition).find(is_twin).into_iter().for_each(|twin| part.label(twin));
@@ -116,10 +125,9 @@ impl<'a> Comparison<'a> {
 
     fn compare(&self, key: String, aspect: &Aspect, found: &Element, wanted: &Element, fix: Fix) -> Option<Mismatch> {
         let shown = (aspect.show)(found);
-        if shown == (aspect.show)(wanted)
-            || self.machine.ignores(&key)
-            || aspect.optional && !self.claimed.contains(&key)
-        {
+        // Where the choice of a UEFI build was left to libvirt, only the running domain shows what it chose.
+        let is_optional = aspect.optional || (key == "secure_boot" && adoption::is_adopted(found));
+        if shown == (aspect.show)(wanted) || self.machine.ignores(&key) || is_optional && !self.claimed.contains(&key) {
             return None;
         }
         // What no edit would change is no difference, such as the rank of a CD-ROM that is not there.

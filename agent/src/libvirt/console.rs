@@ -1,9 +1,8 @@
 //! A machine's serial console, live and as logged.
 
 use super::connections::found;
-use super::definition::file_name;
-use super::xml::element;
-use super::{Fault, domains, ffi, machines, volumes};
+use super::definition::{self, file_name};
+use super::{Fault, domains, ffi, machines, pools, volumes};
 use std::fs;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -31,31 +30,27 @@ pub fn log_path(machine: &Object) -> String {
 }
 
 /// The newest first.
-fn log_paths(machine: &Object) -> impl Iterator<Item = String> {
-    let path = log_path(machine);
+fn log_paths(path: String) -> impl Iterator<Item = String> {
     [path.clone()].into_iter().chain((0..ROTATED_LOGS).map(move |number| format!("{path}.{number}")))
 }
 
 /// Only root can, and a log that stays does no harm.
 pub fn remove_log(machine: &Object) {
-    log_paths(machine).for_each(|path| drop(fs::remove_file(path)));
+    log_paths(log_path(machine)).for_each(|path| drop(fs::remove_file(path)));
 }
 
 /// With a `count` of 0, every line that is kept.
 pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String, Fault> {
     check_has_console(machine)?;
+    let newest = if machine.adopted.is_empty() { log_path(machine) } else { own_log(libvirt, machine)? };
     // Only root may read the log, but libvirt will, as a volume of a pool that lasts for this call.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let definition = element("pool")
-        .with("type", "dir")
-        .child(element("name").text(LOG_POOL))
-        .child(element("target").child(element("path").text(LOG_FOLDER)));
     let pool = found(libvirt.lookup_storage_pool_by_name(LOG_POOL))?
-        .map_or_else(|| libvirt.create_storage_pool_xml(&definition.to_string(), 0), Ok)?;
+        .map_or_else(|| pools::start_transient(libvirt, LOG_POOL, LOG_FOLDER, 0), Ok)?;
     let read = || -> Result<Vec<String>, Fault> {
         let (mut bytes, mut lines) = (Vec::new(), Vec::new());
-        for path in log_paths(machine) {
+        for path in log_paths(newest.clone()) {
             let Some(log) = volumes::find_afresh(&pool, file_name(&path))? else { break };
             bytes.splice(..0, volumes::download(libvirt, &log, log.size.saturating_sub(LONGEST_LOG), LONGEST_LOG)?);
             let text = String::from_utf8_lossy(&bytes);
@@ -73,6 +68,24 @@ pub fn tail(libvirt: &Connect, machine: &Object, count: usize) -> Result<String,
     }
     let lines = lines?;
     Ok(if lines.is_empty() { "(it has written nothing)".into() } else { lines.join("\n") })
+}
+
+/// Where an adopted machine's serial port is logged.
+fn own_log(libvirt: &Connect, machine: &Object) -> Result<String, Fault> {
+    let saved = definition::saved(&domains::existing(libvirt, machine)?.0)?;
+    let is_file = saved.attribute("devices/serial", "type") == "file";
+    let path = if is_file {
+        saved.attribute("devices/serial/source", "path")
+    } else {
+        saved.attribute("devices/serial/log", "file")
+    };
+    match path.rsplit_once('/') {
+        Some((LOG_FOLDER, _)) => Ok(path),
+        Some(_) => Err(Fault::failed(format!("it was adopted, and logs its console to {path} on its host"))),
+        None => {
+            Err(Fault::failed("it was adopted with a console that is not logged; `steading console` attaches to it"))
+        }
+    }
 }
 
 fn check_has_console(machine: &Object) -> Result<(), Fault> {

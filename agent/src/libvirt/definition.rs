@@ -1,24 +1,44 @@
 //! A domain's definitions, and which of their devices are ours.
 
-use super::Fault;
+use super::adoption::Adoption;
 use super::tree::Element;
+use super::{Fault, volumes};
 use virt::domain::Domain;
 use virt::sys;
 
 /// libvirt keeps an alias that begins with `ua-` in the saved definition.
 pub const ALIAS_PREFIX: &str = "ua-steading-";
+/// Annotates a device of an adopted domain with the tag that its alias would have.
+pub const BOUND: &str = "#part";
+/// Annotates a disk that is given by pool and volume with its path.
+const RESOLVED: &str = "#path";
+
+fn read(domain: &Domain, flags: sys::virDomainXMLFlags) -> Result<Element, Fault> {
+    let mut definition = Element::parse(&domain.xml_desc(flags)?)?;
+    for disk in devices_mut(&mut definition).filter(|it| it.is("disk") && it.attribute("", "type") == "volume") {
+        disk.set("", RESOLVED, volumes::resolve(&domain.connect()?, &location(disk)));
+    }
+    if let Some(adoption) = Adoption::find(&definition) {
+        adoption.label(&mut definition);
+    }
+    Ok(definition)
+}
 
 /// For the next start. It holds the secrets too, such as a VNC password, which an edit would otherwise lose.
 pub fn saved(domain: &Domain) -> Result<Element, Fault> {
-    Element::parse(&domain.xml_desc(sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE)?)
+    read(domain, sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE)
 }
 
 /// `None` if the domain is off.
 pub fn live(domain: &Domain) -> Result<Option<Element>, Fault> {
-    Ok(Some(Element::parse(&domain.xml_desc(0)?)?).filter(|live| live.attribute("", "id").parse::<u32>().is_ok()))
+    Ok(Some(read(domain, 0)?).filter(|live| live.attribute("", "id").parse::<u32>().is_ok()))
 }
 
 pub fn save(domain: &Domain, definition: &Element) -> Result<(), Fault> {
+    let mut definition = definition.clone();
+    if let Some(adoption) = Adoption::find(&definition) {
+        adoption.follow(&mut definition);
+    }
     Ok(domain.connect()?.define_domain_xml(&definition.to_string()).map(drop)?)
 }
 
@@ -39,6 +59,31 @@ pub fn source(disk: &Element) -> String {
     disk.attribute("source", "file")
 }
 
+/// A disk's file, block device or `POOL/VOLUME`, as the definition names it.
+pub fn location(disk: &Element) -> String {
+    match ["file", "dev", "pool", "volume"].map(|name| disk.attribute("source", name)) {
+        [file, device, _, volume] if volume.is_empty() => file + &device,
+        [_, _, pool, volume] => format!("{pool}/{volume}"),
+    }
+}
+
+/// A disk's file or block device, however it is named. Empty for any other device, and while its pool is not running.
+pub fn path(device: &Element) -> String {
+    match device.attribute("", "type").as_str() {
+        _ if !device.is("disk") => String::new(),
+        "volume" => device.attribute("", RESOLVED),
+        _ => location(device),
+    }
+}
+
+pub fn mac(nic: &Element) -> String {
+    nic.attribute("mac", "address").to_ascii_lowercase()
+}
+
+pub fn alias(device: &Element) -> String {
+    device.attribute("alias", "name")
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -55,7 +100,7 @@ pub fn set_source(disk: &mut Element, path: &str) {
     disk.remove("backingStore");
 }
 
-/// A device of ours. Its alias says which, so no other is ever taken for it.
+/// A device of ours. Its alias or the domain's [`Adoption`] says which, so no other is ever taken for it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Part {
     Boot,
@@ -71,9 +116,16 @@ pub enum Part {
 
 impl Part {
     pub fn of(device: &Element) -> Option<Self> {
-        let alias = device.attribute("alias", "name");
-        let alias = alias.strip_prefix(ALIAS_PREFIX)?;
-        Some(match alias.split_once('-').unwrap_or((alias, "")) {
+        let bound = device.attribute("", BOUND);
+        if bound.is_empty() { Self::by_alias(device) } else { Self::from_tag(&bound) }
+    }
+
+    pub fn by_alias(device: &Element) -> Option<Self> {
+        Self::from_tag(alias(device).strip_prefix(ALIAS_PREFIX)?)
+    }
+
+    fn from_tag(tag: &str) -> Option<Self> {
+        Some(match tag.split_once('-').unwrap_or((tag, "")) {
             ("boot", _) => Self::Boot,
             ("seed", _) => Self::Seed,
             ("cdrom", _) => Self::Cdrom,
@@ -85,8 +137,8 @@ impl Part {
         })
     }
 
-    pub fn label(&self, device: &mut Element) {
-        let alias = match self {
+    pub fn tag(&self) -> String {
+        match self {
             Self::Boot => "boot".into(),
             Self::Seed => "seed".into(),
             Self::Cdrom => "cdrom".into(),
@@ -95,8 +147,25 @@ impl Part {
             Self::Nic(name) if name.is_empty() => "nic".into(),
             Self::Nic(name) => format!("nic-{name}"),
             Self::Device(name) => format!("device-{name}"),
-        };
-        device.set("alias", "name", format!("{ALIAS_PREFIX}{alias}"));
+        }
+    }
+
+    pub fn label(&self, device: &mut Element) {
+        device.set("", BOUND, "");
+        device.set("alias", "name", format!("{ALIAS_PREFIX}{}", self.tag()));
+    }
+
+    /// Whether it is the boot disk or an extra disk.
+    pub fn is_volume(&self) -> bool {
+        matches!(self, Self::Boot | Self::Disk(..))
+    }
+
+    /// Empty if the spec gives it none.
+    pub fn into_name(self) -> String {
+        match self {
+            Self::Boot | Self::Seed | Self::Cdrom => String::new(),
+            Self::Disk(name, _) | Self::HostDisk(name) | Self::Nic(name) | Self::Device(name) => name,
+        }
     }
 
     /// The spec's key for the device.

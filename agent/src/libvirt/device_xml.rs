@@ -14,9 +14,13 @@ pub fn extra_disk(disk: &AttachedDisk) -> Part {
 
 pub fn parts(machine: &Machine, paths: &Paths, q35: bool) -> Vec<Element> {
     let serial = |name: &str| element("serial").text(name);
-    let mut parts = vec![(Part::Boot, volume(&paths.boot, machine.disk_options()))];
+    let as_it_was = |path: &str, new: Element| match paths.models.get(path) {
+        Some(model) => after_model(new, path, model),
+        None => new,
+    };
+    let mut parts = vec![(Part::Boot, as_it_was(&paths.boot, volume(&paths.boot, machine.disk_options())))];
     for (extra, path) in machine.extra_disks.iter().zip(&paths.extra) {
-        parts.push((extra_disk(extra), volume(path, extra.options()).child(serial(&extra.name))));
+        parts.push((extra_disk(extra), as_it_was(path, volume(path, extra.options()).child(serial(&extra.name)))));
     }
     for whole in &machine.host_disks {
         let device = disk("block", "raw", whole.options()).child(element("source").with("dev", &whole.path));
@@ -35,6 +39,21 @@ pub fn parts(machine: &Machine, paths: &Paths, q35: bool) -> Vec<Element> {
 
 fn volume(path: &str, options: &DiskOptions) -> Element {
     disk("file", "qcow2", options).child(element("source").with("file", path))
+}
+
+/// An adopted disk's new drive has what the guest, or QEMU, needs in order to know and read it as before.
+fn after_model(mut drive: Element, path: &str, model: &Element) -> Element {
+    drive.copy_attribute(model, "driver", "type");
+    drive.copy_if(model, |child| ["serial", "blockio", "encryption"].contains(&child.name()));
+    let mut source = element("source").children(model.find("source/encryption").cloned());
+    if model.attribute("", "type") == "block" || path.starts_with("/dev/") {
+        drive.set("", "type", "block");
+        source.set("", "dev", path);
+    } else {
+        source.set("", "file", path);
+    }
+    drive.remove("source");
+    drive.child(source)
 }
 
 fn disk(kind: &str, format: &str, options: &DiskOptions) -> Element {
@@ -79,7 +98,7 @@ fn interface(nic: &Nic) -> Element {
 }
 
 /// `None` for a mapping, which only Proxmox has.
-fn hostdev(device: &Device) -> Option<Element> {
+pub fn hostdev(device: &Device) -> Option<Element> {
     let fields = |text: &str| text.split([':', '.']).map(|digits| format!("0x{digits}")).collect::<Vec<_>>();
     let (kind, source) = match device.source.as_ref()? {
         Source::Pci(address) => {

@@ -5,7 +5,7 @@ use super::drives::Drive;
 use super::job::Job;
 use super::users::Users;
 use super::volumes::{self, Volume};
-use super::{Context, Fault, device_xml, domains, machines, pools, power, relocation};
+use super::{Context, Fault, adopted_disks, device_xml, domains, machines, pools, power, relocation};
 use steading_driver::DriverError;
 use steading_model::target::{self, Machine, Object, Reference};
 use virt::connect::Connect;
@@ -15,8 +15,10 @@ use virt::storage_pool::StoragePool;
 /// A disk as it is to be.
 pub struct Disk<'a> {
     pub part: Part,
-    /// Of its volume, in every storage.
+    /// Of its volume, in every storage. An adopted disk's is its path.
     pub name: String,
+    /// Its path, if Steading did not make it.
+    pub adopted: &'a str,
     pub storage: &'a Reference,
     pub earlier: &'a [Reference],
     /// At least.
@@ -31,11 +33,32 @@ pub struct Located {
     pub volume: Volume,
 }
 
+fn name_of(adopted: &str, own: &str) -> String {
+    if adopted.is_empty() { own } else { adopted }.into()
+}
+
 impl<'a> Disk<'a> {
+    pub fn extra(object: &'a Object, disk: &'a target::Disk) -> Self {
+        Self {
+            part: Part::Disk(object.name.clone(), object.short_id().into()),
+            name: name_of(&object.adopted, &object.platform_name),
+            adopted: &object.adopted,
+            storage: disk.storage(),
+            earlier: &disk.earlier_storages,
+            size: disk.size,
+            stays: false,
+        }
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        !self.adopted.is_empty()
+    }
+
     pub fn boot(object: &Object, machine: &'a Machine) -> Self {
         Self {
             part: Part::Boot,
-            name: machines::boot_disk_name(object),
+            name: name_of(&machine.adopted_disk, &machines::boot_disk_name(object)),
+            adopted: &machine.adopted_disk,
             storage: machine.storage(),
             earlier: &machine.earlier_storages,
             size: if machine.ignores("disk") { 0 } else { machine.disk_size },
@@ -47,7 +70,8 @@ impl<'a> Disk<'a> {
     pub fn all_of(object: &Object, machine: &'a Machine) -> Vec<Self> {
         let extra = machine.extra_disks.iter().map(|disk| Self {
             part: device_xml::extra_disk(disk),
-            name: disk.platform_name.clone(),
+            name: name_of(&disk.adopted, &disk.platform_name),
+            adopted: &disk.adopted,
             storage: disk.storage(),
             earlier: &[],
             size: disk.size,
@@ -59,15 +83,11 @@ impl<'a> Disk<'a> {
 
 /// An extra disk's own step.
 pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &target::Disk) -> Result<(), Fault> {
-    let (object, pool) = (job.object(), pools::open(libvirt, wanted.storage())?);
-    let disk = Disk {
-        part: Part::Disk(object.name.clone(), object.short_id().into()),
-        name: object.platform_name.clone(),
-        storage: wanted.storage(),
-        earlier: &wanted.earlier_storages,
-        size: wanted.size,
-        stays: false,
-    };
+    let disk = Disk::extra(job.object(), wanted);
+    if disk.is_adopted() {
+        return adopted_disks::ensure(context, libvirt, &disk);
+    }
+    let pool = pools::open(libvirt, wanted.storage())?;
     let create = || volumes::ensure_disk(&pool, &disk.name, disk.size, None);
     // Most disks are new or as they should be, and looking through every domain takes time.
     match volumes::disk(&pool, &disk.name)? {

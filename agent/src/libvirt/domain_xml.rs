@@ -1,9 +1,11 @@
 //! The definition that a machine would get if it were new. An existing one is compared with it, and edited to match.
 
 use super::definition::{Part, devices_mut, is_q35, parts};
+use super::disks::Disk;
 use super::notes::TAGS;
 use super::tree::{Element, element};
 use super::{console, device_xml, machines, media};
+use std::collections::BTreeMap;
 use steading_model::MIB;
 use steading_model::target::{BootDevice, Machine, Object};
 
@@ -15,14 +17,18 @@ pub struct Paths {
     pub extra: Vec<String>,
     pub seed: Option<String>,
     pub cdrom: Option<String>,
+    /// By path: the drives that adopted disks were last seen in.
+    pub models: BTreeMap<String, Element>,
 }
 
 impl Paths {
-    /// Names without folders, which are all that a comparison looks at.
+    /// Our own files have no folders, since a comparison looks only at their names.
     pub fn nominal(object: &Object, machine: &Machine) -> Self {
+        let mut names = Disk::all_of(object, machine).into_iter().map(|disk| disk.name);
         Self {
-            boot: machines::boot_disk_name(object),
-            extra: machine.extra_disks.iter().map(|disk| disk.platform_name.clone()).collect(),
+            boot: names.next().unwrap_or_default(),
+            extra: names.collect(),
+            models: BTreeMap::new(),
             seed: machine.cloud_init.then(|| machines::seed_name(object)),
             cdrom: machine.cdrom.as_ref().map(media::cdrom_label),
         }

@@ -35,6 +35,12 @@ pub struct Description {
     is_stand_in: bool,
 }
 
+impl Description {
+    pub fn writes_to(&self, libvirt: &Connect, path: &str) -> bool {
+        self.sources.iter().any(|source| source.writable && source.path(libvirt) == path)
+    }
+}
+
 /// What the domain itself says of its past. Unlike a journal or a controller, it is never behind.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub enum Life {
@@ -76,6 +82,12 @@ pub struct Source {
     pub location: String,
     pub writable: bool,
     pub qcow2: bool,
+}
+
+impl Source {
+    pub fn path(&self, libvirt: &Connect) -> String {
+        super::volumes::resolve(libvirt, &self.location)
+    }
 }
 
 fn source(node: Node<'_, '_>) -> Option<Source> {

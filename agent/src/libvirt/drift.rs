@@ -6,7 +6,7 @@ use super::disks::Disk;
 use super::domain_xml::{self, Paths};
 use super::notes::Notes;
 use super::tree::Element;
-use super::{Fault, firmware, machines, pools};
+use super::{Fault, adopted_disks, firmware, machines, pools};
 use steading_model::Size;
 use steading_model::inventory::Difference;
 use steading_model::target::{Machine, Object};
@@ -24,8 +24,18 @@ pub fn differences(
     object: &Object,
     machine: &Machine,
 ) -> Result<Vec<Difference>, Fault> {
-    let (live, notes) = (definition::live(domain)?, Notes::of(&saved));
-    let mut differences = Vec::new();
+    between(libvirt, domain, saved, definition::live(domain)?, object, machine)
+}
+
+pub fn between(
+    libvirt: &Connect,
+    domain: &Domain,
+    saved: Element,
+    live: Option<Element>,
+    object: &Object,
+    machine: &Machine,
+) -> Result<Vec<Difference>, Fault> {
+    let (notes, mut differences) = (Notes::of(&saved), Vec::new());
     // These wait for the machine to be off, and nothing can be done about them before.
     let when_off = |difference| Difference { needs_restart: live.is_some(), is_saved: live.is_some(), ..difference };
     if saved.text_at("name") != object.platform_name {
@@ -39,7 +49,12 @@ pub fn differences(
         differences.push(difference("autostart", !autostart, autostart));
     }
     for disk in Disk::all_of(object, machine) {
-        differences.extend(of_disk(libvirt, &disk, live.iter().chain([&saved]))?);
+        differences.extend(if disk.is_adopted() {
+            let path = adopted_disks::in_place_of(&disk, &saved).unwrap_or(disk.name.clone());
+            too_small(&disk, adopted_disks::size(libvirt, &path, Some(domain)).ok().flatten())
+        } else {
+            of_disk(libvirt, &disk, live.iter().chain([&saved]))?
+        });
     }
 
     let os = firmware::nominal(object, machine, Some(&saved));
@@ -76,6 +91,9 @@ fn of_disk<'a>(
         }
     }
     let size = libvirt.lookup_storage_vol_by_path(in_use).and_then(|volume| volume.info()).ok().map(|it| it.capacity);
-    let too_small = size.filter(|size| *size < disk.size);
-    Ok(too_small.map(|size| difference(&disk.part.key_of("size"), Size(size), Size(disk.size))))
+    Ok(too_small(disk, size))
+}
+
+fn too_small(disk: &Disk<'_>, size: Option<u64>) -> Option<Difference> {
+    size.filter(|size| *size < disk.size).map(|size| difference(&disk.part.key_of("size"), Size(size), Size(disk.size)))
 }

@@ -21,10 +21,19 @@ pub struct Drive<'a> {
 
 impl<'a> Drive<'a> {
     pub fn find(domain: &'a Domain, volume: &str) -> Result<Option<Self>, Fault> {
-        let drive = |definition: &Element| devices(definition).find(|device| holds(device, volume)).cloned();
+        Self::first(domain, |device| holds(device, volume))
+    }
+
+    /// For an adopted disk, whose name says nothing.
+    pub fn at(domain: &'a Domain, path: &str) -> Result<Option<Self>, Fault> {
+        Self::first(domain, |device| definition::path(device) == path)
+    }
+
+    fn first(domain: &'a Domain, is_it: impl Fn(&Element) -> bool) -> Result<Option<Self>, Fault> {
+        let drive = |definition: &Element| devices(definition).find(|device| is_it(device)).cloned();
         let live = definition::live(domain)?.as_ref().and_then(drive);
         let found = if live.is_some() { live.clone() } else { drive(&definition::saved(domain)?) };
-        Ok(found.map(|found| Self { domain, path: definition::source(&found), live }))
+        Ok(found.map(|found| Self { domain, path: definition::path(&found), live }))
     }
 
     /// As it is now.

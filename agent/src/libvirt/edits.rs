@@ -8,7 +8,8 @@ use super::job::Job;
 use super::notes::Notes;
 use super::tree::Element;
 use super::xml::MARK_NAMESPACE;
-use super::{Context, Fault, bases, firmware, hotplug, ignition, machines, media, pools, power, slots};
+use super::{Context, Fault, adopted_disks, bases, firmware, hotplug, ignition, machines, media, pools, power, slots};
+use std::collections::BTreeMap;
 use steading_driver::{DriverError, Ensured, must_stop};
 use steading_model::target::Machine;
 use virt::connect::Connect;
@@ -26,7 +27,7 @@ pub fn ensure(
     let saved = definition::saved(domain)?;
     machines::check(libvirt, machine, Some(&saved))?;
     try_new_stylesheet(context, libvirt, job, machine, &saved)?;
-    let paths = settle_disks(libvirt, job, machine, domain, &saved)?;
+    let paths = settle_disks(context, libvirt, job, machine, domain, &saved)?;
 
     // Claimed before they are set, so that a crash cannot leave one set and forgotten.
     let before = Notes::of(&definition::saved(domain)?);
@@ -78,14 +79,20 @@ fn try_new_stylesheet(
 }
 
 fn settle_disks(
+    context: &Context,
     libvirt: &Connect,
     job: &Job,
     machine: &Machine,
     domain: &Domain,
     saved: &Element,
 ) -> Result<Paths, Fault> {
-    let (mut paths, mut newcomers) = (Vec::new(), Vec::new());
+    let (mut paths, mut newcomers, mut models) = (Vec::new(), Vec::new(), BTreeMap::new());
     for disk in Disk::all_of(job.object(), machine) {
+        if disk.is_adopted() {
+            models.insert(disk.name.clone(), adopted_disks::settle(context, libvirt, &disk, Some(domain))?);
+            paths.push(disk.name);
+            continue;
+        }
         let found = disks::settle(libvirt, job, &disk, Some(domain))?;
         let attached = devices(saved).find(|device| holds(device, &disk.name)).map(definition::source);
         let path = found.as_ref().map(|found| found.volume.path.clone()).or(attached.clone().filter(|_| disk.stays));
@@ -94,7 +101,7 @@ fn settle_disks(
     }
     disks::check_unused(libvirt, Some(domain), &newcomers)?;
     let extra = paths.split_off(1);
-    Ok(Paths { boot: paths.concat(), extra, ..Paths::nominal(job.object(), machine) })
+    Ok(Paths { boot: paths.concat(), extra, models, ..Paths::nominal(job.object(), machine) })
 }
 
 /// Puts the saved definition right.
@@ -120,10 +127,13 @@ fn edit<'a>(
     let mut edited = comparison.prepare(saved.clone());
     comparison.mend(&mut edited);
     slots::place(&mut edited, definition::live(domain)?.as_ref());
-    for mark in edited.make("metadata").elements_mut().filter(|child| child.declares(MARK_NAMESPACE)) {
+    let is_outdated = |it: &&mut Element| it.declares(MARK_NAMESPACE) && it.attribute("", "name") != object.name;
+    for mark in edited.make("metadata").elements_mut().filter(is_outdated) {
         mark.set("", "name", &object.name);
     }
-    if !machine.ignores("storage") {
+    // An adopted machine's first-boot media are its own business.
+    let is_adopted = !object.adopted.is_empty();
+    if !machine.ignores("storage") && !is_adopted {
         media::follow_boot_disk(
             libvirt,
             job,
@@ -132,7 +142,9 @@ fn edit<'a>(
             &mut edited,
         )?;
     }
-    ignition::follow(libvirt, job, machine, &mut edited)?;
+    if !is_adopted {
+        ignition::follow(libvirt, job, machine, &mut edited)?;
+    }
     if edited != saved {
         definition::save(domain, &edited)?;
     }

@@ -11,6 +11,8 @@ const FEATURES_SINCE: u32 = 9_002_000;
 const SPECIAL_BUILDS: [&str; 6] = ["secboot", "secure", ".ms.", "snakeoil", "sev", "tdx"];
 
 const NVRAM_FOLDER: &str = "/var/lib/libvirt/qemu/nvram";
+/// It has a folder for each domain, by UUID.
+pub const TPM_FOLDER: &str = "/var/lib/libvirt/swtpm";
 
 /// libvirt would name the variable store after the domain, and a later machine may get that name. Secure Boot has its
 /// own, which begins with the keys enrolled.
@@ -21,6 +23,17 @@ pub fn nvram_path(object: &Object, secure_boot: bool) -> String {
 /// Where libvirt keeps the variable store if the definition does not say.
 pub fn default_nvram_path(domain_name: &str) -> String {
     format!("{NVRAM_FOLDER}/{domain_name}_VARS.fd")
+}
+
+/// `None` without UEFI.
+pub fn nvram(definition: &Element) -> Option<String> {
+    let named = Some(definition.text_at("os/nvram")).filter(|path| !path.is_empty());
+    named.or_else(|| is_uefi(definition).then(|| default_nvram_path(&definition.text_at("name"))))
+}
+
+/// Whether a variable store is where libvirt and the tools on it put a domain's own.
+pub fn is_in_nvram_folder(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(folder, _)| folder == NVRAM_FOLDER)
 }
 
 /// A machine keeps the board that it has, in that version, as long as that will do.

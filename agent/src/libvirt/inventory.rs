@@ -3,7 +3,10 @@
 use super::connections::found;
 use super::domains::{self, Description};
 use super::notes::Notes;
-use super::{Context, Fault, definition, drift, firmware, host, network_xml, passthrough, slots, volumes, xml, xslt};
+use super::{
+    Context, Fault, adopted_disks, definition, describing, drift, firmware, host, network_xml, passthrough, slots,
+    volumes, xml, xslt,
+};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::{Inventory, Machine, Network, Power, Query, Storage, Volume};
 use steading_model::target::{self, Object};
@@ -14,7 +17,7 @@ use virt::sys;
 const USUAL_POOL: &str = "default";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
 /// libvirt sets up VLANs on a Linux bridge from this version on.
-const VLANS_SINCE: u32 = 11_000_000;
+pub const VLANS_SINCE: u32 = 11_000_000;
 
 /// Also returns the IDs of the running machines whose addresses are still to be looked up.
 pub fn observe(
@@ -51,11 +54,12 @@ pub fn observe(
         devices: if query.for_plan { passthrough::devices(&query.host_disks, &domains) } else { Vec::new() },
         free_space: query
             .directories
-            .into_iter()
-            .filter_map(|path| host::free_space(&path).map(|free| (path, free)))
+            .iter()
+            .filter_map(|path| host::free_space(path).map(|free| (path.clone(), free)))
             .collect(),
         interfaces: host::interfaces()?,
         images: context.images.list().into_iter().map(|image| (image.digest, image.virtual_size)).collect(),
+        descriptions: describing::describe(libvirt, &query, &storages)?,
         networks,
         storages,
         ..Default::default()
@@ -168,6 +172,31 @@ pub fn storages(libvirt: &Connect) -> Result<Vec<Storage>, Fault> {
     Ok(storages)
 }
 
+fn adopted_volume(
+    libvirt: &Connect,
+    path: &str,
+    storages: &[Storage],
+    domains: &[Description],
+) -> Result<Option<Volume>, Fault> {
+    let writer = domains.iter().find(|domain| domain.writes_to(libvirt, path));
+    let holder = writer.and_then(|writer| libvirt.lookup_domain_by_uuid_string(&writer.id).ok());
+    // A disk that cannot be read is there all the same.
+    let size = adopted_disks::size(libvirt, path, holder.as_ref()).unwrap_or(Some(0));
+    Ok(size.map(|size| Volume {
+        pool: storage_of(storages, path).map(|pool| pool.platform_name.clone()).unwrap_or_default(),
+        name: path.into(),
+        size,
+        writer: writer.map(|domain| domain.name.clone()).unwrap_or_default(),
+        location: path.into(),
+    }))
+}
+
+/// The running pool whose folder the file is in.
+pub fn storage_of<'a>(storages: &'a [Storage], path: &str) -> Option<&'a Storage> {
+    let (folder, _) = path.rsplit_once('/')?;
+    storages.iter().find(|pool| pool.active && pool.holds_disks && pool.path == folder)
+}
+
 /// An extra disk is where its machine has it, or else in its storage or one that it is leaving.
 fn volume(
     libvirt: &Connect,
@@ -176,6 +205,9 @@ fn volume(
     storages: &[Storage],
     domains: &[Description],
 ) -> Result<Option<Volume>, Fault> {
+    if asked.name.starts_with('/') {
+        return adopted_volume(libvirt, &asked.name, storages, domains);
+    }
     let disks = objects.iter().filter(|object| object.platform_name == asked.name).filter_map(Object::disk);
     let disks: Vec<_> = disks.collect();
     let ours = domains.iter().filter(|domain| domain.marked && !disks.is_empty());

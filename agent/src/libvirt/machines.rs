@@ -10,8 +10,10 @@ use super::notes::Notes;
 use super::tree::Element;
 use super::volumes::{self, Volume};
 use super::{
-    Context, Fault, bases, comparison, edits, firmware, ignition, media, passthrough, pools, slots, xml, xslt,
+    Context, Fault, adopted_disks, bases, comparison, edits, firmware, ignition, media, passthrough, pools, sizing,
+    slots, xml, xslt,
 };
+use std::collections::BTreeMap;
 use steading_driver::{DriverError, Ensured, boot_disk_size};
 use steading_model::target::{Machine, Object, nic::Attachment};
 use virt::connect::Connect;
@@ -57,6 +59,9 @@ fn look(libvirt: &Connect, job: &Job) -> Result<Found, Fault> {
     if ours.as_ref().is_none_or(|(_, description)| description.name != object.platform_name) {
         name_is_free(job, "VM", libvirt.lookup_domain_by_name(&object.platform_name).and_then(|it| it.uuid_string()))?;
     }
+    if !object.adopted.is_empty() {
+        return Ok(Found::Built(domains::existing(libvirt, object)?.0));
+    }
     let Some((domain, found)) = ours else { return Ok(Found::Nothing) };
     let is_built = match found.life {
         Life::Started => true,
@@ -64,6 +69,19 @@ fn look(libvirt: &Connect, job: &Job) -> Result<Found, Fault> {
         Life::Dismantled => false,
     };
     Ok(if is_built || found.active { Found::Built(domain) } else { Found::Unfinished(domain) })
+}
+
+/// Refuses, before anything is touched, what cannot be done to what Steading did not make.
+pub fn check_adopted(libvirt: &Connect, object: &Object, machine: &Machine) -> Result<(), Fault> {
+    let disks: Vec<_> = Disk::all_of(object, machine).into_iter().filter(Disk::is_adopted).collect();
+    if disks.is_empty() {
+        return Ok(());
+    }
+    let domain = domains::ours(libvirt, object)?.map(|(domain, _)| domain);
+    if let Some(domain) = domain.as_ref().filter(|_| !object.adopted.is_empty()) {
+        sizing::check(machine, &definition::saved(domain)?)?;
+    }
+    disks.iter().try_for_each(|disk| adopted_disks::check(libvirt, disk, domain.as_ref()))
 }
 
 /// What must be in the cache before the machine is ensured.
@@ -130,21 +148,29 @@ fn create(
     }
     let boot_disk = disks::settle(libvirt, job, &Disk { stays: false, ..Disk::boot(object, machine) }, unfinished)?;
 
-    let extra = machine.extra_disks.iter().map(|disk| {
-        let pool = pools::open(libvirt, disk.storage())?;
-        let missing = || DriverError::Missing { kind: "volume", name: disk.platform_name.clone() };
-        Ok(Located { volume: volumes::disk(&pool, &disk.platform_name)?.ok_or_else(missing)?, pool })
-    });
-    let extra = extra.collect::<Result<Vec<_>, Fault>>()?;
+    let (mut extra, mut own, mut models) = (Vec::new(), Vec::from_iter(boot_disk.clone()), BTreeMap::new());
+    for disk in Disk::all_of(object, machine).into_iter().skip(1) {
+        if disk.is_adopted() {
+            models.insert(disk.name.clone(), adopted_disks::settle(context, libvirt, &disk, unfinished)?);
+            extra.push(disk.name);
+            continue;
+        }
+        let pool = pools::open(libvirt, disk.storage)?;
+        let volume =
+            volumes::disk(&pool, &disk.name)?.ok_or(DriverError::Missing { kind: "volume", name: disk.name })?;
+        extra.push(volume.path.clone());
+        own.push(Located { volume, pool });
+    }
     if boot_disk.is_some() || job.task.inherits_disks {
-        disks::check_unused(libvirt, unfinished, &Vec::from_iter(extra.iter().chain(&boot_disk).cloned()))?;
+        disks::check_unused(libvirt, unfinished, &own)?;
     }
     let folder = pools::folder(&pool)?;
     let config = ignition::config(job, machine);
     let seed = job.task.first_boot.as_ref().filter(|_| config.is_none());
     let paths = Paths {
         boot: format!("{folder}/{boot_name}"),
-        extra: extra.into_iter().map(|disk| disk.volume.path).collect(),
+        extra,
+        models,
         seed: seed.map(|_| format!("{folder}/{}", seed_name(object))),
         cdrom: media::ensure_cdrom(context, libvirt, job, machine, None)?,
     };

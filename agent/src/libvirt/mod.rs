@@ -3,6 +3,8 @@
 //! Pools and volumes are changed only through libvirt's API, so the agent needs no more rights than `virsh` does.
 //! Domains, networks and pools take their object's ID as their UUID, and are only ever looked up by it.
 
+mod adopted_disks;
+mod adoption;
 mod aspects;
 mod bases;
 mod carrier;
@@ -10,6 +12,7 @@ mod comparison;
 mod connections;
 mod console;
 mod definition;
+mod describing;
 mod device_xml;
 mod disks;
 mod dns;
@@ -22,6 +25,7 @@ mod edits;
 mod ffi;
 mod firmware;
 mod freezing;
+mod handover;
 mod host;
 mod hotplug;
 mod ignition;
@@ -38,6 +42,7 @@ mod pools;
 mod power;
 mod relocation;
 mod removal;
+mod sizing;
 mod slots;
 mod snapshot_data;
 mod snapshots;
@@ -58,7 +63,7 @@ use std::time::Duration;
 use steading_driver::{Driver, DriverError, Ensured, Recovery, SnapshotAction, Step, boot_disk_size};
 use steading_images::Cache;
 use steading_model::inventory::{Finding, Inventory, Query, Snapshot};
-use steading_model::target::{Image, Object, image::Source, object::Body};
+use steading_model::target::{Handover, Image, Object, image::Source, object::Body};
 use tokio::io::DuplexStream;
 use virt::connect::Connect;
 
@@ -82,6 +87,8 @@ struct Context {
     left_frozen: mpsc::Sender<()>,
     /// Holds a note for each pool whose folder we made.
     made_folders: PathBuf,
+    /// Holds a note for each adopted disk, of the drive that it was last seen in.
+    adopted_drives: PathBuf,
     acceleration: host::Acceleration,
 }
 
@@ -91,6 +98,8 @@ impl Libvirt {
     pub fn new(directory: &Path, controller_set: &str, images: Arc<Cache>) -> anyhow::Result<Self> {
         let made_folders = directory.join("made-folders");
         steading_proto::files::create_private_directory(&made_folders)?;
+        let adopted_drives = directory.join("adopted-drives");
+        steading_proto::files::create_private_directory(&adopted_drives)?;
         let scratch = directory.join("windows");
         // What a killed agent has left there is of no use.
         let _ = std::fs::remove_dir_all(&scratch);
@@ -107,6 +116,7 @@ impl Libvirt {
             scratch,
             left_frozen,
             made_folders,
+            adopted_drives,
             acceleration: host::Acceleration::default(),
         });
         let driver = Self(context.clone());
@@ -185,11 +195,20 @@ impl Driver for Libvirt {
 
     async fn stage(&self, step: &Step<'_>) -> Result<bool, DriverError> {
         let (mut job, _) = Job::new(step);
+        if step.object().handover() != Handover::None {
+            return Ok(false);
+        }
         let new_disk = self.fetch_images(step, &mut job).await?;
         self.call((job, new_disk), |_, libvirt, (job, new_disk)| {
             match &job.object().body {
-                Some(Body::Machine(machine)) if new_disk => {
-                    boot_disk_size(machine, bases::size(libvirt, machine, job.image.as_ref())?)?;
+                Some(Body::Machine(machine)) => {
+                    machines::check_adopted(libvirt, job.object(), machine)?;
+                    if new_disk {
+                        boot_disk_size(machine, bases::size(libvirt, machine, job.image.as_ref())?)?;
+                    }
+                }
+                Some(Body::Disk(disk)) if !job.object().adopted.is_empty() => {
+                    adopted_disks::check_alone(libvirt, &disks::Disk::extra(job.object(), disk))?;
                 }
                 Some(Body::Network(network)) => networks::check(libvirt, &job, network)?,
                 Some(Body::Pool(_)) => drop(pools::find(libvirt, &job)?),
@@ -214,6 +233,10 @@ impl Driver for Libvirt {
             .map(|()| Ensured::Done)
         });
         tokio::join!(ensured, reports.pass_on(step)).0
+    }
+
+    async fn hand_over(&self, step: &Step<'_>) -> Result<(), DriverError> {
+        self.work(step, |context, libvirt, job| handover::hand_over(context, libvirt, &job)).await
     }
 
     async fn stop(&self, step: &Step<'_>) -> Result<(), DriverError> {

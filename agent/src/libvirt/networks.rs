@@ -4,16 +4,20 @@ use super::connections::{found, name_is_free};
 use super::job::Job;
 use super::network_xml::{self, dhcp_host};
 use super::{Context, Fault, dns, host, xml};
-use std::collections::HashSet;
-use steading_model::target;
+use std::collections::HashMap;
+use steading_driver::DriverError;
+use steading_model::target::{self, Reservation};
 use virt::connect::Connect;
 use virt::network::Network;
 use virt::sys;
 
 /// The network that is this object.
-fn find(libvirt: &Connect, job: &Job) -> Result<Option<Network>, Fault> {
+pub fn find(libvirt: &Connect, job: &Job) -> Result<Option<Network>, Fault> {
     let object = job.object();
     let network = found(libvirt.lookup_network_by_uuid_string(&object.id))?;
+    if network.is_none() && !object.adopted.is_empty() {
+        return Err(DriverError::Missing { kind: "network", name: object.platform_name.clone() }.into());
+    }
     if network.is_none() {
         name_is_free(
             job,
@@ -34,14 +38,18 @@ pub fn check(libvirt: &Connect, job: &Job, wanted: &target::Network) -> Result<(
 }
 
 pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &target::Network) -> Result<(), Fault> {
+    let is_adopted = !job.object().adopted.is_empty();
     let network = match find(libvirt, job)? {
         // Guests would lose their links if it were restarted, so it is edited, in its saved form and its live one.
-        Some(network) if job.task.complete || network.is_active()? => {
-            edit(&network, wanted, sys::VIR_NETWORK_XML_INACTIVE, sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG)?;
+        Some(network) if is_adopted || job.task.complete || network.is_active()? => {
+            edit(&network, wanted, is_adopted, sys::VIR_NETWORK_XML_INACTIVE, sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG)?;
             if network.is_active()? {
-                edit(&network, wanted, 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?;
+                edit(&network, wanted, is_adopted, 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?;
             }
-            dns::edit(libvirt, &network, wanted)?.into_iter().for_each(|remark| job.remark(remark));
+            // dnsmasq answers for the names in its leases, so an adopted network can do without our records.
+            let mut named = wanted.clone();
+            named.reservations.retain(|_| !(is_adopted && wanted.dhcp));
+            dns::edit(libvirt, &network, &named)?.into_iter().for_each(|remark| job.remark(remark));
             network
         }
         failed_attempt => {
@@ -55,27 +63,35 @@ pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &target::
     {
         return Err(error.into());
     }
-    Ok(network.set_autostart(true)?)
+    if is_adopted { Ok(()) } else { Ok(network.set_autostart(true)?) }
 }
 
 /// Deletes the released reservations that are there, and adds the wanted ones that are not.
 fn edit(
     network: &Network,
     wanted: &target::Network,
+    is_adopted: bool,
     view: sys::virNetworkXMLFlags,
     affect: sys::virNetworkUpdateFlags,
 ) -> Result<(), Fault> {
-    let leases = xml::read(&network.xml_desc(view)?, |root| network_xml::describe(root, true).reservations)?;
-    let mut leases = HashSet::<_>::from_iter(leases);
-    let update = |command, held: &target::Reservation| {
+    let seen = xml::read(&network.xml_desc(view)?, |root| network_xml::describe(root, true))?;
+    // On an adopted network a reservation keeps the name that it has, or has none.
+    let key = |held: &Reservation| Reservation {
+        hostname: if is_adopted { String::new() } else { held.hostname.clone() },
+        ..held.clone()
+    };
+    let mut leases: HashMap<_, _> = seen.reservations.iter().map(|held| (key(held), held)).collect();
+    let update = |command, held: &Reservation| {
         // The `<ip>` elements are in the order of the gateways.
-        let subnet = i32::from(held.address.contains(':'));
+        let subnet = seen.gateways.iter().position(|gateway| gateway.contains(':') == held.address.contains(':'));
+        let subnet = subnet.map_or(-1, |index| index as i32);
         network.update(command, sys::VIR_NETWORK_SECTION_IP_DHCP_HOST, subnet, &dhcp_host(held).to_string(), affect)
     };
-    for held in wanted.released.iter().filter(|held| leases.remove(held)) {
+    let is_wanted = |held: &Reservation| is_adopted && wanted.reservations.iter().any(|other| key(other) == key(held));
+    for held in wanted.released.iter().filter(|held| !is_wanted(held)).filter_map(|held| leases.remove(&key(held))) {
         update(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, held)?;
     }
-    for held in wanted.reservations.iter().filter(|held| wanted.dhcp && !leases.contains(held)) {
+    for held in wanted.reservations.iter().filter(|held| wanted.dhcp && !leases.contains_key(&key(held))) {
         update(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, held)?;
     }
     Ok(())

@@ -14,7 +14,7 @@ pub struct Metadata {
 }
 
 pub const TAGS: Metadata = Metadata { name: "tags", namespace: "urn:steading:tags:1" };
-const NOTES: Metadata = Metadata { name: "notes", namespace: "urn:steading:notes:1" };
+pub const NOTES: Metadata = Metadata { name: "notes", namespace: "urn:steading:notes:1" };
 
 impl Metadata {
     pub fn read(&self, definition: &Element) -> Option<String> {

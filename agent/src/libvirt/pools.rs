@@ -15,6 +15,9 @@ use virt::storage_pool::StoragePool;
 pub fn find(libvirt: &Connect, job: &Job) -> Result<Option<StoragePool>, Fault> {
     let object = job.object();
     let pool = found(libvirt.lookup_storage_pool_by_uuid_string(&object.id))?;
+    if pool.is_none() && !object.adopted.is_empty() {
+        return Err(DriverError::Missing { kind: "pool", name: object.platform_name.clone() }.into());
+    }
     if pool.is_none() {
         name_is_free(
             job,
@@ -26,6 +29,10 @@ pub fn find(libvirt: &Connect, job: &Job) -> Result<Option<StoragePool>, Fault> 
 }
 
 pub fn lookup(libvirt: &Connect, pool: &Reference) -> Result<Option<StoragePool>, Fault> {
+    // An adopted disk may be in none.
+    if pool.platform_name.is_empty() {
+        return Ok(None);
+    }
     found(if pool.id.is_empty() {
         libvirt.lookup_storage_pool_by_name(&pool.platform_name)
     } else {
@@ -36,11 +43,21 @@ pub fn lookup(libvirt: &Connect, pool: &Reference) -> Result<Option<StoragePool>
 /// A running pool. Only one of ours is started.
 pub fn open(libvirt: &Connect, reference: &Reference) -> Result<StoragePool, Fault> {
     let name = &reference.platform_name;
+    if name.is_empty() {
+        return Err(Fault::failed("its disk is in no pool; make that folder a pool, and name it as `storage`"));
+    }
     let pool = lookup(libvirt, reference)?.ok_or_else(|| DriverError::Missing { kind: "pool", name: name.clone() })?;
     if !pool.is_active()? && (reference.id.is_empty() || pool.create(0).is_err()) && !pool.is_active()? {
         return Err(Fault::failed(format!("the pool {name} is not running; `virsh pool-start {name}` starts it")));
     }
     Ok(pool)
+}
+
+/// Lets libvirt work on the files of a folder that has no pool. The caller destroys it.
+pub fn start_transient(libvirt: &Connect, name: &str, folder: &str, flags: u32) -> Result<StoragePool, Fault> {
+    let target = element("target").child(element("path").text(folder));
+    let pool = element("pool").with("type", "dir").child(element("name").text(name)).child(target);
+    Ok(libvirt.create_storage_pool_xml(&pool.to_string(), flags)?)
 }
 
 pub fn folder(pool: &StoragePool) -> Result<String, Fault> {
@@ -71,7 +88,7 @@ pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &Pool) ->
     if !pool.is_active()? && pool.create(0).is_err() {
         if !Path::new(&wanted.path).exists() {
             // Made anew, it would be empty, and every disk in it would look deleted.
-            if job.task.complete {
+            if job.task.complete || !object.adopted.is_empty() {
                 let path = &wanted.path;
                 return Err(Fault::failed(format!(
                     "{path} is missing: is it mounted? If it is gone for good, make an empty folder there"
@@ -84,7 +101,7 @@ pub fn ensure(context: &Context, libvirt: &Connect, job: &Job, wanted: &Pool) ->
         }
         pool.create(0)?;
     }
-    Ok(pool.set_autostart(true)?)
+    if object.adopted.is_empty() { Ok(pool.set_autostart(true)?) } else { Ok(()) }
 }
 
 /// Never deletes a file, nor a folder that we did not make.

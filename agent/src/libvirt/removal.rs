@@ -1,23 +1,29 @@
 //! Deleting. Only what an object itself names is deleted, and of that only what nothing else uses.
 
+use super::adoption::Adoption;
 use super::connections::found;
-use super::definition::{self, Part, file_name, parts};
+use super::definition::{self, Part, devices, file_name};
 use super::domains::{self, Description, Life};
 use super::job::Job;
 use super::machines::{boot_disk_name, looks_ours, seed_name};
 use super::relocation::void_marker;
+use super::tree::Element;
 use super::users::Users;
 use super::volumes;
-use super::{Context, Fault, bases, console, disks, firmware, ignition, networks, pools, power, snapshots};
+use super::{
+    Context, Fault, adopted_disks, bases, console, disks, firmware, ignition, networks, pools, power, snapshots,
+};
 use std::collections::BTreeMap;
 use steading_driver::{DriverError, POWER_CUT, WIND_DOWN_PATIENCE};
 use steading_model::target::{Machine, Object, Reference, Task, object::Body};
 use virt::connect::Connect;
+use virt::domain::Domain;
 use virt::storage_pool::StoragePool;
 use virt::sys;
 
 /// libvirt looks only every 200 ms whether QEMU has gone, so stopping machines is mostly waiting.
 pub const STOPS_AT_ONCE: usize = 16;
+const KEEPS_TPM_SINCE: u32 = 8_009_000;
 
 /// Asks a guest that has been writing to such disks to shut down, as it may hold more for them in its memory.
 pub fn wind_down(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
@@ -26,14 +32,24 @@ pub fn wind_down(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
     }
     let (domain, _) = domains::existing(libvirt, job.object())?;
     let Some(live) = definition::live(&domain)? else { return Ok(()) };
-    let is_written = parts(&live)
-        .filter(|(part, _)| matches!(part, Part::Disk(..) | Part::HostDisk(_)))
-        .any(|(_, disk)| !domain.block_stats(&disk.attribute("target", "dev")).is_ok_and(|stats| stats.wr_req == 0));
+    let outlives = |disk: &&Element| match Part::of(disk) {
+        Some(Part::Boot) => keeps_disk(job.object()),
+        Some(part) => matches!(part, Part::Disk(..) | Part::HostDisk(_)),
+        None => disk.is("disk") && disk.find("readonly").is_none(),
+    };
+    let is_written = devices(&live)
+        .filter(outlives)
+        .any(|disk| !domain.block_stats(&disk.attribute("target", "dev")).is_ok_and(|stats| stats.wr_req == 0));
     if !is_written {
         return Ok(());
     }
     job.transferring("shutting down", 0, 0);
     power::shut_down(&domain, job, WIND_DOWN_PATIENCE.min(job.shutdown_patience)).inspect_err(|_| job.remark(POWER_CUT))
+}
+
+/// What a move leaves behind is only a copy.
+fn keeps_disk(object: &Object) -> bool {
+    object.remnant_of.is_empty() && object.machine().is_some_and(|machine| machine.keeps_disk)
 }
 
 pub fn remove(
@@ -60,24 +76,36 @@ pub fn remove(
         objects.iter().copied().filter(|object| object.machine().is_some() && pools_of(object).is_ok()),
     );
     let leaving = |domain: &Description| domain.marked && stopped.get(&domain.id).is_some_and(Result::is_ok);
-    let mut users =
-        if in_reach.is_empty() { Users::of_networks_and_pools(libvirt) } else { Users::of_volumes(libvirt, leaving) }?;
+    let loses_adopted_disk =
+        |it: &&Object| !keeps_disk(it) && it.machine().is_some_and(|it| !it.adopted_disk.is_empty());
+    let before = objects.iter().any(loses_adopted_disk).then(|| Users::of_volumes(libvirt, |_| false)).transpose()?;
+    let mut users = if in_reach.is_empty() && before.is_none() {
+        Users::of_networks_and_pools(libvirt)
+    } else {
+        Users::of_volumes(libvirt, leaving)
+    }?;
     let results = objects.iter().map(|object| {
         let pools = pools_of(object)?;
         let remark = match &object.body {
             Some(Body::Machine(machine)) => match stopped[&object.id].clone() {
                 Err(not_ours @ DriverError::NotOurs { .. }) => return Ok(not_ours.to_string()),
                 Err(error) => Err(error.into()),
-                Ok(()) => context
-                    .domains
-                    .exclusive(&object.id, |()| remove_machine(libvirt, object, machine, &pools, &mut users)),
+                Ok(()) => context.domains.exclusive(&object.id, |()| {
+                    remove_machine(context, libvirt, object, machine, &pools, &mut users, before.as_ref())
+                }),
             },
+            Some(Body::Disk(_)) if !object.adopted.is_empty() => {
+                adopted_disks::remove(context, libvirt, &object.adopted)
+            }
             Some(Body::Disk(_)) => remove_disk(&pools, object, &mut users),
             Some(Body::Network(_)) => remove_network(libvirt, object, &users),
             Some(Body::Pool(_)) => remove_pool(context, libvirt, object, &users),
             _ => Err(Fault::failed("this agent does not know that kind of object")),
         }?;
-        Ok(storages(object).next().filter(|_| pools.is_empty()).map_or(remark, pool_is_gone))
+        Ok(storages(object)
+            .next()
+            .filter(|_| pools.is_empty() && object.adopted.is_empty())
+            .map_or(remark, pool_is_gone))
     });
     let mut results: Vec<_> = results.map(|result: Result<_, Fault>| result.map_err(|fault| fault.0)).collect();
 
@@ -96,7 +124,8 @@ pub fn remove(
 fn storages(object: &Object) -> impl Iterator<Item = &Reference> {
     let of_machine = object.machine().map(|machine| (machine.storage(), &machine.earlier_storages));
     let of_disk = object.disk().map(|disk| (disk.storage(), &disk.earlier_storages));
-    of_machine.or(of_disk).into_iter().flat_map(|(storage, earlier)| [storage].into_iter().chain(earlier))
+    let all = of_machine.or(of_disk).into_iter().flat_map(|(storage, earlier)| [storage].into_iter().chain(earlier));
+    all.filter(|storage| !storage.platform_name.is_empty())
 }
 
 fn pool_is_gone(pool: &Reference) -> String {
@@ -128,13 +157,16 @@ fn stop_all<'a>(
 
 /// The domain goes last, so that until then there is something to find.
 fn remove_machine(
+    context: &Context,
     libvirt: &Connect,
     object: &Object,
     machine: &Machine,
     pools: &[StoragePool],
     users: &mut Users,
+    users_before: Option<&Users>,
 ) -> Result<String, Fault> {
     let domain = domains::ours(libvirt, object)?;
+    let saved = domain.as_ref().and_then(|(domain, _)| definition::saved(domain).ok());
     let mut remarks = Vec::new();
     if let Some((domain, description)) = &domain {
         // A rollback that held the lock may have started it again.
@@ -145,21 +177,62 @@ fn remove_machine(
         if found(domain.autostart())? == Some(true) {
             domain.set_autostart(false)?;
         }
-        if let Err(fault) = snapshots::release_kept_disks(libvirt, object, domain, &boot_disk_name(object)) {
-            remarks.push(format!("its snapshots still take space in its extra disks: {}", fault.0));
+        let doomed = if keeps_disk(object) { String::new() } else { boot_disk_name(object) };
+        if let Err(fault) = snapshots::release_kept_disks(libvirt, object, domain, &doomed) {
+            remarks.push(format!("its snapshots still take space in the disks that stay: {}", fault.0));
         }
         domains::note(domain, description, Life::Dismantled)?;
     }
+    match (machine.adopted_disk.as_str(), users_before.filter(|_| !keeps_disk(object))) {
+        ("", _) => remarks.extend(remove_volumes(
+            libvirt,
+            object,
+            machine,
+            domain.as_ref().map(|(_, it)| it),
+            saved.as_ref(),
+            pools,
+            users,
+        )?),
+        (path, Some(before)) => {
+            remarks.push(adopted_disks::remove_boot_disk(context, libvirt, path, saved.as_ref(), [before, users])?);
+        }
+        (path, None) => {
+            let in_use = saved.as_ref().and_then(|saved| Part::Boot.find(saved)).map(definition::path);
+            remarks.push(kept(in_use.as_deref().filter(|path| !path.is_empty()).unwrap_or(path)));
+        }
+    }
+    console::remove_log(object);
+    if let Some((domain, description)) = &domain {
+        remarks.push(undefine(libvirt, object, domain, description, saved.as_ref())?);
+    }
+    remarks.retain(|remark| !remark.is_empty());
+    Ok(remarks.join("; "))
+}
+
+fn kept(path: &str) -> String {
+    format!("its boot disk is kept at {path}")
+}
+
+/// Those that we made for the machine. Returns remarks on those that stay.
+fn remove_volumes(
+    libvirt: &Connect,
+    object: &Object,
+    machine: &Machine,
+    description: Option<&Description>,
+    saved: Option<&Element>,
+    pools: &[StoragePool],
+    users: &mut Users,
+) -> Result<Vec<String>, Fault> {
     // The boot disk may have been moved by hand.
-    let mut pools = pools.to_vec();
+    let (mut pools, mut remarks) = (pools.to_vec(), Vec::new());
     let names = [
         boot_disk_name(object),
         seed_name(object),
         ignition::volume_name(object),
         void_marker(&boot_disk_name(object)),
     ];
-    let config = domain.as_ref().and_then(|(domain, _)| ignition::path_in(&definition::saved(domain).ok()?, object));
-    let sources = domain.iter().flat_map(|(_, description)| &description.sources).map(|source| &source.location);
+    let config = saved.and_then(|saved| ignition::path_in(saved, object));
+    let sources = description.iter().flat_map(|description| &description.sources).map(|source| &source.location);
     for path in sources.chain(&config) {
         if names.iter().any(|name| name == file_name(path))
             && let Ok(Some(found)) = disks::locate(libvirt, path)
@@ -170,26 +243,52 @@ fn remove_machine(
     }
     for (pool, name) in pools.iter().flat_map(|pool| names.clone().map(|name| (pool, name))) {
         let Some(volume) = volumes::find(pool, &name)? else { continue };
-        if domain.is_none() && name == boot_disk_name(object) && !looks_ours(&volume, machine) {
+        if name == boot_disk_name(object) && keeps_disk(object) {
+            remarks.push(kept(&volume.path));
+        } else if description.is_none() && name == boot_disk_name(object) && !looks_ours(&volume, machine) {
             remarks.push(DriverError::NotOurs { kind: "volume", name }.to_string());
         } else if let Some(user) = users.delete_if_unused(pool, &volume)? {
             remarks.push(format!("{name} stays, as {user} uses it"));
         }
     }
-    console::remove_log(object);
-    if let Some((domain, description)) = domain {
-        // Older versions of libvirt leave the variable store out of the definition. Any other was put there by someone.
-        let stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
-        let own_nvram = [String::new(), firmware::default_nvram_path(&description.name)].contains(&description.nvram)
-            || stores.contains(&description.nvram);
-        let nvram = if own_nvram { sys::VIR_DOMAIN_UNDEFINE_NVRAM } else { sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM };
-        let records = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
-            | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
-            | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
-        found(domain.undefine_flags(nvram | records))?;
-        // One may be left from an earlier firmware. Only root can delete it, and it does no harm.
-        stores.iter().filter(|_| own_nvram).for_each(|store| drop(std::fs::remove_file(store)));
+    Ok(remarks)
+}
+
+/// Returns a remark if the firmware's state stays.
+fn undefine(
+    libvirt: &Connect,
+    object: &Object,
+    domain: &Domain,
+    description: &Description,
+    saved: Option<&Element>,
+) -> Result<String, Fault> {
+    // Older versions of libvirt leave the variable store out of the definition. Any other was put there by someone.
+    let stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
+    let mut own_nvram = [String::new(), firmware::default_nvram_path(&description.name)].contains(&description.nvram)
+        || stores.contains(&description.nvram);
+    let mut remarks = Vec::new();
+    if let Some((adoption, store)) = saved.and_then(|saved| Adoption::find(saved).zip(firmware::nvram(saved))) {
+        // A definition that was copied by hand names the store of its original.
+        let has_it = |other: &Description| {
+            other.id != object.id && [&other.nvram, &firmware::default_nvram_path(&other.name)].contains(&&store)
+        };
+        own_nvram |= store == adoption.nvram && firmware::is_in_nvram_folder(&store);
+        own_nvram &= !domains::all(libvirt)?.iter().any(|(_, other)| has_it(other));
+        remarks.extend((!own_nvram).then(|| format!("its UEFI variables stay at {store}")));
     }
+    let mut flags = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+        | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+        | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+        | if own_nvram { sys::VIR_DOMAIN_UNDEFINE_NVRAM } else { sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM };
+    // The key to a kept disk may be in it.
+    let has_tpm = saved.is_some_and(|saved| saved.attribute("devices/tpm/backend", "type") == "emulator");
+    if keeps_disk(object) && has_tpm && libvirt.lib_version()? >= KEEPS_TPM_SINCE {
+        flags |= sys::VIR_DOMAIN_UNDEFINE_KEEP_TPM;
+        remarks.push(format!("its TPM's state is kept in {}/{}", firmware::TPM_FOLDER, object.id));
+    }
+    found(domain.undefine_flags(flags))?;
+    // One may be left from an earlier firmware. Only root can delete it, and it does no harm.
+    stores.iter().filter(|_| own_nvram).for_each(|store| drop(std::fs::remove_file(store)));
     Ok(remarks.join("; "))
 }
 

@@ -2,7 +2,7 @@
 //! the same slot of the running machine as of its saved definition.
 
 use super::aspects::bus;
-use super::definition::{ALIAS_PREFIX, Part, devices, devices_mut, is_q35, number, parts};
+use super::definition::{ALIAS_PREFIX, Part, alias, devices, devices_mut, is_q35, number, parts};
 use super::device_xml::IOTHREAD;
 use super::tree::{Element, element};
 use std::collections::BTreeSet;
@@ -66,7 +66,7 @@ fn controllers<'a>(definition: &'a Element, kind: &'a str) -> impl Iterator<Item
 }
 
 fn is_ours(device: &Element) -> bool {
-    device.attribute("alias", "name").starts_with(ALIAS_PREFIX)
+    Part::of(device).is_some() || (device.is("controller") && alias(device).starts_with(ALIAS_PREFIX))
 }
 
 fn needs_slot(device: &Element) -> bool {

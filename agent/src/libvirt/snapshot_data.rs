@@ -59,7 +59,7 @@ impl<'a> Images<'a> {
         let drives = if live.is_some() { ask(domain, "query-block", json!({}))? } else { Value::Null };
         for path in paths {
             // QEMU's own name for a file can be a description of its whole chain, so the drive's is used.
-            let drive = live.iter().flat_map(definition::devices).find(|drive| definition::source(drive) == *path);
+            let drive = live.iter().flat_map(definition::devices).find(|drive| definition::path(drive) == *path);
             let Some(alias) = drive.map(|drive| drive.attribute("alias", "name")) else {
                 images.closed.push(path.clone());
                 continue;

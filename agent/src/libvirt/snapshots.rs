@@ -127,7 +127,8 @@ impl<'a> Snapshots<'a> {
         let saved = definition::saved(self.domain)?;
         let mut drives = Vec::new();
         for disk in Disk::all_of(self.object, machine) {
-            match Drive::find(self.domain, &disk.name)? {
+            let find = if disk.is_adopted() { Drive::at } else { Drive::find };
+            match find(self.domain, &disk.name)? {
                 Some(drive) if drive.mirror().is_some() => {
                     return Err(Fault::failed(format!("{} is being copied", drive.path)));
                 }
@@ -141,10 +142,26 @@ impl<'a> Snapshots<'a> {
         Ok(drives)
     }
 
+    /// Our own disks are always such that they can hold a snapshot.
+    fn check_adopted(&self, machine: &Machine) -> Result<(), Fault> {
+        let (saved, mut volumes) = (definition::saved(self.domain)?, Vec::new());
+        for Disk { name: path, .. } in Disk::all_of(self.object, machine).into_iter().filter(Disk::is_adopted) {
+            let Some(drive) = definition::devices(&saved).find(|it| definition::path(it) == path) else { continue };
+            let is_plain = drive.attribute("driver", "type") == "qcow2"
+                && drive.find("encryption").or(drive.find("source/encryption")).is_none()
+                && !path.starts_with("/dev/");
+            volumes.push(disks::locate(self.libvirt, &path)?.filter(|_| is_plain).ok_or_else(|| {
+                Fault::failed(format!("{path} cannot hold a snapshot, as it is not a plain qcow2 file in a pool"))
+            })?);
+        }
+        disks::check_unused(self.libvirt, Some(self.domain), &volumes)
+    }
+
     fn take(&mut self, context: &Context, machine: &Machine, name: &str, can_freeze: bool) -> Result<(), Fault> {
         if self.notes.snapshots.iter().any(|snapshot| snapshot.name == name) {
             return Err(Fault::failed(format!("the machine already has a snapshot named `{name}`")));
         }
+        self.check_adopted(machine)?;
         let disks = self.disks(machine)?.into_iter().map(|(drive, _)| drive.path).collect();
         let taken = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed());
         let snapshot = Snapshot { name: name.into(), taken, disks, void: true };
@@ -163,7 +180,7 @@ impl<'a> Snapshots<'a> {
     fn roll_back(&self, machine: &Machine, name: &str) -> Result<(), Fault> {
         let snapshot = self.notes.whole_snapshots().find(|it| it.name == name).ok_or_else(|| unknown(name))?;
         let mut drives = self.disks(machine)?;
-        for (drive, _) in &drives {
+        for (drive, _) in drives.iter().filter(|(drive, _)| !snapshot.disks.contains(&drive.path)) {
             let moved = |path: &&String| file_name(path) == file_name(&drive.path) && **path != drive.path;
             if let Some(path) = snapshot.disks.iter().find(moved) {
                 return Err(Fault::failed(format!(

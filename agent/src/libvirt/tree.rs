@@ -10,7 +10,7 @@ use std::fmt;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Element {
     name: String,
-    /// With their values escaped.
+    /// With their values escaped. One whose name begins with `#` is an annotation of ours, and is never written.
     attributes: Vec<(String, String)>,
     content: Vec<Content>,
 }
@@ -88,6 +88,10 @@ impl Element {
         self
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn is(&self, name: &str) -> bool {
         self.name == name
     }
@@ -97,7 +101,13 @@ impl Element {
     }
 
     pub fn declares_any(&self, namespace_prefix: &str) -> bool {
-        self.attributes.iter().any(|(name, value)| name.starts_with("xmlns") && value.starts_with(namespace_prefix))
+        self.namespace(namespace_prefix).is_some()
+    }
+
+    /// The first that it declares of those that begin so.
+    pub fn namespace(&self, prefix: &str) -> Option<String> {
+        let declared = self.attributes.iter().filter(|(name, _)| name.starts_with("xmlns"));
+        declared.map(|(_, value)| plain(value)).find(|namespace| namespace.starts_with(prefix))
     }
 
     /// Whether `other` says all that this does. It may have further attributes, and children of other names.
@@ -204,7 +214,8 @@ impl Element {
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{}", self.name)?;
-        self.attributes.iter().try_for_each(|(name, value)| write!(f, " {name}='{value}'"))?;
+        let mut attributes = self.attributes.iter().filter(|(name, _)| !name.starts_with('#'));
+        attributes.try_for_each(|(name, value)| write!(f, " {name}='{value}'"))?;
         if self.content.is_empty() {
             return f.write_str("/>");
         }

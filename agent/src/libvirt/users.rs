@@ -3,7 +3,7 @@
 use super::connections::found;
 use super::domains::{self, Description};
 use super::volumes::{self, Volume};
-use super::{Fault, pools};
+use super::{Fault, disks, pools};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
@@ -28,7 +28,7 @@ pub struct Users {
 }
 
 /// Through symbolic links, as far as the agent may look.
-fn real(path: &str) -> String {
+pub fn real(path: &str) -> String {
     let resolved = Some(path).filter(|path| path.starts_with('/')).and_then(|path| fs::canonicalize(path).ok());
     resolved.map_or_else(|| path.into(), |path| path.to_string_lossy().into())
 }
@@ -109,9 +109,25 @@ impl Users {
     }
 
     pub fn of(&self, pool: &StoragePool, volume: &Volume) -> Result<Option<String>, Fault> {
-        let (path, by_name) = (real(&volume.path), format!("{}/{}", pool.name()?, volume.name));
-        let machine = self.machines.get(&path).or(self.machines.get(&by_name)).map(|name| format!("the VM {name}"));
-        Ok(machine.or_else(|| self.overlays.get(&path)?.first().map(|path| format!("the overlay {path}"))))
+        Ok(self.machine(&format!("{}/{}", pool.name()?, volume.name)).or_else(|| self.of_path(&volume.path)))
+    }
+
+    /// It need be in no pool.
+    pub fn of_file(&self, libvirt: &Connect, path: &str) -> Result<Option<String>, Fault> {
+        let located = disks::locate(libvirt, path)?.or(disks::locate(libvirt, &real(path))?);
+        located.map_or(Ok(self.of_path(path)), |disk| self.of(&disk.pool, &disk.volume))
+    }
+
+    fn of_path(&self, path: &str) -> Option<String> {
+        self.machine(&real(path)).or_else(|| self.overlay_on(path))
+    }
+
+    fn machine(&self, location: &str) -> Option<String> {
+        self.machines.get(location).map(|name| format!("the VM {name}"))
+    }
+
+    pub fn overlay_on(&self, path: &str) -> Option<String> {
+        self.overlays.get(&real(path))?.first().map(|path| format!("the overlay {path}"))
     }
 
     /// Whether a base could have an overlay that [`Self::of`] does not know.

@@ -67,6 +67,15 @@ pub fn at(libvirt: &Connect, path: &str) -> Result<Option<Volume>, Fault> {
     Ok(pool.map(|pool| find_afresh(&pool, name)).transpose()?.flatten())
 }
 
+/// The path of a path or of a `POOL/VOLUME`. Empty if that pool is not running or lacks it.
+pub fn resolve(libvirt: &Connect, location: &str) -> String {
+    let Some((pool, name)) = location.split_once('/').filter(|(pool, _)| !pool.is_empty()) else {
+        return location.into();
+    };
+    let volume = libvirt.lookup_storage_pool_by_name(pool).and_then(|pool| pool.lookup_storage_vol_by_name(name));
+    volume.and_then(|volume| volume.path()).unwrap_or_default()
+}
+
 /// A file or folder. libvirt flushes neither an upload nor a copy.
 pub fn flush(path: &str) {
     if File::open(path).and_then(|file| file.sync_all()).is_err() {

@@ -8,16 +8,21 @@ use steading_model::target::Task;
 /// The number is that of the mark's format.
 pub const MARK_NAMESPACE: &str = "urn:steading:mark:1";
 
-/// The name, the UUID and the ownership mark. The mark repeats the UUID, so that a clone's copy of it is void.
-pub fn identity(task: &Task, controller_set: &str) -> [Element; 3] {
+/// It repeats the UUID, so that a clone's copy of it is void.
+pub fn mark(name: &'static str, task: &Task, controller_set: &str) -> Element {
     let object = task.object();
-    let mark = element("steading:mark")
-        .with("xmlns:steading", MARK_NAMESPACE)
+    element(name)
         .with("id", &object.id)
         .with("controllers", controller_set)
         .with("stack", &object.stack)
         .with("stack-id", &task.stack_id)
-        .with("name", &object.name);
+        .with("name", &object.name)
+}
+
+/// The name, the UUID and the ownership mark.
+pub fn identity(task: &Task, controller_set: &str) -> [Element; 3] {
+    let (object, mark) =
+        (task.object(), mark("steading:mark", task, controller_set).with("xmlns:steading", MARK_NAMESPACE));
     [element("name").text(&object.platform_name), element("uuid").text(&object.id), element("metadata").child(mark)]
 }
 

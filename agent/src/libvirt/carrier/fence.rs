@@ -64,6 +64,10 @@ impl Fence {
     }
 }
 
+pub fn is_fenced(saved: &Element) -> bool {
+    Fence::of(saved).is_some()
+}
+
 /// What follows relies on the change, also after a power cut.
 pub fn edit(domain: &Domain, change: impl FnOnce(&mut Element)) -> Result<(), Fault> {
     let saved = definition::saved(domain)?;

@@ -4,10 +4,10 @@ use super::fence::Fence;
 use super::roles::{self, Role};
 use crate::libvirt::connections::found;
 use crate::libvirt::definition::{self, devices, source};
-use crate::libvirt::tree::{Element, element};
+use crate::libvirt::tree::Element;
 use crate::libvirt::users::LONGEST_CHAIN;
 use crate::libvirt::volumes::{self, Volume};
-use crate::libvirt::{Fault, domains, ffi};
+use crate::libvirt::{Fault, domains, ffi, pools};
 use rustix::fs::{Advice, fadvise};
 use std::fs::File;
 use std::sync::{Mutex, PoisonError};
@@ -35,11 +35,9 @@ pub fn in_pool<T>(
     let pool = match found(libvirt.lookup_storage_pool_by_target_path(folder))? {
         Some(pool) => pool,
         None if role.is_firmware() => {
-            let target = element("target").child(element("path").text(folder));
-            let pool = element("pool").with("type", "dir").child(element("name").text(FIRMWARE_POOL)).child(target);
             // libvirt takes over a TPM's folder and files when the machine starts.
             let build = if *role == Role::Tpm { sys::VIR_STORAGE_POOL_CREATE_WITH_BUILD } else { 0 };
-            libvirt.create_storage_pool_xml(&pool.to_string(), build)?
+            pools::start_transient(libvirt, FIRMWARE_POOL, folder, build)?
         }
         None => return Err(Fault::failed(format!("the {role}, {path}, is in no running pool"))),
     };

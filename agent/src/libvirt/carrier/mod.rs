@@ -13,7 +13,7 @@ mod migration;
 mod remnants;
 mod roles;
 
-pub use fence::admit;
+pub use fence::{admit, is_fenced};
 pub use migration::Migrations;
 pub use remnants::remove;
 

@@ -84,7 +84,7 @@ pub fn drives(object: &Object, definition: &Element) -> Vec<(Role, String)> {
 /// The files that libvirt keeps for the firmware.
 pub fn firmware_files(definition: &Element) -> impl Iterator<Item = (Role, String)> + use<> {
     let tpm = tpm_folder(definition).map(|folder| (Role::Tpm, format!("{folder}/tpm2-00.permall")));
-    nvram(definition).map(|path| (Role::Nvram, path)).into_iter().chain(tpm)
+    firmware::nvram(definition).map(|path| (Role::Nvram, path)).into_iter().chain(tpm)
 }
 
 /// `None` unless it has a TPM whose state another host could use.
@@ -92,17 +92,15 @@ pub fn tpm_folder(definition: &Element) -> Option<String> {
     let backend = definition.find("devices/tpm/backend")?;
     let is_usual = backend.attribute("", "type") == "emulator" && backend.attribute("", "version") == "2.0";
     let is_elsewhere_or_sealed = backend.find("source").or(backend.find("encryption")).is_some();
-    (is_usual && !is_elsewhere_or_sealed).then(|| format!("/var/lib/libvirt/swtpm/{}/tpm2", definition.text_at("uuid")))
-}
-
-/// `None` without UEFI.
-fn nvram(definition: &Element) -> Option<String> {
-    let named = Some(definition.text_at("os/nvram")).filter(|path| !path.is_empty());
-    named.or_else(|| firmware::is_uefi(definition).then(|| firmware::default_nvram_path(&definition.text_at("name"))))
+    (is_usual && !is_elsewhere_or_sealed)
+        .then(|| format!("{}/{}/tpm2", firmware::TPM_FOLDER, definition.text_at("uuid")))
 }
 
 /// Refuses what would be missing on another host, or would be something else there.
 pub fn check_portable(object: &Object, definition: &Element) -> Result<(), Fault> {
+    if !object.adopted.is_empty() {
+        return Err(Fault::failed("it was adopted, and its disks are known by their paths on this host"));
+    }
     let device = devices(definition).find_map(|device| {
         let place = ["file", "dev", "dir", "volume", "name"].map(|name| device.attribute("source", name)).concat();
         if device.is("disk") && Role::of(object, device).is_none() && !place.is_empty() {
@@ -115,7 +113,7 @@ pub fn check_portable(object: &Object, definition: &Element) -> Result<(), Fault
     let kernel = Some(definition.text_at("os/kernel")).filter(|it| !it.is_empty() && Fence::of(definition).is_none());
     let own_stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
     let default_store = firmware::default_nvram_path(&definition.text_at("name"));
-    let store = nvram(definition).filter(|path| !own_stores.contains(path) && *path != default_store);
+    let store = firmware::nvram(definition).filter(|path| !own_stores.contains(path) && *path != default_store);
     let config = ignition::path_in(definition, object);
     let mut firmware_files = definition.all("sysinfo/entry").into_iter().map(|entry| entry.attribute("", "file"));
     let file = firmware_files.find(|path| !path.is_empty() && Some(path) != config.as_ref());

@@ -1,0 +1,104 @@
+//! Things on the host, as the objects that would match them. Nothing here changes anything.
+
+mod machine;
+mod remarks;
+mod surroundings;
+
+use super::domains::{self, Description as Seen};
+use super::users::Users;
+use super::{Fault, adopted_disks, definition, inventory, media};
+use steading_model::inventory::{Description, Query, Storage};
+use steading_model::target::{Disk, Object, Reference, object::Body};
+use virt::connect::Connect;
+use virt::sys;
+
+/// A domain, with all that either of its definitions uses.
+struct Guest {
+    id: String,
+    name: String,
+    /// By path, each with whether it is written to.
+    files: Vec<(String, bool)>,
+    /// Networks and bridges.
+    links: Vec<String>,
+    is_described: bool,
+}
+
+struct Host<'a> {
+    libvirt: &'a Connect,
+    storages: &'a [Storage],
+    guests: Vec<Guest>,
+    /// Of no domain: it is asked about overlays.
+    users: Users,
+}
+
+pub fn describe(libvirt: &Connect, query: &Query, storages: &[Storage]) -> Result<Vec<Description>, Fault> {
+    if query.describe.is_empty() && !query.describe_all {
+        return Ok(Vec::new());
+    }
+    let is_asked = |identity: &String| query.describe.contains(identity);
+    let (mut guests, mut chosen) = (Vec::new(), Vec::new());
+    for (domain, live) in domains::all(libvirt)? {
+        let saved = if live.active { domains::describe(&domain, sys::VIR_DOMAIN_XML_INACTIVE)? } else { None };
+        let both: Vec<&Seen> = saved.iter().chain([&live]).collect();
+        let files: Vec<_> = both.iter().flat_map(|it| &it.sources).map(|it| (it.path(libvirt), it.writable)).collect();
+        let links = both.iter().flat_map(|it| &it.nics).map(|nic| nic.device.clone()).collect();
+        let has_asked_disk = files.iter().any(|(path, is_written)| *is_written && is_asked(path));
+        let is_described = query.describe_all || is_asked(&live.id) || is_asked(&live.name) || has_asked_disk;
+        chosen.extend(is_described.then_some(domain));
+        guests.push(Guest { id: live.id, name: live.name, files, links, is_described });
+    }
+    let host = Host { libvirt, storages, guests, users: Users::of_volumes(libvirt, |_| false)? };
+    let networks = surroundings::Networks::read(libvirt)?;
+    let mut descriptions = Vec::new();
+    for domain in &chosen {
+        descriptions.extend(machine::describe(&host, &networks, domain)?);
+    }
+    for path in query.describe.iter().filter(|identity| identity.starts_with('/')) {
+        if !descriptions.iter().flat_map(|it| &it.object).any(|object| object.adopted == *path) {
+            descriptions.extend(host.loose_disk(path)?);
+        }
+    }
+    descriptions.sort_by_cached_key(|it| it.object.as_ref().map(|it| steading_model::natural_order(&it.name)));
+    let used = [surroundings::pools(&host, query, &descriptions)?, networks.describe(&host, query, &descriptions)];
+    descriptions.extend(used.concat());
+    Ok(descriptions)
+}
+
+fn object(id: &str, name: &str, body: Body) -> Object {
+    Object {
+        id: id.into(),
+        adopted: id.into(),
+        name: name.into(),
+        platform_name: name.into(),
+        body: Some(body),
+        ..Default::default()
+    }
+}
+
+impl Host<'_> {
+    /// Empty for a file that is in no pool, and for a block device.
+    fn storage_of(&self, path: &str) -> Reference {
+        let pool = inventory::storage_of(self.storages, path);
+        pool.map(|pool| Reference { platform_name: pool.platform_name.clone(), id: pool.id.clone() })
+            .unwrap_or_default()
+    }
+
+    /// `owner` tells it from a disk of that path on another host.
+    fn disk(&self, owner: &str, name: &str, path: &str, size: u64) -> Object {
+        let digits: Vec<_> = media::hash(&format!("{owner} {path}")).chars().skip("sha256:".len()).collect();
+        let id = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| String::from_iter(&digits[group])).join("-");
+        let disk = Disk { storage: Some(self.storage_of(path)), size, keep: true, ..Default::default() };
+        Object { adopted: path.into(), platform_name: path.into(), ..object(&id, name, Body::Disk(disk)) }
+    }
+
+    /// One that is no machine's extra disk.
+    fn loose_disk(&self, path: &str) -> Result<Option<Description>, Fault> {
+        let Some(size) = adopted_disks::size(self.libvirt, path, None)? else { return Ok(None) };
+        let user = self.users.of_file(self.libvirt, path)?;
+        Ok(Some(Description {
+            object: Some(self.disk(&self.libvirt.hostname()?, definition::file_name(path), path, size)),
+            obstacle: user.map(|user| format!("{user} uses it")).unwrap_or_default(),
+            ..Default::default()
+        }))
+    }
+}
