@@ -14,7 +14,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use steading_driver::DriverError;
-use steading_model::Size;
+use steading_model::{MIB, Size};
 use steading_proto::daemon::chain;
 use virt::connect::Connect;
 use virt::domain::Domain;
@@ -44,8 +44,12 @@ fn holder(libvirt: &Connect, path: &str) -> Result<Option<(Domain, Description)>
     Ok(domains::all(libvirt)?.into_iter().filter(|(_, it)| it.writes_to(libvirt, path)).max_by_key(|(_, it)| it.marked))
 }
 
-/// As its guest sees it. `None` if it is not there.
+/// As a spec would say it, so that no disk is grown by a fraction of a MiB. `None` if it is not there.
 pub fn size(libvirt: &Connect, path: &str, holder: Option<&Domain>) -> Result<Option<u64>, Fault> {
+    Ok(exact_size(libvirt, path, holder)?.map(|size| size.checked_next_multiple_of(MIB).unwrap_or(size)))
+}
+
+fn exact_size(libvirt: &Connect, path: &str, holder: Option<&Domain>) -> Result<Option<u64>, Fault> {
     let drive = holder.map(|domain| drive_in(domain, path)).transpose()?.flatten();
     let format = drive.as_ref().map(|drive| drive.attribute("driver", "type"));
     // A pool guesses the format from what the guest may have written.

@@ -122,7 +122,7 @@ impl<'a> Snapshots<'a> {
         self.notes.write(self.domain)
     }
 
-    /// The disks that the machine has now, each with the size that it is to have.
+    /// The disks that the machine has now, each with the size that a rollback must leave it at least.
     fn disks(&self, machine: &Machine) -> Result<Vec<(Drive<'a>, u64)>, Fault> {
         let saved = definition::saved(self.domain)?;
         let mut drives = Vec::new();
@@ -132,7 +132,7 @@ impl<'a> Snapshots<'a> {
                 Some(drive) if drive.mirror().is_some() => {
                     return Err(Fault::failed(format!("{} is being copied", drive.path)));
                 }
-                Some(drive) => drives.push((drive, disk.size)),
+                Some(drive) => drives.push((drive, if disk.is_adopted() { 0 } else { disk.size })),
                 None if disk.part.find(&saved).is_some() => {
                     return Err(Fault::failed(format!("another file has been put in the place of {}", disk.name)));
                 }

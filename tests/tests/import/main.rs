@@ -16,3 +16,4 @@ macro_rules! import_tests {
 }
 
 mod commands;
+mod libvirt;

@@ -27,7 +27,6 @@ struct Host<'a> {
     libvirt: &'a Connect,
     storages: &'a [Storage],
     guests: Vec<Guest>,
-    /// Of no domain: it is asked about overlays.
     users: Users,
 }
 
@@ -47,7 +46,10 @@ pub fn describe(libvirt: &Connect, query: &Query, storages: &[Storage]) -> Resul
         chosen.extend(is_described.then_some(domain));
         guests.push(Guest { id: live.id, name: live.name, files, links, is_described });
     }
-    let host = Host { libvirt, storages, guests, users: Users::of_volumes(libvirt, |_| false)? };
+    // Every host is asked about every identity.
+    let has_files = !chosen.is_empty() || query.describe.iter().any(|identity| identity.starts_with('/'));
+    let users = if has_files { Users::of_volumes(libvirt, |_| false)? } else { Users::default() };
+    let host = Host { libvirt, storages, guests, users };
     let networks = surroundings::Networks::read(libvirt)?;
     let mut descriptions = Vec::new();
     for domain in &chosen {

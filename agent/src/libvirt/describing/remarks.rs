@@ -4,6 +4,7 @@ use super::Host;
 use crate::libvirt::definition::{self, Part, devices};
 use crate::libvirt::tree::Element;
 use crate::libvirt::{Fault, aspects, handover, sizing, volumes};
+use std::collections::BTreeSet;
 use virt::domain::Domain;
 
 /// Those that have a key, and those that nearly every domain has.
@@ -55,9 +56,13 @@ pub fn of_machine(host: &Host<'_>, domain: &Domain, saved: &Element) -> Result<V
     if domain.num_snapshots(0)? > 0 {
         remarks.push("libvirt's own snapshots, and reverting to one takes away the mark".into());
     }
-    let mut seen = std::collections::BTreeSet::new();
-    remarks.retain(|remark| seen.insert(remark.clone()));
-    Ok(remarks)
+    Ok(in_one(remarks))
+}
+
+fn in_one(mut things: Vec<String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    things.retain(|thing| seen.insert(thing.clone()));
+    Vec::from_iter((!things.is_empty()).then(|| format!("it keeps {}", things.join("; "))))
 }
 
 fn of_part(host: &Host<'_>, part: &Part, device: &Element) -> Result<Vec<String>, Fault> {
@@ -113,6 +118,5 @@ pub fn of_network(saved: &Element, other_reservations: usize) -> Vec<String> {
     let mut remarks: Vec<_> = saved.all("ip/dhcp/range").into_iter().map(range).collect();
     remarks.extend(extras.iter().filter(|(path, _)| !saved.all(path).is_empty()).map(|(_, what)| (*what).into()));
     remarks.extend((other_reservations > 0).then(|| "further reservations".into()));
-    remarks.dedup();
-    remarks
+    in_one(remarks)
 }
