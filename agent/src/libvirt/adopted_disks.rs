@@ -46,18 +46,32 @@ fn holder(libvirt: &Connect, path: &str) -> Result<Option<(Domain, Description)>
 
 /// As a spec would say it, so that no disk is grown by a fraction of a MiB. `None` if it is not there.
 pub fn size(libvirt: &Connect, path: &str, holder: Option<&Domain>) -> Result<Option<u64>, Fault> {
-    Ok(exact_size(libvirt, path, holder)?.map(|size| size.checked_next_multiple_of(MIB).unwrap_or(size)))
+    let drive = holder.map(|domain| drive_in(domain, path)).transpose()?.flatten();
+    size_in(libvirt, path, holder, drive.as_ref())
 }
 
-fn exact_size(libvirt: &Connect, path: &str, holder: Option<&Domain>) -> Result<Option<u64>, Fault> {
-    let drive = holder.map(|domain| drive_in(domain, path)).transpose()?.flatten();
-    let format = drive.as_ref().map(|drive| drive.attribute("driver", "type"));
+fn size_in(
+    libvirt: &Connect,
+    path: &str,
+    holder: Option<&Domain>,
+    drive: Option<&Element>,
+) -> Result<Option<u64>, Fault> {
+    Ok(exact_size(libvirt, path, holder, drive)?.map(|size| size.checked_next_multiple_of(MIB).unwrap_or(size)))
+}
+
+fn exact_size(
+    libvirt: &Connect,
+    path: &str,
+    holder: Option<&Domain>,
+    drive: Option<&Element>,
+) -> Result<Option<u64>, Fault> {
+    let format = drive.map(|drive| drive.attribute("driver", "type"));
     // A pool guesses the format from what the guest may have written.
     if let Some(volume) = volumes::at(libvirt, path)?.filter(|it| format.as_ref().is_none_or(|f| *f == it.format)) {
         return Ok(Some(volume.size));
     }
     // QEMU is asked last, as it may be too busy to answer.
-    let asked = || Some(holder?.block_info(&drive.as_ref()?.attribute("target", "dev"), 0).ok()?.capacity);
+    let asked = || Some(holder?.block_info(&drive?.attribute("target", "dev"), 0).ok()?.capacity);
     match read_size(path, format.as_deref()) {
         Ok(Some(size)) => Ok(Some(size)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -157,9 +171,9 @@ pub fn ensure(context: &Context, libvirt: &Connect, disk: &Disk<'_>) -> Result<(
     match holder(libvirt, disk.adopted)?.filter(|(_, description)| description.marked) {
         Some((holder, description)) => context.domains.exclusive(&description.id, |()| {
             power::wake(&holder)?;
-            grow(libvirt, disk, Some(&holder))
+            grow(context, libvirt, disk, Some(&holder))
         }),
-        None => grow(libvirt, disk, None),
+        None => grow(context, libvirt, disk, None),
     }
 }
 
@@ -178,7 +192,7 @@ pub fn settle(
         Some(drive) => remember(context, &drive)?,
         None => check_unused(libvirt, disk.adopted, None)?,
     }
-    grow(libvirt, disk, holder)?;
+    grow(context, libvirt, disk, holder)?;
     recall(context, libvirt, disk.adopted)
 }
 
@@ -189,20 +203,24 @@ fn check_unused(libvirt: &Connect, path: &str, holder: Option<&Domain>) -> Resul
     user.map_or(Ok(()), |user| Err(DriverError::InUse { name: path.into(), user }.into()))
 }
 
-fn grow(libvirt: &Connect, disk: &Disk<'_>, holder: Option<&Domain>) -> Result<(), Fault> {
+fn grow(context: &Context, libvirt: &Connect, disk: &Disk<'_>, holder: Option<&Domain>) -> Result<(), Fault> {
     let path = disk.adopted;
-    if size(libvirt, path, holder)?.ok_or_else(|| missing(path))? >= disk.size {
+    let attached = holder.map(|domain| drive_in(domain, path)).transpose()?.flatten();
+    let holder = holder.filter(|_| attached.is_some());
+    let drive = attached.map_or_else(|| recall(context, libvirt, path), Ok);
+    if size_in(libvirt, path, holder, drive.as_ref().ok())?.ok_or_else(|| missing(path))? >= disk.size {
         return Ok(());
     }
     check(libvirt, disk, holder)?;
+    let format = drive?.attribute("driver", "type");
     let resize = |volume: &volumes::Volume| {
-        let drive = holder.map(|domain| drive_in(domain, path)).transpose()?.flatten();
-        match drive.map(|drive| drive.attribute("driver", "type")) {
-            Some(format) if format != volume.format => {
-                Err(Fault::failed(format!("libvirt takes it for {}, not {format}; grow it as it runs", volume.format)))
-            }
-            _ => Ok(volume.handle.resize(disk.size, 0)?),
+        if volume.format != format {
+            return Err(Fault::failed(format!(
+                "libvirt takes it for {}, not {format}; grow it as it runs",
+                volume.format
+            )));
         }
+        Ok(volume.handle.resize(disk.size, 0)?)
     };
     let grown = match holder.map(|domain| Drive::at(domain, path)).transpose()?.flatten() {
         Some(drive) if drive.is_live() => drive.grow(disk.size),

@@ -191,6 +191,7 @@ impl Reading<'_> {
         let mut paths = BTreeSet::from([path]);
         for drive in drives.into_iter().filter(|drive| is_own_disk(drive)) {
             let (path, options) = (definition::path(drive), options(drive));
+            // A disk that two VMs write to is neither's to grow or delete.
             if self.other_writer(&path).is_some() || !paths.insert(path.clone()) {
                 continue;
             }

@@ -6,7 +6,7 @@ mod surroundings;
 
 use super::domains::{self, Description as Seen};
 use super::users::Users;
-use super::{Fault, adopted_disks, definition, inventory, media};
+use super::{Fault, inventory, media};
 use steading_model::inventory::{Description, Query, Storage};
 use steading_model::target::{Disk, Object, Reference, object::Body};
 use virt::connect::Connect;
@@ -41,24 +41,17 @@ pub fn describe(libvirt: &Connect, query: &Query, storages: &[Storage]) -> Resul
         let both: Vec<&Seen> = saved.iter().chain([&live]).collect();
         let files: Vec<_> = both.iter().flat_map(|it| &it.sources).map(|it| (it.path(libvirt), it.writable)).collect();
         let links = both.iter().flat_map(|it| &it.nics).map(|nic| nic.device.clone()).collect();
-        let has_asked_disk = files.iter().any(|(path, is_written)| *is_written && is_asked(path));
-        let is_described = query.describe_all || is_asked(&live.id) || is_asked(&live.name) || has_asked_disk;
+        let is_described = query.describe_all || is_asked(&live.id) || is_asked(&live.name);
         chosen.extend(is_described.then_some(domain));
         guests.push(Guest { id: live.id, name: live.name, files, links, is_described });
     }
     // Every host is asked about every identity.
-    let has_files = !chosen.is_empty() || query.describe.iter().any(|identity| identity.starts_with('/'));
-    let users = if has_files { Users::of_volumes(libvirt, |_| false)? } else { Users::default() };
+    let users = if chosen.is_empty() { Users::default() } else { Users::of_volumes(libvirt, |_| false)? };
     let host = Host { libvirt, storages, guests, users };
     let networks = surroundings::Networks::read(libvirt)?;
     let mut descriptions = Vec::new();
     for domain in &chosen {
         descriptions.extend(machine::describe(&host, &networks, domain)?);
-    }
-    for path in query.describe.iter().filter(|identity| identity.starts_with('/')) {
-        if !descriptions.iter().flat_map(|it| &it.object).any(|object| object.adopted == *path) {
-            descriptions.extend(host.loose_disk(path)?);
-        }
     }
     descriptions.sort_by_cached_key(|it| it.object.as_ref().map(|it| steading_model::natural_order(&it.name)));
     let used = [surroundings::pools(&host, query, &descriptions)?, networks.describe(&host, query, &descriptions)];
@@ -91,16 +84,5 @@ impl Host<'_> {
         let id = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| String::from_iter(&digits[group])).join("-");
         let disk = Disk { storage: Some(self.storage_of(path)), size, keep: true, ..Default::default() };
         Object { adopted: path.into(), platform_name: path.into(), ..object(&id, name, Body::Disk(disk)) }
-    }
-
-    /// One that is no machine's extra disk.
-    fn loose_disk(&self, path: &str) -> Result<Option<Description>, Fault> {
-        let Some(size) = adopted_disks::size(self.libvirt, path, None)? else { return Ok(None) };
-        let user = self.users.of_file(self.libvirt, path)?;
-        Ok(Some(Description {
-            object: Some(self.disk(&self.libvirt.hostname()?, definition::file_name(path), path, size)),
-            obstacle: user.map(|user| format!("{user} uses it")).unwrap_or_default(),
-            ..Default::default()
-        }))
     }
 }
