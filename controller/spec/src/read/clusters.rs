@@ -90,7 +90,7 @@ impl Reader<'_> {
     ) -> Option<Cluster> {
         let endpoint = fields.get("endpoint").map_or(Some(None), |node| self.endpoint(node).map(Some));
         let manifests = self.contents(fields.get("manifests"), "manifests");
-        let adopt = self.optional(&fields, "adopt", super::scalars::boolean);
+        let adopt = self.optional(fields, "adopt", super::scalars::boolean);
         let survive = self.optional(fields, "survive", |text| scalars::word(text, keys::SPREADS));
         let cloud_controller =
             fields.get("cloud_controller").map_or(Some(None), |node| self.cloud_controller(node).map(Some));
