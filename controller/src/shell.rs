@@ -126,7 +126,8 @@ impl Shell {
         let user = ssh::user(stack, machine);
         let login = async {
             let mut session = ssh::Session::open(controller, stack, machine).await?;
-            session.log_in(&user, &ssh::private_key(controller, stack)?).await?;
+            let given = ssh::given_key(controller, machine)?.map(|(_, key)| Ok(key));
+            session.log_in(&user, &given.unwrap_or_else(|| ssh::private_key(controller, stack))?).await?;
             if stack.facts_of(machine).ssh_host_key.is_empty() {
                 session.record_host_key(controller, machine).await?;
             }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use russh::client::{self, Handle};
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
-use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate, decode_secret_key};
 use russh::{Channel, ChannelMsg};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -35,6 +35,23 @@ pub fn is_pair(public: &str, private: &str) -> bool {
 pub fn private_key(controller: &Controller, stack: &Stack) -> anyhow::Result<String> {
     let target = stack.target();
     Ok(controller.sealer.open_text(Label::StackKey { stack_id: &target.id }, &target.sealed_ssh_key)?)
+}
+
+/// The name and the value of the secret that opens a machine which does not have the stack's key.
+pub fn given_key(controller: &Controller, machine: &Object) -> anyhow::Result<Option<(String, String)>> {
+    let lacking = machine.machine().filter(|machine| !machine.cloud_init);
+    let Some(name) = lacking.map(|machine| &machine.ssh_key_secret).filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let state = controller.store.latest();
+    let sealed = state.sealed_secrets.get(name).with_context(|| {
+        format!("there is no secret `{name}` for its `ssh_private_key`; run `steading secret set {name} <FILE`")
+    })?;
+    let key = controller.sealer.open_text(Label::Secret { name }, sealed)?;
+    // The key goes to whoever logs in, so this must not be a way to read other secrets.
+    ensure!(key.contains(" PRIVATE KEY-----"), "the secret `{name}` of its `ssh_private_key` is not a private key");
+    // OpenSSH reads none without the last line break.
+    Ok(Some((name.clone(), format!("{}\n", key.trim_end()))))
 }
 
 /// The account to log in to.
@@ -95,10 +112,11 @@ impl Session {
     }
 
     pub async fn log_in(&mut self, user: &str, private_key: &str) -> anyhow::Result<()> {
-        let key = PrivateKeyWithHashAlg::new(Arc::new(PrivateKey::from_openssh(private_key)?), None);
+        let key = decode_secret_key(private_key, None).context("the private key cannot be read")?;
+        let key = PrivateKeyWithHashAlg::new(Arc::new(key), Some(HashAlg::Sha256));
         ensure!(
             self.handle.authenticate_publickey(user, key).await?.success(),
-            "the stack's key is not accepted for user {user}"
+            "the key is not accepted for user {user}"
         );
         Ok(())
     }

@@ -9,7 +9,10 @@ pub struct ImportOptions {
     /// The name of the stack that is to have them
     #[arg(long, value_name = "NAME", value_parser = name)]
     pub stack: String,
-    /// A libvirt host or Proxmox node to look at; it may be repeated [default: the only host]
+    /// Take the VMs of a terraform.tfstate, or of what `terraform show -json` prints; `-` is standard input
+    #[arg(long, value_name = "STATE")]
+    pub terraform: Option<PathBuf>,
+    /// A libvirt host or Proxmox node to look at; it may be repeated [default: the only host; with --terraform, all]
     #[arg(long = "host", value_name = "HOST")]
     pub hosts: Vec<String>,
     /// Look at an OpenStack region, which the spec is to know by this name [default with --cloud: the region's name]

@@ -17,8 +17,10 @@ fn lines(names: &[String]) -> String {
 
 pub async fn secret(command: SecretCommand, json: bool) -> anyhow::Result<()> {
     let secret = match command {
-        SecretCommand::Set { name } => Secret { value: Some(read_secret(&format!("Value of {name}"))?), name },
-        SecretCommand::Remove { name } => Secret { name, value: None },
+        SecretCommand::Set { name } => {
+            Secret { value: Some(read_secret(&format!("Value of {name}"))?), name, never_replace: false }
+        }
+        SecretCommand::Remove { name } => Secret { name, ..Default::default() },
         SecretCommand::List => {
             let listed = client::connect().await?.list_secrets(Empty {}).await?.into_inner();
             return view::listing(json!({"secrets": listed.names}), &lines(&listed.names), listed.stale, json);

@@ -17,7 +17,7 @@ pub async fn k0sctl(cluster: Text) -> anyhow::Result<String> {
     let host = |host: &k0s_cluster::Host| {
         let login = access.logins.iter().find(|login| login.machine == host.machine);
         let login = login.with_context(|| format!("the host key of {} is not known; is it running?", host.machine))?;
-        let ssh_options = openssh::options(login, &access.key, &access.known_hosts)?;
+        let ssh_options = openssh::options(login, &access.key(login), &access.known_hosts)?;
         Ok(Host { hostname: host.hostname.clone(), role: host.role(), address: host.address.clone(), ssh_options })
     };
     let hosts = cluster.hosts.iter().map(host).collect::<anyhow::Result<Vec<_>>>()?;

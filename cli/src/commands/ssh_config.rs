@@ -5,6 +5,7 @@ use crate::{client, openssh, view};
 use anyhow::ensure;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use steading_proto::files::{create_private_directory, replace};
 use steading_proto::rpc::{SshAccessRequest, SshLogin, StatusRequest};
@@ -15,11 +16,17 @@ const AT_ONCE: usize = 16;
 pub struct Access {
     pub logins: Vec<SshLogin>,
     left_out: Vec<String>,
-    pub key: PathBuf,
+    folder: PathBuf,
     pub known_hosts: PathBuf,
 }
 
-/// Writes the stack's key and its machines' host keys to files that stay.
+impl Access {
+    pub fn key(&self, login: &SshLogin) -> PathBuf {
+        self.folder.join(if login.key_secret.is_empty() { "key".into() } else { format!("key-{}", login.key_secret) })
+    }
+}
+
+/// Writes the stack's keys and its machines' host keys to files that stay.
 pub async fn save_keys(stack: &str) -> anyhow::Result<Access> {
     ensure!(steading_model::is_name(stack), "`{stack}` is not the name of a stack");
     let (logins, left_out) = logins(stack).await?;
@@ -27,25 +34,27 @@ pub async fn save_keys(stack: &str) -> anyhow::Result<Access> {
     ensure!(!logins.is_empty(), "stack {stack} has no machine that SSH reaches");
 
     let folder = Home::find()?.ssh().join(stack);
-    let (key, known_hosts) = (folder.join("key"), folder.join("known_hosts"));
+    let known_hosts = folder.join("known_hosts");
     create_private_directory(&folder)?;
     replace(&known_hosts, logins.iter().map(openssh::known_host).collect::<String>().as_bytes())?;
-    // The stack has one key.
-    if let Some(login) = logins.iter().find(|login| !login.private_key.is_empty()) {
-        replace(&key, login.private_key.as_bytes())?;
+    let access = Access { logins, left_out, folder, known_hosts };
+    let keys = access.logins.iter().filter(|login| !login.private_key.is_empty());
+    for (file, key) in keys.map(|login| (access.key(login), &login.private_key)).collect::<BTreeMap<_, _>>() {
+        replace(&file, key.as_bytes())?;
     }
-    Ok(Access { logins, left_out, key, known_hosts })
+    Ok(access)
 }
 
 pub async fn ssh_config(stack: String, json: bool) -> anyhow::Result<()> {
-    let Access { logins, left_out, key, known_hosts } = save_keys(&stack).await?;
-    let blocks = logins.iter().map(|login| block(login, &key, &known_hosts)).collect::<anyhow::Result<Vec<_>>>()?;
-    let config = blocks.join("\n");
+    let access = save_keys(&stack).await?;
+    let Access { logins, left_out, known_hosts, .. } = &access;
+    let blocks = logins.iter().map(|login| block(login, &access.key(login), known_hosts));
+    let config = blocks.collect::<anyhow::Result<Vec<_>>>()?.join("\n");
     if !json {
         return view::print(&config);
     }
     let hosts = logins.iter().map(|login| {
-        let key = Some(&key).filter(|_| !login.private_key.is_empty());
+        let key = Some(access.key(login)).filter(|_| !login.private_key.is_empty());
         json!({"machine": login.machine, "host": openssh::alias(login), "user": login.user, "key": key})
     });
     view::json(

@@ -32,6 +32,7 @@ mod release;
 mod renames;
 mod sightings;
 mod storage;
+pub mod talos_import;
 mod world;
 
 pub use adoption::descriptions;

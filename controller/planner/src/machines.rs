@@ -102,6 +102,7 @@ fn as_written(machine: &spec::Machine) -> Machine {
         guest_agent: machine.guest_agent,
         cloud_init: machine.cloud_init.is_some(),
         ignition: machine.ignition.is_some(),
+        ssh_key_secret: machine.ssh_key_secret.clone(),
         xslt: machine.xslt.clone(),
         ready: machine.ready,
         protect: machine.protect,

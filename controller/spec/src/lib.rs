@@ -75,6 +75,11 @@ pub fn log_in(cloud: &Cloud, environment: &Environment) -> Result<CloudLogin, Mi
     logins::of(cloud, environment)
 }
 
+/// The entries of clouds.yaml.
+pub fn cloud_names(environment: &Environment) -> Result<Vec<String>, Mistake> {
+    logins::names(environment)
+}
+
 impl Loaded {
     /// Gives each OpenStack site its login. Only a plan needs them.
     pub fn log_in(&mut self, environment: &Environment) -> Result<(), Diagnostics> {

@@ -72,10 +72,15 @@ pub async fn ssh_login(controller: &Controller, request: SshAccessRequest) -> Re
         opened.is_some_and(|first_boot| first_boot.user_data.contains(stack.target().ssh_public_key.trim()))
     };
     let has_key = machine.machine().is_some_and(|machine| machine.cloud_init || machine.ignition && is_in_config());
+    let (key_secret, private_key) = match has_key {
+        true => (String::new(), ssh::private_key(controller, stack).map_err(failed)?),
+        false => ssh::given_key(controller, machine).map_err(failed)?.unwrap_or_default(),
+    };
     Ok(SshLogin {
         machine: format!("{}/{}", machine.stack, machine.name),
         user: ssh::user(stack, machine),
-        private_key: if has_key { ssh::private_key(controller, stack).map_err(failed)? } else { String::new() },
+        private_key,
+        key_secret,
         host_key: stack.facts_of(machine).ssh_host_key,
     })
 }

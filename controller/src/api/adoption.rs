@@ -45,6 +45,8 @@ pub async fn keys(controller: &Controller, goal: Option<Goal>) -> Result<Keys, S
         files.insert("ssh-key".into(), key);
     }
     for object in leaving {
+        // A secret that is gone cannot be lost any more.
+        files.extend(ssh::given_key(controller, object).ok().flatten().map(|(name, key)| (format!("key-{name}"), key)));
         files.extend(cluster_secrets(controller, stack, object)?);
     }
     Ok(Keys { stack_id: stack.target().id.clone(), files })

@@ -82,15 +82,22 @@ impl Control for Api {
 
     async fn set_secret(&self, request: Request<Secret>) -> Reply<Empty> {
         admin(&request)?;
-        let Secret { name, value } = request.into_inner();
+        let Secret { name, value, never_replace } = request.into_inner();
         if !is_name(&name) {
             return Err(Status::invalid_argument("a secret's name is up to 63 lower-case letters, digits and hyphens"));
         }
         if value.as_ref().is_some_and(|value| value.len() as u64 > MAX_SECRET) {
             return Err(Status::invalid_argument(format!("a secret may be {} at most", Size(MAX_SECRET))));
         }
+        if never_replace && let Some(stored) = self.0.store.read().await?.sealed_secrets.get(&name) {
+            let stored = self.0.sealer.open_text(Label::Secret { name: &name }, stored)?;
+            // `secret set` drops a last line break.
+            if value.as_deref().map(str::trim_end) == Some(stored.trim_end()) {
+                return Ok(Response::new(Empty {}));
+            }
+        }
         let sealed = value.map(|value| self.0.sealer.seal(Label::Secret { name: &name }, value.as_bytes()));
-        self.0.store.write(command::Kind::SetSecret(command::SetSecret { name, sealed })).await?;
+        self.0.store.write(command::Kind::SetSecret(command::SetSecret { name, sealed, never_replace })).await?;
         Ok(Response::new(Empty {}))
     }
 

@@ -61,7 +61,9 @@ impl From<StoreError> for Status {
             StoreError::NoQuorum => Self::failed_precondition(message),
             StoreError::Rejected(Rejected::Stale { .. } | Rejected::Conflict(_)) => Self::aborted(message),
             StoreError::Rejected(Rejected::BadToken) => Self::unauthenticated(message),
-            StoreError::Rejected(Rejected::NameTaken(_) | Rejected::Founded) => Self::already_exists(message),
+            StoreError::Rejected(Rejected::NameTaken(_) | Rejected::OtherSecret(_) | Rejected::Founded) => {
+                Self::already_exists(message)
+            }
             StoreError::Rejected(Rejected::NotFound(_)) => Self::not_found(message),
             StoreError::Rejected(Rejected::Paused | Rejected::Unsafe(_)) => Self::failed_precondition(message),
         }

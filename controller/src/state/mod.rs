@@ -34,6 +34,8 @@ pub enum Rejected {
         "{0} is enrolled already; choose another --name, or if its key is lost, first run `steading identity revoke {0}`"
     )]
     NameTaken(String),
+    #[error("the secret `{0}` is stored already, with another value")]
+    OtherSecret(String),
     #[error("there is no {0}")]
     NotFound(String),
     #[error(
@@ -89,8 +91,9 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
     Ok(done.map(|()| run))
 }
 
-fn set_secret(state: &mut State, SetSecret { name, sealed }: SetSecret) -> Result<(), Rejected> {
+fn set_secret(state: &mut State, SetSecret { name, sealed, never_replace }: SetSecret) -> Result<(), Rejected> {
     match sealed {
+        _ if never_replace && state.sealed_secrets.contains_key(&name) => return Err(Rejected::OtherSecret(name)),
         Some(sealed) => drop(state.sealed_secrets.insert(name, sealed)),
         None => drop(state.sealed_secrets.remove(&name).ok_or(Rejected::NotFound(format!("secret named `{name}`")))?),
     }

@@ -27,7 +27,8 @@ async fn every_write_is_there_after_a_restart_on_either_side_of_a_snapshot() {
     for batch in [3, SNAPSHOT_EVERY + 5, 1] {
         for _ in 0..batch {
             written += 1;
-            let secret = command::SetSecret { name: format!("s{written}"), sealed: Some(vec![1]) };
+            let secret =
+                command::SetSecret { name: format!("s{written}"), sealed: Some(vec![1]), never_replace: false };
             store.write(command::Kind::SetSecret(secret)).await.unwrap();
         }
         store.close().await;

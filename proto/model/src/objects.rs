@@ -100,6 +100,17 @@ impl Machine {
         self.ignore.iter().any(covers)
     }
 
+    /// Its networks, storages and groups.
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        let networks = self.nics.iter().filter_map(|nic| match &nic.attachment {
+            Some(nic::Attachment::Network(network)) => Some(network),
+            _ => None,
+        });
+        let storages = self.extra_disks.iter().map(|disk| disk.storage()).chain([self.storage()]);
+        let groups = self.server.iter().flat_map(|it| it.security_groups.iter().chain(&it.server_group));
+        networks.chain(storages).chain(groups)
+    }
+
     /// The addresses that were fixed before boot, first NIC first.
     pub fn addresses(&self) -> impl Iterator<Item = &str> {
         self.nics.iter().flat_map(|nic| &nic.addresses).map(|address| address.ip.as_str())

@@ -1,22 +1,29 @@
 //! `import`: the spec that adopts what is there already.
 
+mod clouds;
+mod terraform;
+
 use crate::arguments::ImportOptions;
 use crate::client::{self, Client};
 use crate::view;
-use anyhow::{anyhow, bail, ensure};
-use serde_json::json;
+use anyhow::{bail, ensure};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use steading_model::cloud_of;
 use steading_model::inventory::Description;
 use steading_model::spec::Cloud;
 use steading_proto::link::Pace;
-use steading_proto::rpc::{DescribeRequest, Empty};
+use steading_proto::rpc::{DescribeRequest, Empty, Secret};
 use steading_spec::Environment;
 use steading_spec::import::{Import, Printed, print, tidy_name};
 
 pub async fn import(options: &ImportOptions, json: bool) -> anyhow::Result<()> {
+    if let Some(state) = &options.terraform {
+        return terraform::import(state, options, json).await;
+    }
     let mut client = client::connect_at(Pace::Patient).await?;
     let import = gather(&mut client, options).await?;
-    finish(&import, json).map(drop)
+    finish(&import, json.then(|| json!({}))).map(drop)
 }
 
 /// The OpenStack site that the options ask for, by name and with its login.
@@ -24,16 +31,11 @@ fn site(options: &ImportOptions) -> anyhow::Result<Option<(String, Cloud)>> {
     if options.site.is_none() && options.cloud.is_none() && options.region.is_none() {
         return Ok(None);
     }
-    let mut cloud = Cloud { name: options.cloud.clone().unwrap_or_default(), ..Default::default() };
-    cloud.region = options.region.clone().unwrap_or_default();
-    let login = steading_spec::log_in(&cloud, &Environment::of_process()).map_err(|mistake| {
-        anyhow!("{}{}", mistake.message, mistake.help.map(|help| format!("; {help}")).unwrap_or_default())
-    })?;
-    // The spec is to mean the same region in every shell.
-    cloud.region.clone_from(&login.region);
+    let [entry, region] = [&options.cloud, &options.region].map(|given| given.as_deref().unwrap_or_default());
+    let cloud = clouds::log_in(entry, region, &Environment::of_process())?;
     let named_after = [&cloud.region, &cloud.name].into_iter().find(|name| !name.is_empty());
     let name = options.site.clone().unwrap_or_else(|| tidy_name(named_after.map_or("cloud", String::as_str)));
-    Ok(Some((name, Cloud { login: Some(login), ..cloud })))
+    Ok(Some((name, cloud)))
 }
 
 async fn only_host(client: &mut Client) -> anyhow::Result<String> {
@@ -64,10 +66,7 @@ async fn gather(client: &mut Client, options: &ImportOptions) -> anyhow::Result<
     };
     let answer = client.describe(request).await?.into_inner();
     if let Some((place, why)) = answer.silent.first_key_value() {
-        bail!(
-            "{} is unavailable: {why}",
-            cloud_of(place).map_or(format!("host {place}"), |(_, site)| format!("site {site}"))
-        );
+        bail!(unavailable(place, why));
     }
     for wanted in &options.machines {
         let is_it = |it: &&Description| {
@@ -85,15 +84,42 @@ async fn gather(client: &mut Client, options: &ImportOptions) -> anyhow::Result<
     Ok(Import { stack: options.stack.clone(), descriptions: answer.descriptions, clouds, ..Default::default() })
 }
 
-/// Prints the spec, and on standard error all else.
-fn finish(import: &Import, json: bool) -> anyhow::Result<Printed> {
+fn unavailable(place: &str, why: &str) -> String {
+    format!(
+        "{} is unavailable: {why}",
+        cloud_of(place).map_or(format!("host {place}"), |(_, site)| format!("site {site}"))
+    )
+}
+
+/// By name. One that is stored already must have the same value.
+async fn store_secrets(client: &mut Client, secrets: &BTreeMap<String, String>) -> anyhow::Result<()> {
+    for (name, value) in secrets {
+        match client.set_secret(Secret { name: name.clone(), value: Some(value.clone()), never_replace: true }).await {
+            Ok(_) => eprintln!("The secret `{name}` is stored."),
+            Err(status) if status.code() == tonic::Code::AlreadyExists => {
+                bail!(
+                    "{}; if nothing needs that, run `steading secret remove {name}`, or else choose another --stack",
+                    status.message()
+                )
+            }
+            Err(status) => return Err(status.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Prints the spec, and on standard error all else. With `json`, the spec and the remarks are added to that.
+fn finish(import: &Import, json: Option<Value>) -> anyhow::Result<Printed> {
     let printed = print(import);
     view::notices(&printed.remarks);
     let is_taken = |it: &&Description| it.object().machine().is_some() && printed.adopted.contains_key(&it.object().id);
     let machines = import.descriptions.iter().filter(is_taken).count();
     ensure!(machines > 0, "there is no machine to import");
-    if json {
-        view::json(&json!({"spec": printed.text, "remarks": printed.remarks}))?;
+    if let Some(mut json) = json {
+        let earlier = json["remarks"].as_array().into_iter().flatten().cloned();
+        json["remarks"] = earlier.chain(printed.remarks.iter().map(|remark| json!(remark))).collect();
+        json["spec"] = json!(printed.text);
+        view::json(&json)?;
     } else {
         view::print(&printed.text)?;
     }

@@ -87,6 +87,7 @@ impl Settings {
         let role = machine.membership.as_ref().map(|seat| seat.role());
         self.optional("role", role, Edit::Record);
         self.add("user", &machine.user, Edit::NextBuild, !machine.cloud_init || machine.runs_talos());
+        self.add("ssh_private_key.secret", &machine.ssh_key_secret, Edit::Record, false);
         let seed = if machine.runs_talos() { "talos" } else { "cloud_init" };
         let built = machine.successor.as_deref().unwrap_or(machine);
         let first_boot = if built.cloud_init { seed } else { "none" };

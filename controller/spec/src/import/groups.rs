@@ -34,7 +34,7 @@ pub struct Arranged {
 }
 
 /// What numbered machines have in common: `web` of `web-1`.
-fn stem(name: &str) -> &str {
+pub fn stem(name: &str) -> &str {
     Some(name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-'))
         .filter(|it| !it.is_empty())
         .unwrap_or(name)

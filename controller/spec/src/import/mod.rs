@@ -9,6 +9,7 @@ mod names;
 mod surroundings;
 mod text;
 
+pub use groups::stem;
 pub use names::tidy_name;
 pub use text::{Map, Yaml, map};
 
@@ -63,6 +64,11 @@ pub struct Printed {
     pub remarks: Vec<String>,
     /// By object ID: the name of each thing that the spec adopts.
     pub adopted: BTreeMap<String, String>,
+}
+
+/// Whether a hint may give it as a `user`.
+pub fn is_user(name: &str) -> bool {
+    crate::read::names::user(name).is_ok()
 }
 
 /// A machine that is to be imported.

@@ -31,13 +31,6 @@ pub struct Surroundings<'a> {
     pub remarks: Vec<String>,
 }
 
-fn uses(machine: &Machine) -> impl Iterator<Item = &Reference> {
-    let networks = machine.nics.iter().filter_map(network_of);
-    let storages = machine.extra_disks.iter().map(|disk| disk.storage()).chain([machine.storage()]);
-    let groups = machine.server.iter().flat_map(|it| it.security_groups.iter().chain(&it.server_group));
-    networks.chain(storages).chain(groups)
-}
-
 fn network_of(nic: &Nic) -> Option<&Reference> {
     if let Some(Attachment::Network(network)) = &nic.attachment { Some(network) } else { None }
 }
@@ -56,7 +49,11 @@ impl<'a> Surroundings<'a> {
     ) -> Self {
         let mut this = Self {
             described: described.clone(),
-            needed_by_others: others.iter().flat_map(|(_, machine)| uses(machine)).map(|it| it.id.as_str()).collect(),
+            needed_by_others: others
+                .iter()
+                .flat_map(|(_, machine)| machine.references())
+                .map(|it| it.id.as_str())
+                .collect(),
             adopted: BTreeMap::new(),
             joined: BTreeMap::new(),
             pools: Map::new(),
@@ -65,7 +62,7 @@ impl<'a> Surroundings<'a> {
             remarks: Vec::new(),
         };
         let mut used: IndexMap<_, _> =
-            taken.iter().flat_map(|(_, it)| uses(it)).map(|it| ((&it.id, &it.platform_name), it)).collect();
+            taken.iter().flat_map(|(_, it)| it.references()).map(|it| ((&it.id, &it.platform_name), it)).collect();
         let (mut chosen, mut next) = (Vec::new(), 0);
         while let Some((_, &reference)) = used.get_index(next) {
             next += 1;

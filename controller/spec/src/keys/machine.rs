@@ -73,6 +73,13 @@ pub const IGNORABLE: &[&str] = &[
     "openstack.security_groups",
 ];
 
+static STORED: Table = Table {
+    owner: "a private key",
+    own: &[key("secret", Text, "The name given to `steading secret set`.")],
+    planned: &[],
+    base: None,
+};
+
 pub static CONTENT: Table = Table {
     owner: "content",
     own: &[
@@ -186,6 +193,7 @@ pub static MACHINE: Table = Table {
         key("hostname", Text, "By default the machine's name."),
         key("user", Text, "The account that first boot makes, and that `steading ssh` uses."),
         key("ssh_keys", Many(&Either(&[Text, Map(&CONTENT)])), "Public keys for the user, besides the stack's own."),
+        key("ssh_private_key", Map(&STORED), "What Steading logs in with where the machine lacks the stack's key."),
         key("cloud_init", Either(&[Text, Map(&CONTENT), Free]), "Added to the generated cloud-config."),
         key("ignition", Either(&[Text, Map(&CONTENT), Free]), "An Ignition config, in place of cloud-init."),
         key("first_boot", Word(|| spellings(FIRST_BOOTS)), "none attaches no first-boot data."),

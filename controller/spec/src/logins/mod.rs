@@ -88,6 +88,10 @@ pub fn of(cloud: &Cloud, environment: &Environment) -> Result<CloudLogin, Mistak
     find(cloud, &Sources::read(environment)?, environment)
 }
 
+pub fn names(environment: &Environment) -> Result<Vec<String>, Mistake> {
+    Ok(Sources::read(environment)?.names().into_iter().map(Into::into).collect())
+}
+
 fn find(cloud: &Cloud, sources: &Sources, environment: &Environment) -> Result<CloudLogin, Mistake> {
     let given = |text| Some(text).filter(|text: &&str| !text.is_empty());
     let has_variables = environment.get("OS_AUTH_URL").is_some();

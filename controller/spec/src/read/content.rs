@@ -57,6 +57,17 @@ impl Reader<'_> {
         Some(CloudInit { document, is_inline_map: node.as_str().is_none() })
     }
 
+    /// For what must not be written in a spec. The message does not quote it.
+    pub(super) fn secret_name(&mut self, node: &Node) -> Option<String> {
+        match Reference::of(node).filter(|reference| reference.kind == "secret") {
+            Some(reference) => self.scalar(reference.target, names::name),
+            None => {
+                let mistake = Mistake::new("this must be `{secret: NAME}`");
+                self.refuse(node.span, mistake.help("store it with `steading secret set NAME <FILE`"))
+            }
+        }
+    }
+
     fn referenced_cloud_init(&mut self, reference: &Reference) -> Option<DocumentId> {
         let key = (reference.kind, reference.name().to_owned());
         if let Some(outcome) = self.documents.whole_files.get(&key) {

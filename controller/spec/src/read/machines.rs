@@ -182,6 +182,7 @@ impl Reader<'_> {
             xslt: settings.libvirt.given().and_then(|libvirt| libvirt.xslt.value()).unwrap_or_default().to_string(),
             renamed_from: self.old_name(merged),
             adopt: settings.adopt.value(),
+            ssh_key_secret: settings.ssh_key_secret.value().unwrap_or_default(),
             vm_name: settings.vm_name.value(),
             keep_disk: disk.keep.value(),
             ..Machine::default()

@@ -74,6 +74,7 @@ impl Reader<'_> {
         let unusable = [
             ("cloud_init", true, no_cloud_init, "remove it; `talos_patches` changes a member's config"),
             ("ssh_keys", true, no_login, "remove it"),
+            ("ssh_private_key", true, no_login, "remove it"),
             ("user", true, no_login, "remove it"),
             ("first_boot", settings.first_boot.value() == Some(FirstBoot::CloudInit), no_cloud_init, "remove it"),
             ("ready", settings.ready.value() != Some(Ready::Started), "its cluster waits for it", "remove it"),
