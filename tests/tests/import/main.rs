@@ -17,3 +17,4 @@ macro_rules! import_tests {
 
 mod commands;
 mod libvirt;
+mod terraform;

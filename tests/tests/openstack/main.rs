@@ -24,4 +24,5 @@ mod leaders;
 mod logins;
 mod pitfalls;
 mod talos;
+mod terraform;
 mod three_sites;
