@@ -149,6 +149,11 @@ record!(Server {
     // An empty string if it boots from a volume.
     image: Value,
     fault: Fault,
+    // Empty until it has been given a hypervisor.
+    #[serde(rename = "hostId")]
+    host: String,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    zone: String,
     #[serde(rename = "OS-EXT-STS:task_state")]
     task: String,
     #[serde(rename = "OS-SRV-USG:launched_at")]
@@ -167,7 +172,7 @@ record!(ServerVolume { id: String, delete_on_termination: Option<bool> });
 record!(ServerName { id: String, name: String });
 resource!(ServerName, Compute, "servers", "server", "servers");
 
-record!(ServerGroup { id: String, name: String });
+record!(ServerGroup { id: String, name: String, members: Vec<String> });
 resource!(ServerGroup, Compute, "os-server-groups", "server_group", "server_groups", PAGES_BY_OFFSET: bool = true);
 marked!(ServerGroup, id, |it| mark::parse(mark::split_name(&it.name).1));
 

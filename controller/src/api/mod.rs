@@ -3,6 +3,7 @@
 mod access;
 mod adoption;
 mod clusters;
+mod consoles;
 mod control;
 mod enrolment;
 mod lookup;

@@ -3,15 +3,18 @@
 use super::Balancer;
 use super::sight::{Health, Sight};
 use crate::Controller;
-use crate::clusters::wait::{Fault, Result};
-use crate::state::{balancers::may_be_up, is_unsettled};
+use crate::clusters::wait::Result;
+use crate::state::{
+    balancers::{is_to_run, may_be_up},
+    is_unsettled,
+};
 use std::sync::Arc;
 use std::time::Duration;
 use steading_model::state::{Stack, State};
 use steading_model::target::{Backend, Listener, Object};
 use steading_proto::rpc::overview;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// `status --watch` asks every second, and each look is a login.
@@ -19,16 +22,17 @@ const FRESHNESS: Duration = Duration::from_secs(3);
 
 /// The last look, with its time and the revision of the state.
 #[derive(Default)]
-pub(super) struct Glance(Mutex<Option<(Instant, u64, Result<Arc<Sight>>)>>);
+pub(super) struct Glance(Mutex<Option<(Instant, u64, Looked)>>);
+
+type Looked = Result<Arc<Sight>>;
 
 impl Balancer<'_> {
-    async fn glance(&self, revision: u64) -> Result<Arc<Sight>> {
+    async fn glance(&self, revision: u64) -> Looked {
         let mut last = self.memory.glance.0.lock().await;
         if let Some((.., sight)) = last.as_ref().filter(|(at, of, _)| at.elapsed() < FRESHNESS && *of == revision) {
             return sight.clone();
         }
-        let late = Err(Fault::NotYet(format!("it did not answer in {} s", DEADLINE.as_secs())));
-        let sight = timeout(DEADLINE, self.look()).await.unwrap_or(late).map(Arc::new);
+        let sight = self.look(DEADLINE).await.map(Arc::new);
         last.insert((Instant::now(), revision, sight)).2.clone()
     }
 }
@@ -63,7 +67,7 @@ pub async fn summary(
             let server = port.and_then(|port| Some((port, port.servers.iter().find(|it| it.id == backend.id)?)));
             let word =
                 match server.zip(serving).map(|((port, it), (_, report))| (it.is_drained, report.health(port, it))) {
-                    _ if !may_be_up(stack, machine) => "stopped",
+                    _ if !is_to_run(machine) && !may_be_up(stack, machine) => "stopped",
                     Some((true, _)) => "drained",
                     Some((_, Health::Up)) => "up",
                     Some((_, Health::Down)) => "down",
@@ -88,6 +92,6 @@ pub async fn summary(
         addresses,
         served_by: serving.map(|(name, _)| name.clone()).unwrap_or_default(),
         ports: wanted.listeners.iter().map(port).collect(),
-        note: problem.map(|fault| fault.to_string()).or(work).unwrap_or_default(),
+        note: work.into_iter().chain(problem.map(|fault| fault.to_string())).collect::<Vec<_>>().join("; "),
     })
 }

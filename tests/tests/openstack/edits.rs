@@ -51,22 +51,24 @@ openstack_tests! {
         assert_eq!([&shown["id"], &shown["tags"], &shown["description"]], [&born["id"], &json!(["b", "c"]), &json!("front")]);
         assert_eq!(["team", "old", "theirs"].map(|key| shown["properties"][key].as_str()), [Some("blue"), None, Some("kept")]);
 
+        project.set_quotas(json!({"ram": -1, "cores": -1}));
+        desk.apply(&renamed.replace("d2-2", "too-big"), "").exits(3).says("did not resize it to flavor too-big");
+        assert_eq!(server(&project)["status"], "ACTIVE");
+        assert_eq!(actions(&born), ["create", "stop", "resize", "start"]);
+
         let larger = renamed.replace("d2-2", "d2-8");
         desk.apply(&larger, "").exits(0).says("restart");
         desk.assert_settled(&larger);
         let resized = server(&project);
         assert_eq!([&resized["flavor"]["original_name"], &resized["status"]], ["d2-8", "ACTIVE"]);
-        assert_eq!(actions(&born), ["create", "stop", "resize", "confirmResize", "start"]);
+        assert_eq!(actions(&born)[4..], ["stop", "resize", "confirmResize", "start"]);
 
         desk.steading("machine stop www").exits(0);
         assert_eq!(server(&project)["status"], "SHUTOFF");
         desk.steading("machine start www").exits(0);
         desk.steading("machine reboot www").exits(0);
-        assert_eq!(actions(&born)[5..], ["stop", "start", "stop", "start"]);
+        assert_eq!(actions(&born)[8..], ["stop", "start", "stop", "start"]);
 
-        project.set_quotas(json!({"ram": -1, "cores": -1}));
-        desk.apply(&renamed.replace("d2-2", "too-big"), "").exits(3).says("did not resize it to flavor too-big");
-        assert_eq!(server(&project)["status"], "ACTIVE");
         desk.steading("machine snapshot www first").exits(1).says("OpenStack has no snapshot");
     }
 
@@ -151,6 +153,30 @@ machines: {web: {network: inside, extra_nics: {back: back}, openstack: {security
         assert_eq!(project.contents(&REGIONS[..1]), before);
     }
 
+    fn a_floating_address_comes_with_a_new_network_and_follows_a_new_address(desk, project) {
+        let on_inside = |ip: &str| spec(&format!(
+            "  inside: {{mode: private, ipv4: 10.9.0.0/24, router: Ext-Net}}
+machines: {{web: {{network: inside, ip: {ip}, openstack: {{floating_ip: true}}}}}}"
+        ));
+        desk.converge(&spec("machines: {web: {}}"));
+        desk.converge(&on_inside("10.9.0.50"));
+        let [first] = project.show(["floating ip list"]);
+        desk.converge(&on_inside("10.9.0.51"));
+        let [now] = project.show(["floating ip list"]);
+        assert_eq!([column(&now, "ID"), column(&now, "Fixed IP Address")], [column(&first, "ID"), vec!["10.9.0.51".into()]]);
+        desk.steading("destroy s --yes").exits(0);
+    }
+
+    fn a_kept_volume_that_nova_would_delete_with_its_server_is_detached_first(desk, project) {
+        desk.converge(&spec("machines: {db: {extra_disks: {data: 1GiB}}}"));
+        let [before] = project.show(["volume list"]);
+        project.client(&[format!("server volume set s-db {} --delete-on-termination", id(&before[0]))]);
+        desk.steading("destroy s --yes").exits(0);
+        let [left] = project.show(["volume list"]);
+        assert_eq!([column(&left, "ID"), column(&left, "Status")], [column(&before, "ID"), vec!["available".into()]]);
+        desk.steading("destroy s --yes --include-kept").exits(0);
+    }
+
     fn changes_by_hand_are_shown_and_put_right(desk, project) {
         let before = project.contents(&REGIONS[..1]);
         let stack = spec(
@@ -171,12 +197,12 @@ machines: {web: {network: inside, tags: a, openstack: {security_groups: web, flo
         let plan = desk.steading("plan s.yaml").exits(0);
         ["tcp 23", "port security off", "detached", "router", "dhcp", "other", "a, b"].into_iter().fold(plan, |plan, it| plan.says(it));
         desk.converge(&stack);
-        assert_eq!(project.show(["floating ip list"]), [floating.clone()]);
+        assert_eq!(project.show(["floating ip list"])[0], floating);
 
         let action = Service::Nova.url(REGIONS[0], &format!("v2.1/servers/{}/action", id(&born)));
         Admin::log_in().call("POST", &action, json!({"os-resetState": {"state": "error"}}));
         desk.converge(&stack);
-        assert_eq!(actions(&born), ["create", "reboot"], "one that has run is not rebuilt");
+        assert_eq!(actions(&born), ["create", "resetState", "reboot"], "one that has run is not rebuilt");
 
         project.client(&["server delete s-web --wait"]);
         desk.converge(&stack);
