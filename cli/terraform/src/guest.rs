@@ -100,7 +100,7 @@ impl<'s> Guest<'s> {
         machine.tags.sort();
         machine.tags.dedup();
         // One of Steading's that is stopped does not start with its host.
-        if machine.stopped && machine.autostart && self.platform == Platform::Libvirt {
+        if machine.stopped && machine.autostart && self.platform != Platform::OpenStack {
             machine.ignore.push("autostart".into());
         }
         machine.nics.iter_mut().enumerate().skip(1).for_each(|(index, nic)| nic.name = format!("nic{}", index + 1));

@@ -91,6 +91,7 @@ fn guest<'s>(vm: &'s Resource, node: &str, pool: &str) -> Guest<'s> {
     machine.machine_type = values.text("machine").into();
     machine.set_firmware(if values.text("bios") == "ovmf" { Firmware::Uefi } else { Firmware::Bios });
     machine.secure_boot = values.is_on("efidisk.pre_enrolled_keys") || values.is_on("efi_disk.pre_enrolled_keys");
+    machine.protect = values.is_on("protection");
     machine.tpm = values.has("tpm_state");
     machine.description = values.any_text(&["description", "desc"]).into();
     let tags = values.texts("tags").flat_map(|tags| tags.split([';', ',', ' '])).filter(|tag| !tag.is_empty());
