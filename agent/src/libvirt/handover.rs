@@ -108,7 +108,8 @@ fn release(libvirt: &Connect, job: &Job) -> Result<(), Fault> {
     let mut saved = definition::saved(&domain)?;
     if saved.find("metadata").is_some_and(|metadata| metadata.elements().next().is_none()) && domain.is_persistent()? {
         saved.remove("metadata");
-        definition::save(&domain, &saved)?;
+        // The machine is free by now, whatever libvirt makes of a definition that it took long ago.
+        let _ = definition::save(&domain, &saved);
     }
     Ok(())
 }

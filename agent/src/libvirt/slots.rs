@@ -44,16 +44,21 @@ pub fn place(saved: &mut Element, live: Option<&Element>) {
 
 /// Whether a device for the wanted board can be plugged into the running machine.
 pub fn has_room(live: &Element, wanted: &Element) -> bool {
-    is_q35(live) == is_q35(wanted) && !free_slots(live, None).is_empty()
+    can_plug(live, wanted) && !free_slots(live, None).is_empty()
 }
 
 /// How many more devices the running machine can take, where its saved definition has not promised the place.
 pub fn free_ports(saved: &Element, live: &Element) -> usize {
-    if is_q35(live) != is_q35(saved) {
+    if !can_plug(live, saved) {
         return 0;
     }
     let pluggable = all_slots(live);
     free_slots(saved, Some(live)).iter().filter(|slot| pluggable.contains(slot)).count()
+}
+
+/// On i440FX it is ACPI that plugs devices in, and an adopted machine may have none.
+fn can_plug(live: &Element, next: &Element) -> bool {
+    is_q35(live) == is_q35(next) && (is_q35(live) || live.find("features/acpi").is_some())
 }
 
 fn is_controller(device: &Element, kind: &str) -> bool {

@@ -23,7 +23,7 @@ import_tests! {
             <target dev='hda' bus='ide'/><alias name='ua-mine'/></disk>";
         let seed = format!("<disk type='file' device='cdrom'><source file='{POOL}/init.iso'/><target dev='hdd' bus='ide'/></disk>");
         host.define_foreign("box", &[by_volume, &seed, &disk(&format!("{LOOSE}/box.qcow2"), "vdb"), NIC].concat());
-        host.virsh("start box");
+        host.run("virsh dumpxml box | sed 's|</os>|&<features><acpi/></features>|' >it.xml; virsh 'define it.xml; start box'").ok();
         let qemu = process(&host, "box");
         let first = spec(&host, "box", &format!("extra_disks: {{old: {{adopt: {LOOSE}/box.qcow2, size: 8MiB}}}}"));
         host.converge(&first);
@@ -46,6 +46,19 @@ import_tests! {
         assert_eq!((size(&host, "crate", "vdb"), host.list("virsh pool-list --name")), (20, vec!["p".to_owned()]));
         assert_eq!(host.list("virsh -q domiflist crate").len(), 2);
         assert_has(&host.virsh("domiflist crate | grep e1000"), &["52:54:00:00:00:77"]);
+    }
+
+    fn a_vm_without_acpi_takes_a_disk_only_at_a_restart_and_is_forgotten_without_a_trace(lab) {
+        let host = lab.host("host");
+        furnish(&host, "box");
+        host.define_foreign("box", &(disk(&format!("{POOL}/box.qcow2"), "vda") + NIC));
+        host.run("virsh dumpxml box >it.xml; virsh 'define it.xml; start box'").ok();
+        let [_, original] = definitions(&host, "box");
+        host.converge(&spec(&host, "box", "cpus: 1"));
+        let plan = host.plan(&spec(&host, "box", "extra_disks: {new: {size: 4MiB, storage: p}}"));
+        assert!(plan.contains(&"update machine box restart".into()), "{plan:?}");
+        host.run("steading machine forget box --yes").exits(0);
+        assert_eq!(definitions(&host, "box")[1], original);
     }
 
     fn a_raw_disk_goes_to_a_replacement_as_it_was_whatever_its_guest_wrote(lab) {

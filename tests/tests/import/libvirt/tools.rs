@@ -4,7 +4,7 @@ use super::{POOL, adopt, assert_has, definitions, edited, furnish, process, size
 use steading_tests::Host;
 
 /// The guest halts, so it is only ever stopped by force.
-const VIRT_INSTALL: &str = "/usr/bin/python3 /usr/bin/virt-install --name db --virt-type qemu --osinfo generic --import \
+const VIRT_INSTALL: &str = "/usr/bin/python3 /usr/bin/virt-install --name db --virt-type qemu --osinfo debian11 --import \
     --noautoconsole --machine q35 --memory memory=96,currentMemory=64 --vcpus 2,sockets=1,cores=1,threads=2 \
     --disk vol=p/db.qcow2,bus=sata --disk /var/lib/libvirt/p/data.raw,size=0.02,format=raw,bus=scsi,serial=WD_1 \
     --controller scsi,model=virtio-scsi --network network=lan,model=e1000,mac=52:54:00:00:00:09 \
