@@ -1,8 +1,9 @@
 //! The floating address of a machine or a load balancer.
 
+use crate::api::Tolerate;
 use crate::compare::Mismatches;
-use crate::mark::{self, owned};
-use crate::resources::FloatingIp;
+use crate::mark::{self, Marked, owned};
+use crate::resources::{FloatingIp, Port};
 use crate::survey::Survey;
 use crate::{OpenStack, Result};
 use serde_json::json;
@@ -12,7 +13,7 @@ const KEY: &str = "openstack.floating_ip";
 
 #[derive(Debug)]
 pub enum Fix {
-    Release(String),
+    Release(FloatingIp),
     Allocate { network: String, port: String },
     Associate { address: String, port: String },
 }
@@ -26,7 +27,7 @@ pub fn compare(survey: &Survey, owner: &str, network: &str, port: &str) -> Misma
         |it: &&&FloatingIp| !network.is_empty() && wanted.is_none_or(|wanted| wanted.id == it.floating_network_id);
     let kept = all.iter().filter(is_right).min_by_key(|it| it.port_id != port);
     for other in all.iter().filter(|it| Some(*it) != kept) {
-        mismatches.add(KEY, &other.floating_ip_address, "", Fix::Release(other.id.clone()));
+        mismatches.add(KEY, &other.floating_ip_address, "", Fix::Release((*other).clone()));
     }
     match kept {
         _ if network.is_empty() || port.is_empty() => {}
@@ -45,10 +46,31 @@ pub fn addresses<'a>(all: &'a [FloatingIp], port: &'a str) -> impl Iterator<Item
     all.iter().filter(move |it| it.port_id == port).map(|it| it.floating_ip_address.as_str())
 }
 
+impl FloatingIp {
+    pub fn is_adopted(&self) -> bool {
+        self.part() == mark::ADOPTED
+    }
+}
+
 impl OpenStack {
+    /// An adopted one stays in the project, since the cloud would not give the same address again.
+    pub(crate) async fn give_up(&self, address: &FloatingIp) -> Result<()> {
+        if !address.is_adopted() {
+            return Ok(self.api.delete::<FloatingIp>(&address.id).await?);
+        }
+        // It may have been put to another use.
+        let port = if address.port_id.is_empty() { None } else { self.api.get::<Port>(&address.port_id).await? };
+        if port.is_some_and(|port| !port.belongs_to(address.known_as())) {
+            return self.unmark(address).await;
+        }
+        let fields = json!({"description": mark::split(&address.description).0, "port_id": null});
+        self.api.update::<FloatingIp>(&address.id, fields).await.tolerate(&[404])?;
+        Ok(())
+    }
+
     pub(crate) async fn mend_floating_ip(&self, survey: &Survey, owner: &str, fix: &Fix) -> Result<()> {
         let done = match fix {
-            Fix::Release(address) => self.api.delete::<FloatingIp>(address).await,
+            Fix::Release(address) => return self.give_up(address).await,
             Fix::Allocate { network, port } => {
                 let network = &survey.external_network(network)?.id;
                 let fields =

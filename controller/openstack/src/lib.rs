@@ -4,12 +4,14 @@
 //! - `mark` says what is ours, and `compare` how a thing differs from its object.
 //! - `machine`, `network`, `security_groups`, `server_groups`, `volumes`, `images`, `floating` and `octavia` each make,
 //!   edit and delete one kind of thing.
-//! - `inventory` only looks.
+//! - `inventory` and `describing` only look, and `handover` only sets and erases marks.
 #![forbid(unsafe_code)]
 
 mod api;
 mod compare;
+mod describing;
 mod floating;
+mod handover;
 mod images;
 mod inventory;
 mod keyed;
@@ -29,6 +31,7 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use keyed::Keyed;
 use machine::Job;
+use resources::Server;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -79,7 +82,10 @@ impl OpenStack {
 
     async fn remove_machines(&self, steps: &[&Step<'_>], first: &Step<'_>) -> Result<Vec<Result<()>>> {
         let kinds = [Kind::Servers, Kind::Ports, Kind::FloatingIps, Kind::Volumes];
-        let (survey, images) = futures::try_join!(self.survey(&kinds), self.stack_images(first))?;
+        let (survey, mut images) = futures::try_join!(self.survey(&kinds), self.stack_images(first))?;
+        // Not even one that was uploaded for it before it was handed back.
+        let adopted: Vec<&Server> = survey.servers.iter().filter(|it| it.is_adopted()).collect();
+        images.retain(|image| adopted.iter().all(|server| server.image["id"] != image.id));
         let results = join_all(steps.iter().map(async |step| Job::new(self, step)?.remove(&survey).await)).await;
         self.delete_unused_images(first, images).await?;
         Ok(results)
@@ -87,12 +93,19 @@ impl OpenStack {
 
     async fn remove_other(&self, step: &Step<'_>) -> Result<()> {
         let object = step.object();
-        match object.body {
-            Some(Body::Disk(_)) => self.remove_volumes(step, &self.survey(&[Kind::Volumes]).await?).await,
+        let removed = match object.body {
+            Some(Body::Disk(_)) => return self.remove_volumes(step, &self.survey(&[Kind::Volumes]).await?).await,
             Some(Body::Network(_)) => self.remove_network(object).await,
             Some(Body::SecurityGroup(_)) => self.remove_security_group(object).await,
             Some(Body::ServerGroup(_)) => self.remove_server_group(object).await,
             _ => Err(not_for_a_cloud(object)),
+        };
+        match removed {
+            Err(DriverError::InUse { user, .. }) if object.is_adopted() => {
+                step.remark(format!("it is handed back and not deleted, as it is used by {user}"));
+                self.release(step).await
+            }
+            removed => removed,
         }
     }
 }
@@ -134,6 +147,10 @@ impl Driver for OpenStack {
             _ => return Job::new(self, step)?.ensure().await,
         }
         Ok(Ensured::Done)
+    }
+
+    async fn hand_over(&self, step: &Step<'_>) -> Result<()> {
+        self.set_or_erase_marks(step).await
     }
 
     async fn stop(&self, step: &Step<'_>) -> Result<()> {

@@ -1,9 +1,9 @@
 //! The cloud's things, with the fields that matter here.
 
 use crate::api::{Resource, Service};
-use crate::mark::{self, Mark, Marked};
+use crate::mark::{self, Described, Mark, Marked};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// The fields of a part of an answer. Any may be left out.
@@ -29,21 +29,23 @@ macro_rules! resource {
     };
 }
 
-/// A thing of Neutron's or Octavia's, whose mark is its description.
+/// A thing of Neutron's or Octavia's, whose mark ends its description.
 macro_rules! described {
-    ($name:ident, $service:ident, $path:literal, $one:literal, $many:literal { $($field:ident: $type:ty),* $(,)? }) => {
+    ($name:ident, $service:ident, $path:literal, $one:literal, $many:literal { $($field:ident: $type:ty),* $(,)? } $($by_id:ident)?) => {
         record!($name { id: String, name: String, description: String, created_at: String, project_id: String, $($field: $type),* });
         resource!($name, $service, $path, $one, $many, FIELDS: &[&str] = match Service::$service {
             Service::Network => &["id", "name", "description", "created_at", "project_id", $(stringify!($field)),*],
             _ => &[],
         });
-        marked!($name, created_at, |it| mark::parse(&it.description));
+        marked!($name, created_at, |it| mark::parse(mark::split(&it.description).1) $(, $by_id)?);
     };
 }
 
 macro_rules! marked {
-    ($name:ident, $created:ident, |$it:ident| $mark:expr) => {
+    ($name:ident, $created:ident, |$it:ident| $mark:expr $(, $by_id:ident)?) => {
         impl Marked for $name {
+            $(const $by_id: bool = true;)?
+
             fn id(&self) -> &str {
                 &self.id
             }
@@ -55,11 +57,23 @@ macro_rules! marked {
             }
             fn mark(&self) -> Option<Mark<'_>> {
                 let $it = self;
-                $mark
+                $mark.filter(|mark| !Self::GOES_BY_ID || mark.is_valid_on(&self.id))
             }
         }
     };
 }
+
+macro_rules! markable {
+    ($($name:ident),*) => {
+        $(impl Described for $name {
+            fn description(&self) -> &str {
+                &self.description
+            }
+        })*
+    };
+}
+
+markable!(Network, Subnet, Port, Router, SecurityGroup);
 
 record!(Link { id: String });
 
@@ -70,14 +84,16 @@ record!(Network {
     created_at: String,
     project_id: String,
     admin_state_up: bool,
+    shared: bool,
     port_security_enabled: Option<bool>,
     #[serde(rename = "router:external")]
     is_external: bool,
 });
 resource!(Network, Network, "networks", "network", "networks", FIELDS: &[&str] = &[
     "id", "name", "description", "created_at", "project_id", "admin_state_up", "port_security_enabled", "router:external",
+    "shared",
 ]);
-marked!(Network, created_at, |it| mark::parse(&it.description));
+marked!(Network, created_at, |it| mark::parse(mark::split(&it.description).1), GOES_BY_ID);
 
 described!(Subnet, Network, "subnets", "subnet", "subnets" {
     network_id: String,
@@ -100,7 +116,7 @@ described!(Port, Network, "ports", "port", "ports" {
     port_security_enabled: Option<bool>,
 });
 record!(FixedIp { subnet_id: String, ip_address: String });
-record!(AddressPair { ip_address: String });
+record!(AddressPair { ip_address: String, mac_address: String });
 
 impl Port {
     /// IPv4 first.
@@ -111,18 +127,33 @@ impl Port {
     }
 }
 
-described!(Router, Network, "routers", "router", "routers" { external_gateway_info: Gateway });
+described!(Router, Network, "routers", "router", "routers" { external_gateway_info: Gateway, routes: Vec<HostRoute> });
 record!(Gateway { network_id: String });
 
 described!(FloatingIp, Network, "floatingips", "floatingip", "floatingips" {
     floating_ip_address: String,
     floating_network_id: String,
     port_id: String,
+    fixed_ip_address: String,
 });
+
+impl Described for FloatingIp {
+    fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// Some releases take an update that names no port for one that detaches it.
+    fn with_description(&self, description: &str) -> Value {
+        match self.port_id.as_str() {
+            "" => json!({"description": description, "port_id": null}),
+            port => json!({"description": description, "port_id": port, "fixed_ip_address": self.fixed_ip_address}),
+        }
+    }
+}
 
 described!(SecurityGroup, Network, "security-groups", "security_group", "security_groups" {
     security_group_rules: Vec<Rule>,
-});
+} GOES_BY_ID);
 record!(Rule {
     id: String,
     direction: String,
@@ -149,6 +180,10 @@ record!(Server {
     // An empty string if it boots from a volume.
     image: Value,
     fault: Fault,
+    key_name: String,
+    locked: bool,
+    // `True`, or empty.
+    config_drive: Value,
     // Empty until it has been given a hypervisor.
     #[serde(rename = "hostId")]
     host: String,
@@ -162,9 +197,9 @@ record!(Server {
     volumes: Vec<ServerVolume>,
 });
 resource!(Server, Compute, "servers", "server", "servers", DETAIL: &str = "/detail");
-marked!(Server, created, |it| mark::parse(it.metadata.get(mark::KEY)?));
+marked!(Server, created, |it| { mark::parse(it.metadata.get(mark::KEY)?).filter(|mark| mark.is_valid_on(&it.id)) });
 // Before microversion 2.47 it has the ID, and since then the rest.
-record!(ServerFlavor { id: String, original_name: String, ram: u64 });
+record!(ServerFlavor { id: String, original_name: String, vcpus: u32, ram: u64, disk: u64 });
 record!(Fault { message: String });
 record!(ServerVolume { id: String, delete_on_termination: Option<bool> });
 
@@ -172,9 +207,10 @@ record!(ServerVolume { id: String, delete_on_termination: Option<bool> });
 record!(ServerName { id: String, name: String });
 resource!(ServerName, Compute, "servers", "server", "servers");
 
-record!(ServerGroup { id: String, name: String, members: Vec<String> });
+// Before microversion 2.64 it has `policies`.
+record!(ServerGroup { id: String, name: String, policy: String, policies: Vec<String>, rules: Value, members: Vec<String> });
 resource!(ServerGroup, Compute, "os-server-groups", "server_group", "server_groups", PAGES_BY_OFFSET: bool = true);
-marked!(ServerGroup, id, |it| mark::parse(mark::split_name(&it.name).1));
+marked!(ServerGroup, id, |it| mark::parse(mark::split(&it.name).1), GOES_BY_ID);
 
 record!(Flavor {
     id: String,
@@ -209,6 +245,7 @@ record!(Volume {
     status: String,
     size: u64,
     volume_type: String,
+    bootable: String,
     metadata: BTreeMap<String, String>,
     volume_image_metadata: ImageOrigin,
     attachments: Vec<Attachment>,
@@ -220,7 +257,7 @@ marked!(Volume, created_at, |it| {
     mark::parse(it.metadata.get(mark::KEY)?).filter(|_| it.metadata.get(BINDING).is_none_or(|id| *id == it.id))
 });
 record!(ImageOrigin { image_id: String });
-record!(Attachment { server_id: String });
+record!(Attachment { server_id: String, device: String });
 
 record!(VolumeType { id: String, name: String });
 resource!(VolumeType, Volume, "types", "volume_type", "volume_types");

@@ -2,7 +2,7 @@
 
 use crate::api::{Method, Resource, Service};
 use crate::compare::Mismatches;
-use crate::mark::{self, owned};
+use crate::mark::{self, Marked, owned};
 use crate::resources::{Rule, SecurityGroup};
 use crate::survey::{Kind, Survey, name_of};
 use crate::{OpenStack, Result};
@@ -100,6 +100,22 @@ impl Opening {
         })
     }
 
+    /// The nearest that a spec has.
+    fn rule(&self, survey: &Survey) -> Option<target::SecurityRule> {
+        let from = match self.subnet {
+            Some(subnet) => Source::Subnet(subnet.to_string()),
+            None if self.group.is_empty() => Source::Subnet(if self.is_ipv6 { "::/0" } else { "0.0.0.0/0" }.into()),
+            None => {
+                let group = survey.security_groups.iter().find(|it| it.id == self.group)?;
+                Source::Group(Reference { platform_name: group.name.clone(), id: group.id.clone() })
+            }
+        };
+        // Those of ICMP are a type and a code.
+        let (first_port, last_port) =
+            self.ports.0.zip(self.ports.1).filter(|_| self.protocol != "icmp").unwrap_or_default();
+        Some(target::SecurityRule { protocol: self.protocol.clone(), first_port, last_port, from: Some(from) })
+    }
+
     fn describe(&self, survey: &Survey) -> String {
         let protocol = if self.protocol.is_empty() { "anything" } else { &self.protocol };
         let ports = match self.ports {
@@ -117,6 +133,21 @@ impl Opening {
         };
         format!("{protocol}{ports} {} {peer}", if self.is_egress { "to" } else { "from" })
     }
+}
+
+impl SecurityGroup {
+    /// Whether a rule is about the members of that group.
+    pub fn names(&self, group: &str) -> bool {
+        self.security_group_rules.iter().any(|rule| rule.remote_group_id == group)
+    }
+}
+
+/// What a group lets in, as far as a spec can say it.
+pub fn rules_of(survey: &Survey, group: &SecurityGroup) -> Vec<target::SecurityRule> {
+    let openings = group.security_group_rules.iter().map(Opening::of).filter(|it| !it.is_egress);
+    // A spec's rule from a group is for both families.
+    let openings = openings.map(|it| Opening { is_ipv6: it.is_ipv6 && it.group.is_empty(), ..it });
+    BTreeSet::from_iter(openings).iter().filter_map(|opening| opening.rule(survey)).collect()
 }
 
 fn rules(object: &Object) -> &[target::SecurityRule] {
@@ -169,6 +200,9 @@ pub fn compare(survey: &Survey, object: &Object, group: &SecurityGroup) -> Misma
 impl OpenStack {
     pub(crate) async fn ensure_security_group(&self, object: &Object) -> Result<()> {
         let own = Reference { platform_name: object.platform_name.clone(), id: object.id.clone() };
+        if object.is_adopted() {
+            self.to_adopt::<SecurityGroup>("security group", &object.adopted).await?;
+        }
         let (mut survey, group) = self.find_or_create_security_group(&own).await?;
         // Groups may name each other, so whichever comes first makes the other, still without its rules.
         for source in sources(object) {
@@ -208,15 +242,21 @@ impl OpenStack {
     }
 
     pub(crate) async fn remove_security_group(&self, object: &Object) -> Result<()> {
-        for group in owned(&self.api.list::<SecurityGroup>(&[]).await?, &object.id) {
+        let all = self.api.list::<SecurityGroup>(&[]).await?;
+        for group in owned(&all, &object.id) {
+            let name = format!("security group {}", group.name);
+            // Neutron would delete that rule along with it.
+            let mut strangers = all.iter().filter(|it| it.id != group.id && it.mark().is_none());
+            if let Some(other) = strangers.find(|it| object.is_adopted() && it.names(&group.id)) {
+                return Err(DriverError::InUse { name, user: format!("a rule of security group {}", other.name) });
+            }
             match self.api.delete::<SecurityGroup>(&group.id).await {
                 Err(error) if error.is(409) => {
                     let survey = self.survey(&[Kind::Ports, Kind::Servers]).await?;
                     let user = survey.ports.iter().find(|port| port.security_groups.contains(&group.id));
-                    let name = format!("security group {}", group.name);
-                    return Err(
-                        user.map_or(error.into(), |port| DriverError::InUse { name, user: survey.user_of(port) })
-                    );
+                    let user = user.map(|port| survey.user_of(port));
+                    let user = user.or_else(|| object.is_adopted().then(|| "a port of another project".into()));
+                    return Err(user.map_or(error.into(), |user| DriverError::InUse { name, user }));
                 }
                 deleted => deleted?,
             }

@@ -2,13 +2,23 @@
 
 use crate::mark::{self, owned};
 use crate::resources::ServerGroup;
+use crate::survey::{Kind, name_of};
 use crate::{OpenStack, Result};
 use serde_json::json;
+use steading_driver::DriverError;
 use steading_model::target::Object;
 
 const POLICY: &str = "anti-affinity";
 /// The microversion that has one `policy` for a list of `policies`.
 const SINGLE_POLICY: u32 = 64;
+
+impl ServerGroup {
+    /// Whether no two of its servers may share a hypervisor.
+    pub fn spreads(&self) -> bool {
+        (self.policy == POLICY || self.policies == [POLICY])
+            && self.rules["max_server_per_host"].as_u64().unwrap_or(1) == 1
+    }
+}
 
 impl OpenStack {
     pub(crate) async fn ensure_server_group(&self, object: &Object) -> Result<()> {
@@ -27,6 +37,11 @@ impl OpenStack {
 
     pub(crate) async fn remove_server_group(&self, object: &Object) -> Result<()> {
         for group in owned(&self.api.list::<ServerGroup>(&[]).await?, &object.id) {
+            // Nova would not object.
+            if let Some(member) = group.members.first().filter(|_| object.is_adopted()) {
+                let user = format!("server {}", name_of(&self.survey(&[Kind::Servers]).await?.servers, member));
+                return Err(DriverError::InUse { name: format!("server group {}", object.platform_name), user });
+            }
             self.api.delete::<ServerGroup>(&group.id).await?;
         }
         Ok(())

@@ -149,6 +149,11 @@ impl Survey {
         }
     }
 
+    /// Of several that lead to a port, the oldest.
+    pub fn floating_ip_of(&self, port: &str) -> Option<&FloatingIp> {
+        self.floating_ips.iter().filter(|it| it.port_id == port).min_by_key(|it| (&it.created_at, &it.id))
+    }
+
     pub fn network_name<'a>(&'a self, id: &'a str) -> &'a str {
         name_of(&self.networks, id)
     }

@@ -5,7 +5,7 @@ use crate::mark::{self, owned};
 use crate::resources::{BINDING, Server, Volume};
 use crate::survey::{Kind, Survey, name_of};
 use crate::wait::Wait;
-use crate::{OpenStack, Result};
+use crate::{OpenStack, Result, handover};
 use serde_json::{Value, json};
 use steading_driver::{DriverError, Step};
 use steading_model::GIB;
@@ -18,6 +18,7 @@ pub struct Wish<'a> {
     pub size: u64,
     /// Empty for the cloud's default.
     pub kind: &'a str,
+    pub is_adopted: bool,
 }
 
 impl Wish<'_> {
@@ -60,6 +61,7 @@ impl OpenStack {
         }
         let id = match found {
             Some(id) => id,
+            None if wish.is_adopted => return Err(handover::gone("volume", wish.name)),
             None => {
                 let mut fields = source.await?;
                 fields["name"] = json!(wish.name);

@@ -18,6 +18,7 @@ macro_rules! openstack_tests {
 }
 
 mod access;
+mod adoption;
 mod balancers;
 mod edits;
 mod leaders;

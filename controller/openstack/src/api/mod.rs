@@ -32,6 +32,8 @@ type Result<T> = std::result::Result<T, ApiError>;
 
 /// Of Nova's 2.N. Later ones change nothing that we use.
 const NEWEST_MICROVERSION: u32 = 64;
+/// The first that can clear `delete_on_termination`. Only that call names it.
+const KEEPING_MICROVERSION: u32 = 85;
 /// The first that can grow an attached volume. Only that call and the reading of error messages name it, so that older
 /// clouds serve all others.
 const CINDER_MICROVERSION: &str = "volume 3.42";
@@ -158,7 +160,11 @@ impl Api {
     }
 
     async fn call_url(&self, service: Service, method: Method, url: &Url, body: &Value) -> Result<Value> {
-        let microversion = if service == Service::Compute { self.microversion().await? } else { 0 };
+        let microversion = match service {
+            Service::Compute if body["volumeAttachment"]["delete_on_termination"] == false => KEEPING_MICROVERSION,
+            Service::Compute => self.microversion().await?,
+            _ => 0,
+        };
         let finish = |mut request: RequestBuilder| {
             if microversion > 0 {
                 // Before 2.27 only the second header is known.

@@ -4,9 +4,9 @@ mod region;
 
 use crate::machine::{self, Wish, is_on_own_network, port_of};
 use crate::mark::{self, Marked, owned};
-use crate::resources::{Network, Port, SecurityGroup, Server, ServerGroup, Subnet};
+use crate::resources::{Flavor, Network, Port, SecurityGroup, Server, ServerGroup};
 use crate::survey::{Kind, Survey, name_of};
-use crate::{OpenStack, Result, floating, network, security_groups};
+use crate::{OpenStack, Result, describing, floating, network, security_groups};
 use ipnet::IpNet;
 use steading_model::inventory::{self, Group, Inventory, Query, Region};
 use steading_model::target::{Object, Reservation};
@@ -16,7 +16,8 @@ impl OpenStack {
     pub(crate) async fn inventory(&self, query: &Query, objects: &[&Object]) -> Result<Inventory> {
         let (session, kinds) = (self.api.session().await?, kinds(query, objects));
         let offer = async { if query.for_plan { self.offer(query, objects).await } else { Ok(Default::default()) } };
-        let (survey, (region, storages)) = futures::try_join!(self.survey(&kinds), offer)?;
+        let flavors = self.visible::<Flavor>(describing::is_asked(query));
+        let (survey, (region, storages), flavors) = futures::try_join!(self.survey(&kinds), offer, flavors)?;
         let view = View { survey: &survey, objects };
         for object in objects {
             machine::real(&survey, &object.id).inspect(|server| self.remember(object, &server.id));
@@ -36,6 +37,7 @@ impl OpenStack {
             volumes: objects.iter().filter_map(|object| view.volume(object)).collect(),
             images: cached.into_iter().map(|image| (image.digest.clone(), image.virtual_size)).collect(),
             storages,
+            descriptions: describing::describe(&survey, &flavors, query),
             region: Some(region),
             ..Default::default()
         })
@@ -56,7 +58,8 @@ fn kinds(query: &Query, objects: &[&Object]) -> Vec<Kind> {
         (Kind::ServerGroups, any(|it| it.server_group().is_some())),
         (Kind::Volumes, any(|it| it.disk().is_some() || Wish::of(it).is_ok_and(|wish| wish.server.boot_volume))),
     ];
-    let optional = optional.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind));
+    let optional =
+        optional.into_iter().filter_map(|(kind, is_needed)| (is_needed || describing::is_asked(query)).then_some(kind));
     [Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups].into_iter().chain(optional).collect()
 }
 
@@ -112,7 +115,7 @@ impl<'a> View<'a> {
     fn network(&self, found: &Network) -> inventory::Network {
         let (survey, id) = (self.survey, Self::id_of(&self.survey.networks, found));
         let mut gateways: Vec<_> =
-            survey.subnets.iter().filter(|it| it.network_id == found.id).filter_map(gateway).collect();
+            survey.subnets.iter().filter(|it| it.network_id == found.id).filter_map(network::gateway).collect();
         gateways.sort_by_key(|gateway| gateway.addr().is_ipv6());
         let strangers = survey.ports.iter().filter(|port| port.network_id == found.id && port.mark().is_none());
         let reservations = strangers.flat_map(|port| {
@@ -167,18 +170,11 @@ impl<'a> View<'a> {
     fn server_groups(&self) -> Vec<Group> {
         let all = &self.survey.server_groups;
         let group = |found: &ServerGroup| Group {
-            id: Self::id_of(all, found).into(),
-            platform_name: mark::split_name(&found.name).0.into(),
+            // One that another stack made keeps that mark when it is adopted.
+            id: if self.object(&found.id).is_some() { &found.id } else { Self::id_of(all, found) }.into(),
+            platform_name: mark::split(&found.name).0.into(),
             differences: Vec::new(),
         };
         all.iter().map(group).collect()
     }
-}
-
-/// Its first address stands in where it has no gateway.
-fn gateway(subnet: &Subnet) -> Option<IpNet> {
-    let range: IpNet = subnet.cidr.parse().ok()?;
-    let given = subnet.gateway_ip.parse().ok().filter(|address| range.contains(address));
-    let first = || range.hosts().find(|address| *address != range.network());
-    IpNet::new(given.or_else(first)?, range.prefix_len()).ok()
 }

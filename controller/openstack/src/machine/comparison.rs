@@ -54,7 +54,7 @@ pub fn compare<'a>(survey: &Survey, wish: Wish<'a>, server: &Server) -> Mismatch
     let (Wish { object, machine, .. }, name) = (wish, &wish.object.platform_name);
     mismatches.check("servers", 1 + surplus(survey, &object.id, true).len(), 1, Fix::Recover);
     mismatches.check("name", &server.name, name, Fix::Server(json!({"name": name})));
-    if survey.microversion >= DESCRIPTIONS {
+    if survey.microversion >= DESCRIPTIONS && server.description != machine.description {
         let fix = Fix::Server(json!({"description": wish.description()}));
         mismatches.check("description", &server.description, wish.description(), fix);
     }
@@ -93,11 +93,14 @@ impl<'a> Wish<'a> {
         keys.chunks(LONGEST_VALUE).enumerate().map(claim).collect()
     }
 
-    /// For a new server.
+    /// With the mark and the notes.
     pub(super) fn metadata(&self) -> BTreeMap<String, String> {
         let mut all = self.server.metadata.clone();
         all.extend(self.claims());
-        all.insert(mark::KEY.into(), mark::text(&self.object.id, ""));
+        all.insert(
+            mark::KEY.into(),
+            mark::text(&self.object.id, if self.object.is_adopted() { mark::ADOPTED } else { "" }),
+        );
         all.extend((self.machine.restarts > 0).then(|| (RESTARTS.into(), self.machine.restarts.to_string())));
         all
     }
@@ -122,7 +125,7 @@ impl<'a> Wish<'a> {
 
     pub(super) fn boot_volume(&self) -> volumes::Wish<'a> {
         let (owner, name, kind) = (&self.object.id, &self.object.platform_name, &self.machine.storage().platform_name);
-        volumes::Wish { owner, name, size: self.machine.disk_size, kind }
+        volumes::Wish { owner, name, size: self.machine.disk_size, kind, is_adopted: self.object.is_adopted() }
     }
 
     pub(super) fn extra_volume(disk: &'a AttachedDisk) -> volumes::Wish<'a> {
@@ -131,6 +134,7 @@ impl<'a> Wish<'a> {
             name: &disk.platform_name,
             size: disk.size,
             kind: &disk.storage().platform_name,
+            is_adopted: !disk.adopted.is_empty(),
         }
     }
 

@@ -29,6 +29,7 @@ impl Job<'_> {
             }
             _ => {}
         }
+        self.check_groups_apply(survey)?;
         let is_off = server.status == "SHUTOFF";
         if is_off && server.restarts() != machine.restarts {
             self.mend(survey, Some(server), &Fix::SetMetadata(RESTARTS.into(), machine.restarts.to_string())).await?;

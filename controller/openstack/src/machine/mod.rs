@@ -3,13 +3,14 @@
 mod birth;
 mod comparison;
 mod edits;
+mod handover;
 mod nics;
 mod power;
 mod removal;
 mod state;
 
 pub use comparison::compare;
-pub use nics::{is_on_own_network, port_of};
+pub use nics::{attached_ports, has_own_filter, is_on_own_network, port_of};
 pub use state::real;
 
 use crate::api::{Method, Tolerate};
@@ -55,6 +56,9 @@ impl<'a> Job<'a> {
 
     /// Returns whether a server is to be built.
     pub async fn stage(&self) -> Result<bool> {
+        if self.wish.object.is_adopted() {
+            return Ok(false);
+        }
         if !self.step.task().complete && !images::is_uploaded(self.wish.machine) {
             return Ok(true);
         }
@@ -69,7 +73,8 @@ impl<'a> Job<'a> {
 
     /// Leaves out the lists that a machine which is being made for the first time has no use for.
     async fn survey(&self) -> Result<Survey> {
-        let (Wish { machine, server, .. }, is_old) = (self.wish, self.step.task().complete);
+        let (Wish { machine, server, .. }, is_old) =
+            (self.wish, self.step.task().complete || self.wish.object.is_adopted());
         let mut kinds = vec![Kind::Ports, Kind::Networks, Kind::SecurityGroups];
         kinds.extend(server.server_group.is_some().then_some(Kind::ServerGroups));
         kinds.extend((is_old || !server.floating_ip.is_empty()).then_some(Kind::FloatingIps));
@@ -103,6 +108,8 @@ impl<'a> Job<'a> {
                 None
             } else if let Some(server) = real(&survey, self.id()) {
                 self.edit(&survey, server).await?
+            } else if self.wish.object.is_adopted() {
+                return Err(crate::handover::gone("server", &self.wish.object.adopted));
             } else if may_be_on_its_way && !owned(&survey.ports, self.id()).is_empty() {
                 self.await_earlier_create().await?;
                 None

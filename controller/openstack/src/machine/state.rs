@@ -2,7 +2,7 @@
 
 use super::comparison::RESTARTS;
 use crate::api::{ApiError, redact};
-use crate::mark::{Marked, owned};
+use crate::mark::{self, Marked, owned};
 use crate::resources::{Port, Server};
 use crate::survey::Survey;
 use steading_driver::DriverError;
@@ -28,7 +28,11 @@ impl Server {
     /// It failed before it ever ran, so its disk holds nothing. An older cloud may hide when a server was launched,
     /// but one that has a disk has a hypervisor.
     pub fn is_stillborn(&self) -> bool {
-        self.status == "ERROR" && self.launched.is_empty() && self.host.is_empty()
+        self.status == "ERROR" && self.launched.is_empty() && self.host.is_empty() && !self.is_adopted()
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.part() == mark::ADOPTED
     }
 
     /// Some clouds keep a deleted server for a while, with its ports and volumes, so that it can be restored.
@@ -91,7 +95,6 @@ pub fn surplus<'a>(survey: &'a Survey, owner: &str, is_complete: bool) -> Vec<&'
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mark;
 
     /// Each server is its ID, its status, and the owner of its port if it has one. They are in order of age.
     fn surplus_of(servers: &[(&str, &str, Option<&str>)], is_complete: bool) -> Vec<String> {

@@ -128,7 +128,10 @@ impl Wish<'_> {
             };
             let edit = |fields| Fix::Subnet(found.id.clone(), fields);
             let fix = edit(json!({"gateway_ip": gateway, "allocation_pools": pools(*wanted)}));
-            mismatches.check("gateway", canonical(&found.gateway_ip), gateway.unwrap_or_default(), fix);
+            // Neutron gives a subnet a gateway even if no router is to have it.
+            if self.has_router() || !self.object.is_adopted() {
+                mismatches.check("gateway", canonical(&found.gateway_ip), gateway.unwrap_or_default(), fix);
+            }
             mismatches.check("dhcp", found.enable_dhcp, dhcp, edit(json!({"enable_dhcp": dhcp})));
             mismatches.check("dns", set(&found.dns_nameservers), set(&dns), edit(json!({"dns_nameservers": dns})));
             let shown = |routes: &[HostRoute]| {

@@ -1,22 +1,24 @@
 //! Private networks, with their subnets, routers and the ports that hold their VIPs.
 
 mod comparison;
+mod parts;
 
 pub use comparison::compare;
+pub use parts::{gateway, is_fixture, routers_on, serves_only, subnets_of};
 
 use crate::api::{Method, Tolerate};
 use crate::compare::canonical;
 use crate::mark::{self, Marked, owned};
 use crate::resources::{Network, Port, Router, Subnet};
 use crate::survey::{Kind, Survey, name_of};
-use crate::{OpenStack, ROUNDS, Result, unsettled};
+use crate::{OpenStack, ROUNDS, Result, handover, unsettled};
 use comparison::{Fix, plugged};
 use futures::future::try_join_all;
 use serde_json::json;
 use steading_driver::DriverError;
 use steading_model::target::Object;
 
-const PARTS: [Kind; 4] = [Kind::Networks, Kind::Subnets, Kind::Routers, Kind::Ports];
+pub const PARTS: [Kind; 4] = [Kind::Networks, Kind::Subnets, Kind::Routers, Kind::Ports];
 
 impl OpenStack {
     pub(crate) async fn ensure_network(&self, object: &Object) -> Result<()> {
@@ -24,6 +26,7 @@ impl OpenStack {
             let survey = self.survey(&PARTS).await?;
             let network = match owned(&survey.networks, &object.id).first() {
                 Some(found) => (*found).clone(),
+                None if object.is_adopted() => return Err(handover::gone("network", &object.adopted)),
                 None => self.api.create(named(object)).await?,
             };
             let fixes: Vec<_> = compare(&survey, object, &network).fixes().collect();
@@ -103,11 +106,13 @@ impl OpenStack {
         let is_ours = |network: &str| networks.iter().any(|it| it.id == network);
         // Nothing is taken apart while someone else is on it. Neutron would delete their subnet and idle ports unasked.
         let in_use = |user| Err(DriverError::InUse { name: format!("network {}", object.platform_name), user });
-        let is_strangers = |port: &&Port| {
-            let is_the_clouds = ["network:dhcp", "network:distributed"].contains(&port.device_owner.as_str());
-            !is_the_clouds && !port.belongs_to(&object.id) && routers.iter().all(|router| router.id != port.device_id)
+        let is_strangers = |port: &&Port| !is_fixture(port, &routers) && !port.belongs_to(&object.id);
+        // An adopted one may have been lent to other projects.
+        let ports = match object.is_adopted() {
+            true => self.api.list::<Port>(&[("network_id", &object.adopted)]).await?,
+            false => survey.ports.clone(),
         };
-        if let Some(port) = survey.ports.iter().filter(|port| is_ours(&port.network_id)).find(is_strangers) {
+        if let Some(port) = ports.iter().filter(|port| is_ours(&port.network_id)).find(is_strangers) {
             return in_use(self.survey(&[Kind::Servers, Kind::Ports]).await?.user_of(port));
         }
         if let Some(subnet) = survey.subnets.iter().find(|it| is_ours(&it.network_id) && !it.belongs_to(&object.id)) {

@@ -246,6 +246,8 @@ fn deletion(draft: &Draft<'_>, ledger: &Ledger, prior: &Object) -> Change {
         if machine.keeps_disk && (machine.server.is_none() || machine.boots_from_volume()) {
             let disk = ["its boot disk", &machine.adopted_disk].join(" ");
             notes.push(format!("{} is left where it is", disk.trim_end()));
+        } else if machine.keeps_disk {
+            notes.push("its boot disk is its flavor's own, which cannot be kept, and is deleted with it".into());
         }
         if draft.presence(prior) == Presence::Absent {
             let name = &prior.platform_name;

@@ -52,6 +52,11 @@ fn check_deserted(draft: &mut Draft<'_>, network: &Object, seen: &Inventory) {
     let Some(found) = seen.networks.iter().find(|found| found.id == network.id) else { return };
     let is_on_it = |nic: &inventory::Nic| found.reservations.iter().any(|port| port.mac == nic.mac);
     if let Some(user) = seen.machines.iter().find(|server| !server.marked && server.nics.iter().any(is_on_it)) {
+        if network.is_adopted() {
+            let (name, user) = (&network.name, &user.platform_name);
+            return draft
+                .notice(format!("network {name} will be handed back and not deleted, as the server {user} is on it"));
+        }
         let message =
             format!("network {} cannot be deleted while the server {} is on it", network.name, user.platform_name);
         draft.refuse(

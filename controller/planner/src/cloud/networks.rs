@@ -9,7 +9,7 @@ use ipnet::{IpAddrRange, IpNet};
 use std::collections::BTreeSet;
 use steading_model::is_cloud;
 use steading_model::spec::{self, Mode, Problem};
-use steading_model::target::{Network, Nic, PrivateNetwork, object::Body};
+use steading_model::target::{Network, Nic, Object, PrivateNetwork, object::Body};
 
 /// What a network means in a cloud. A spec with none gets what Nova would choose: the project's only one.
 pub(crate) fn meaning(draft: &mut Draft<'_>, name: &str, network: &spec::Network, host: &str) -> spec::Network {
@@ -66,10 +66,20 @@ pub(crate) fn wire_up(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments,
     vips::pair(draft, hosts, segments, nics);
 }
 
+/// Whether a VIP was in use when its network was adopted, with no port to hold it.
+fn is_inherited(draft: &Draft<'_>, network: &Object, vip: &String) -> bool {
+    let is_held = network.network().and_then(|it| it.private.as_ref()).is_some_and(|it| it.vips.contains(vip));
+    let mut nics = neighbours(draft, &network.host).into_iter().flat_map(|machine| &machine.nics);
+    draft.adopting.contains(&network.id) || (!is_held && nics.any(|nic| nic.address_pairs.contains(vip)))
+}
+
 pub(crate) fn want(draft: &mut Draft<'_>, segments: &Segments, nics: &Nics) {
     for ((name, host), segment) in segments.iter().filter(|(_, segment)| segment.spec.mode() == Mode::Private) {
         let on_it = nics.values().flatten().filter(|nic| nic.attachment.as_ref() == Some(&segment.attachment));
-        let vips: BTreeSet<_> = on_it.flat_map(|nic| nic.address_pairs.clone()).collect();
+        let mut vips: BTreeSet<_> = on_it.flat_map(|nic| nic.address_pairs.clone()).collect();
+        if let Some(prior) = draft.prior("network", name, host).filter(|prior| prior.is_adopted()) {
+            vips.retain(|vip| !is_inherited(draft, prior, vip));
+        }
         let network = Network {
             gateways: segment.subnets.iter().filter_map(Subnet::gateway_with_length).collect(),
             dhcp: segment.spec.dhcp,

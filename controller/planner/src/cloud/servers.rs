@@ -104,7 +104,8 @@ fn equip(
     if boot_volume {
         let usual = with_disk.map_or(defaults::disk(machine).max(disk), |built| built.disk_size);
         body.disk_size = if machine.disk_size.is_some() && !is_kept { disk } else { usual }.next_multiple_of(GIB);
-    } else if flavor.disk >= needs.disk.max(1) {
+    } else if flavor.disk >= needs.disk.max(built.is_none().into()) {
+        // An adopted server may have a flavor with no disk, and one of its image's size.
         (body.disk_size, body.disk_size_is_minimum) = (flavor.disk, false);
         body.storage = Some(Reference::default());
     } else {
