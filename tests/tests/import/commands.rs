@@ -28,7 +28,7 @@ import_tests! {
         let spec = host.run("steading import --stack s").ok();
         assert!(spec.contains("count: 2") && marks(&host, "s-web-0") == 0, "{spec}");
         let bigger = spec.replace("memory: 32MiB", "memory: 48MiB");
-        host.apply(&bigger, "").exits(1).says("`memory` of machine web-0 is 32MiB");
+        host.apply(&bigger, "").exits(1).says("is 32MiB at host host, and 48MiB in the spec");
         let plan = host.plan(&spec);
         assert!(plan.len() >= 4 && plan.iter().all(|change| change.starts_with("adopt")), "{plan:?}");
         host.apply(&spec, "").exits(0).says("adopted");
