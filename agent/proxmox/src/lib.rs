@@ -3,10 +3,11 @@
 //! - `node` is the API, its token and its tasks, and `vm` is a VM's config with our mark.
 //! - `settings` says what a machine wants of that config, and `work` brings it about.
 //! - `carrier` takes a machine to a node of another cluster.
-//! - `inventory`, `guest` and `doctor` only look.
+//! - `inventory`, `describing`, `guest` and `doctor` only look.
 #![forbid(unsafe_code)]
 
 mod carrier;
+mod describing;
 mod doctor;
 mod guest;
 mod inventory;
@@ -43,6 +44,7 @@ pub struct Proxmox {
     scratch: PathBuf,
     births: work::Births,
     bases: work::Bases,
+    awaited: work::Awaited,
     queues: queues::Queues,
     guests: guest::Guests,
     copied: Copied,
@@ -64,6 +66,7 @@ impl Proxmox {
             scratch,
             births: work::Births::new(births),
             bases: work::Bases::default(),
+            awaited: work::Awaited::default(),
             queues: queues::Queues::default(),
             guests: guest::Guests::default(),
             copied: Copied::default(),
@@ -126,6 +129,10 @@ impl Driver for Proxmox {
 
     async fn remove(&self, steps: &[&Step<'_>]) -> Result<Vec<Result<String>>> {
         work::remove(self, steps).await
+    }
+
+    async fn hand_over(&self, step: &Step<'_>) -> Result<()> {
+        work::hand_over(self, step).await
     }
 
     async fn snapshot(&self, machine: &Object, action: SnapshotAction<'_>) -> Result<Vec<Snapshot>> {

@@ -117,7 +117,7 @@ async fn compare(
             });
         }
     };
-    differs("description", &vm.notes, machine.description.trim(), false);
+    differs("description", vm.notes.trim(), machine.description.trim(), false);
     if let Some(pool) = machine.proxmox.as_ref().map(|plan| &plan.pool).filter(|pool| !pool.is_empty()) {
         differs("proxmox.pool", &guest["pool"].text(), pool, false);
     }

@@ -7,6 +7,7 @@ mod templates;
 pub use templates::cluster_for;
 
 use crate::Proxmox;
+use crate::describing::{self, Surroundings};
 use crate::node::{Loose, Method, Node, Result, parameters};
 use crate::storages::Storages;
 use crate::vm::Vm;
@@ -14,10 +15,10 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use steading_model::inventory::{Interface, Inventory, Query, Volume};
-use steading_model::target::Object;
+use steading_model::target::{Handover, Object};
 
 /// pveproxy has three workers.
-const READS_AT_ONCE: usize = 4;
+pub const READS_AT_ONCE: usize = 4;
 
 impl Node {
     pub async fn status(&self, node: &str) -> Result<Value> {
@@ -40,11 +41,15 @@ pub async fn read_all(node: &Node, vms: Vec<(String, u32)>) -> Result<Vec<Vm>> {
 pub async fn observe(proxmox: &Proxmox, query: &Query, objects: &[&Object]) -> Result<Inventory> {
     let (node, here) = (&proxmox.node, proxmox.node.members()?.name);
     let (guests, status, storages) = futures::try_join!(node.guests(), node.status(&here), node.storages(&here))?;
+    let describes = query.describe_all || !query.describe.is_empty();
     let (survey, cluster) = futures::try_join!(
-        machines::survey(proxmox, &guests, objects, query.for_plan),
+        machines::survey(proxmox, &guests, objects, query.for_plan || describes),
         cluster_for(node, &guests, &query.templates, &storages)
     )?;
+    let around =
+        Surroundings { cluster: &cluster.id, here: &here, guests: &guests, vms: &survey.vms, storages: &storages };
     let mut inventory = Inventory {
+        descriptions: describing::describe(node, query, &around).await?,
         cpus: status["cpuinfo"]["cpus"].number() as u32,
         memory: status["memory"]["total"].number(),
         emulation: emulation(&status).unwrap_or_default().into(),
@@ -98,6 +103,10 @@ async fn volumes(
             None => node.owner(disk).await,
         };
         let located = match owner {
+            // It is adopted before its machine, whose mark is the first to list it.
+            Ok(Some(owner)) if object.handover() == Handover::Adopt && owner.mark.id.is_empty() => {
+                Ok(owner.attached(&object.adopted).ok().map(|drive| (owner, drive)))
+            }
             Ok(owner) => crate::work::locate_disk(node, object, owner.as_ref()).await,
             Err(error) => Err(error),
         };

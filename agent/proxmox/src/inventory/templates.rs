@@ -10,15 +10,21 @@ use steading_model::inventory::{self, Cluster, Storage, Template};
 use steading_model::route::BASE_VMIDS;
 use steading_model::target::Firmware;
 
+impl Node {
+    /// Joining a cluster gives a node that cluster's CA, and no two others have the same.
+    pub fn cluster_id(&self) -> Result<String> {
+        let mut id = Hasher::like("");
+        id.update(&self.cluster_file("pve-root-ca.pem")?);
+        Ok(id.finish()["sha256:".len()..][..16].into())
+    }
+}
+
 /// `names` are those of the templates to look for, or their VMIDs. `storages` are this node's.
 pub async fn cluster_for(node: &Node, guests: &[Value], names: &[String], storages: &Storages) -> Result<Cluster> {
     let members = node.members()?;
-    // Joining a cluster gives a node that cluster's CA, and no two others have the same.
-    let mut id = Hasher::like("");
-    id.update(&node.cluster_file("pve-root-ca.pem")?);
     let vmids = guests.iter().map(|guest| guest["vmid"].number() as u32);
     let mut cluster = Cluster {
-        id: id.finish()["sha256:".len()..][..16].into(),
+        id: node.cluster_id()?,
         node: members.name.clone(),
         quorate: members.quorate,
         bases: vmids.filter(|vmid| BASE_VMIDS.contains(vmid)).collect(),

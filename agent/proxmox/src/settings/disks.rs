@@ -25,6 +25,8 @@ pub struct Wanted<'a> {
     pub storage: &'a str,
     pub size: u64,
     pub options: &'a DiskOptions,
+    /// The volume that it was when it was adopted. Empty if Steading made it.
+    pub adopted: &'a str,
 }
 
 impl Wanted<'_> {
@@ -45,6 +47,7 @@ pub fn wanted(machine: &Machine) -> impl Iterator<Item = Wanted<'_>> {
         storage: &machine.storage().platform_name,
         size: machine.disk_size,
         options: machine.disk_options(),
+        adopted: &machine.adopted_disk,
     };
     [boot].into_iter().chain(machine.extra_disks.iter().map(|disk| Wanted {
         id: &disk.id,
@@ -53,6 +56,7 @@ pub fn wanted(machine: &Machine) -> impl Iterator<Item = Wanted<'_>> {
         storage: &disk.storage().platform_name,
         size: disk.size,
         options: disk.options(),
+        adopted: &disk.adopted,
     }))
 }
 
@@ -92,13 +96,20 @@ pub(super) fn options<'a>(machine: &'a Machine, vm: &'a Vm) -> impl Iterator<Ite
     wanted(machine).filter_map(|disk| {
         let drive = vm.disk(disk.id).filter(|drive| drive.is_attached() && vm.saved.contains_key(&drive.slot))?;
         let mut properties = properties(disk.options, &drive.slot);
-        properties.push(("serial", vm.mark.disks.get(disk.id)?.serial.clone(), ""));
+        let held = vm.mark.disks.get(disk.id)?;
+        properties.extend(held.adopted.is_none().then(|| ("serial", held.serial.clone(), "")));
         Some(Wish::new(disk.key, drive.slot, Want::Properties(properties), Timing::Pending))
     })
 }
 
 pub fn has_secure_boot(efi_disk: &Drive) -> bool {
-    efi_disk.properties.get("pre-enrolled-keys") == Some("1")
+    efi_disk.properties.flag("pre-enrolled-keys") == Some(true)
+}
+
+pub fn needs_efi_disk(machine: &Machine, vm: &Vm) -> bool {
+    let does_without = vm.mark.adopted.as_ref().is_some_and(|adopted| adopted.lacks_efi_disk);
+    let secure_boot = vm.drive(EFI).as_ref().map(has_secure_boot).or(does_without.then_some(false));
+    machine.firmware() == Firmware::Uefi && secure_boot != Some(machine.secure_boot)
 }
 
 /// In what it takes a task to change.
@@ -130,11 +141,11 @@ pub fn differences(machine: &Machine, vm: &Vm, running: bool) -> Vec<Difference>
             Some(_) => {}
         }
     }
-    for (_, drive) in unwanted(machine, vm) {
-        differs(&format!("extra_disks.{}", drive.serial()), &"attached", &"detached", true);
+    for (id, _) in unwanted(machine, vm) {
+        differs(&format!("extra_disks.{}", vm.mark.disks[id].name()), &"attached", &"detached", true);
     }
     let secure_boot = vm.drive(EFI).as_ref().map(has_secure_boot);
-    if machine.firmware() == Firmware::Uefi && secure_boot != Some(machine.secure_boot) {
+    if needs_efi_disk(machine, vm) {
         differs(
             "secure_boot",
             &secure_boot.map_or("no EFI disk".into(), |on| on.to_string()),

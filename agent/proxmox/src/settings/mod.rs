@@ -1,5 +1,6 @@
 //! A machine in terms of Proxmox's config. Nothing here does any I/O.
 
+pub mod adopted;
 pub mod disks;
 mod slots;
 #[cfg(test)]
@@ -76,14 +77,22 @@ fn plain(object: &Object, machine: &Machine, vm: &Vm) -> Vec<Wish> {
     let serial = if machine.no_serial_console { Want::Absent } else { value("socket", "") };
     let mut wishes = vec![
         Wish::new("name on the host", "name", value(&object.platform_name, ""), Live),
-        Wish::new("cpus", "cores", value(machine.cpus, "1"), Pending),
-        Wish::new("cpus", "sockets", value(1, "1"), Pending),
         Wish::new("memory", "memory", main_property(machine.memory / MIB, "512"), Pending),
         Wish::new("firmware", "bios", value(bios, "seabios"), Pending),
-        Wish::new("serial_console", "serial0", serial, Pending),
         Wish::new("autostart", "onboot", value(u8::from(machine.autostart && machine.is_to_run()), "0"), Live),
         Wish::new("tags", "tags", tags(machine, vm), Live),
     ];
+    let is_adopted = vm.mark.adopted.is_some();
+    if is_adopted {
+        wishes.extend(adopted::sizing(machine, vm));
+    } else {
+        wishes.push(Wish::new("cpus", "cores", value(machine.cpus, "1"), Pending));
+        wishes.push(Wish::new("cpus", "sockets", value(1, "1"), Pending));
+    }
+    // A port of the host is no console.
+    if !(is_adopted && machine.no_serial_console && vm.get("serial0").starts_with('/')) {
+        wishes.push(Wish::new("serial_console", "serial0", serial, Pending));
+    }
     if !machine.proxmox.as_ref().is_some_and(|proxmox| proxmox.options.contains_key("agent")) {
         wishes.push(Wish::new("guest_agent", "agent", main_property(u8::from(machine.guest_agent), "0"), Pending));
     }
@@ -97,8 +106,9 @@ fn plain(object: &Object, machine: &Machine, vm: &Vm) -> Vec<Wish> {
         let wanted = if pinned { found.main() } else { &machine.machine_type };
         wishes.push(Wish::new("machine_type", "machine", main_property(wanted, "pc"), Pending));
     }
-    if let Some(startup) = &machine.startup {
-        let parts = [("order", startup.order), ("up", startup.delay_seconds)];
+    if let Some(startup) = machine.startup.or(vm.mark.slots.contains_key("startup").then(Default::default)) {
+        let down = vm.properties("startup").get("down").filter(|_| is_adopted).and_then(|text| text.parse().ok());
+        let parts = [("order", startup.order), ("up", startup.delay_seconds), ("down", down)];
         let parts: Vec<_> = parts.into_iter().filter_map(|(key, number)| Some(format!("{key}={}", number?))).collect();
         // A token would need Sys.Modify, which is the right to reconfigure the nodes.
         let wish = Wish::new("startup", "startup", value(parts.join(","), ""), Live).by_root(true).removable();
@@ -107,13 +117,10 @@ fn plain(object: &Object, machine: &Machine, vm: &Vm) -> Vec<Wish> {
     wishes
 }
 
-/// A datacenter can have them kept in any order and case.
 fn tags(machine: &Machine, vm: &Vm) -> Want {
-    let found = vm.get("tags").to_ascii_lowercase();
-    let found: BTreeSet<_> = found.split([';', ',', ' ']).filter(|tag| !tag.is_empty()).collect();
     match machine.tags.as_slice() {
         [] => Want::Absent,
-        wanted if found == wanted.iter().map(String::as_str).collect() => value(vm.get("tags"), ""),
+        wanted if vm.tags() == wanted.iter().cloned().collect() => value(vm.get("tags"), ""),
         wanted => value(wanted.join(";"), ""),
     }
 }
@@ -131,15 +138,17 @@ fn nic(machine: &Machine, nic: &Nic, vm: &Vm, slots: &mut Slots<'_>) -> Result<W
     let slot = slots.take(&key, "net", has_mac)?;
     let unless_zero = |number: u32| if number == 0 { String::new() } else { number.to_string() };
     let found = vm.properties(&slot);
+    // 1 stands for the bridge's, which is as near to no choice as some tools come.
+    let follows_bridge = vm.mark.adopted.is_some() && nic.mtu == 0 && found.get("mtu") == Some("1");
+    let mtu = if follows_bridge { "1".into() } else { unless_zero(nic.mtu) };
     let want = Want::Properties(vec![
         (MAIN, found.get(MAIN).unwrap_or("virtio").into(), ""),
         ("macaddr", nic.mac.clone(), ""),
         ("bridge", nic.device().into(), ""),
         ("tag", unless_zero(nic.vlan), ""),
-        ("mtu", unless_zero(nic.mtu), ""),
+        ("mtu", mtu.clone(), ""),
     ]);
-    let replugs = vm.live.contains_key(&slot)
-        && (!has_mac(&found) || found.get("mtu").unwrap_or_default() != unless_zero(nic.mtu));
+    let replugs = vm.live.contains_key(&slot) && (!has_mac(&found) || found.get("mtu").unwrap_or_default() != mtu);
     let guest_must_follow = machine.cloud_init && vm.mark.seeded != nics_digest(machine);
     let timing = if replugs || guest_must_follow { Timing::WhenOff } else { Timing::Live };
     Ok(Wish::new(key, slot, want, timing).removable())
@@ -150,7 +159,10 @@ fn passed_through(machine: &Machine, vm: &Vm, facts: &Facts, slots: &mut Slots<'
     for disk in &machine.host_disks {
         let key = format!("extra_disks.{}", disk.name);
         let slot = slots.take(&key, disks::bus(disk.options(), vm), |found| found.main() == disk.path)?;
-        let mut properties = vec![(MAIN, disk.path.clone(), ""), ("serial", disk.name.clone(), "")];
+        let mut properties = vec![(MAIN, disk.path.clone(), "")];
+        if vm.mark.adopted.is_none() || vm.properties(&slot).main() != disk.path {
+            properties.push(("serial", disk.name.clone(), ""));
+        }
         properties.extend(disks::properties(disk.options(), &slot));
         wishes.push(Wish::new(key, slot, Want::Properties(properties), Timing::WhenOff).by_root(true).removable());
     }
@@ -182,13 +194,20 @@ fn boot_order(machine: &Machine, vm: &Vm, wishes: &[Wish]) -> Option<Wish> {
     if order.is_empty() {
         order = vec![BootDevice::Disk, BootDevice::Cdrom];
     }
-    let slots = order.into_iter().filter_map(|device| match device {
+    let place = |device| match device {
         BootDevice::Disk => vm.disk(BOOT).filter(|disk| disk.is_attached()).map(|disk| disk.slot),
         BootDevice::Cdrom => slot_of("cdrom"),
         BootDevice::Network => slot_of("network"),
-    });
-    let order = slots.collect::<Vec<_>>().join(";");
-    (!order.is_empty()).then(|| Wish::new("boot_order", "boot", value(format!("order={order}"), ""), Timing::Pending))
+    };
+    let slots = Some(order.into_iter().filter_map(place).collect::<Vec<_>>()).filter(|slots| !slots.is_empty())?;
+    let text = if vm.mark.adopted.is_some() {
+        // A CD-ROM that the spec has added is not in the order that the VM came with.
+        let named = [BootDevice::Disk, BootDevice::Network].into_iter().filter_map(place).chain(slots.clone());
+        adopted::boot_order(vm, slots, &named.collect::<Vec<_>>())
+    } else {
+        format!("order={}", slots.join(";"))
+    };
+    Some(Wish::new("boot_order", "boot", value(text, ""), Timing::Pending))
 }
 
 /// What the mark lists and the spec no longer has, or has in another place.

@@ -73,6 +73,9 @@ impl Wish {
             Want::Properties(wanted) => {
                 let mut properties = vm.properties(&self.slot);
                 for (key, value, _) in wanted {
+                    if properties.get(key).is_some_and(|found| same(found, value)) {
+                        continue;
+                    }
                     if value.is_empty() { properties.unset(key) } else { properties.set(key, value) }
                 }
                 Some(properties.to_string())

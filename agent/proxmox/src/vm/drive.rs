@@ -40,6 +40,11 @@ impl Drive {
         self.properties.get("media") == Some("cdrom")
     }
 
+    /// Proxmox's own.
+    pub fn is_cloud_init(&self) -> bool {
+        self.is_cdrom() && self.name().split('.').next().is_some_and(|stem| stem.ends_with("-cloudinit"))
+    }
+
     /// The guest sees it as a disk.
     pub fn is_disk(&self) -> bool {
         BUSES.contains(&family(&self.slot)) && !self.is_cdrom()

@@ -38,6 +38,9 @@ pub struct Mark {
     /// Set while it is one of two copies of a machine that is moving between clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<Fence>,
+    /// Set if Steading did not make it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<AdoptedVm>,
     /// Where it was when the disks' names and slots were noted.
     pub node: String,
     pub disks: BTreeMap<String, Held>,
@@ -69,6 +72,41 @@ pub struct Held {
     pub slot: String,
     /// It is an object of its own, which can outlive the machine.
     pub extra: bool,
+    /// Set if it came with an adopted VM. Its serial number is then its own, and may be empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<AdoptedDisk>,
+    /// On an adopted VM: how it was attached before Steading last detached it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former: Option<Former>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AdoptedVm {
+    /// It has booted by UEFI without one, and is not given one unasked.
+    pub lacks_efi_disk: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AdoptedDisk {
+    /// In the spec.
+    pub name: String,
+    /// When it was last seen attached.
+    pub size: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Former {
+    pub slot: String,
+    pub options: String,
+}
+
+impl Held {
+    pub fn name(&self) -> &str {
+        self.adopted.as_ref().map_or(&self.serial, |adopted| &adopted.name)
+    }
 }
 
 impl Mark {
@@ -85,17 +123,18 @@ impl Mark {
     /// Splits notes into their text and the mark. The text may look like a mark, so the last one counts.
     pub fn split(notes: &str) -> (String, Option<Self>) {
         let parse = |line: &str| serde_json::from_str(line.trim().strip_prefix(OPENING)?.strip_suffix(CLOSING)?).ok();
-        let mut lines: Vec<_> = notes.lines().collect();
+        let mut lines: Vec<_> = notes.split('\n').collect();
         let found = lines.iter().enumerate().rev().find_map(|(index, line)| Some((index, parse(line)?)));
         if let Some((index, _)) = found {
             lines.remove(index);
         }
-        (lines.join("\n").trim().into(), found.map(|(_, mark)| mark))
+        (lines.join("\n").trim_end().into(), found.map(|(_, mark)| mark))
     }
 
     pub fn notes(&self, text: &str) -> String {
         let json = serde_json::to_string(self).unwrap_or_default().replace('>', "\\u003e");
-        format!("{}\n\n{OPENING}{json}{CLOSING}", text.trim()).trim_start().into()
+        let gap = if text.trim_end().is_empty() { "" } else { "\n\n" };
+        format!("{}{gap}{OPENING}{json}{CLOSING}", text.trim_end())
     }
 }
 
@@ -108,6 +147,8 @@ mod tests {
         let (mark, forged) = (Mark::new("a-->b", 100, "lab"), Mark::new("other", 100, "lab").notes("Text"));
         assert_eq!(Mark::split(&mark.notes(&forged)), (forged, Some(mark.clone())));
         assert_eq!(Mark::split(&format!("{}\r\nadded", mark.notes(""))), ("added".into(), Some(mark)));
+        let indented = "\n    code\r\n\r\nend";
+        assert_eq!(Mark::split(&Mark::default().notes(indented)).0, indented);
         assert_eq!(Mark::split("Only text\n"), ("Only text".into(), None));
     }
 

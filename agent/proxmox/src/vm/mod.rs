@@ -1,5 +1,6 @@
 //! A VM as Proxmox describes it: finding it, reading its config, and writing to that.
 
+mod adopted;
 pub mod drive;
 pub mod mark;
 pub mod properties;
@@ -78,6 +79,17 @@ impl Vm {
         Drive::parse(slot, self.saved.get(slot)?)
     }
 
+    /// The disk that has this volume.
+    pub fn attached(&self, volume: &str) -> Result<Drive> {
+        let found = self.drives().find(|drive| drive.is_disk() && drive.volume() == volume);
+        found.ok_or_else(|| DriverError::Failed(format!("VM {} no longer has the disk {volume}", self.vmid)))
+    }
+
+    /// In lower case. A datacenter can have them kept in any order and case.
+    pub fn tags(&self) -> BTreeSet<String> {
+        self.get("tags").split([';', ',', ' ']).filter(|tag| !tag.is_empty()).map(str::to_ascii_lowercase).collect()
+    }
+
     /// The disk that the mark has under this key.
     pub fn disk(&self, key: &str) -> Option<Drive> {
         // The EFI disk and the TPM have no serial number, and no other place to be attached.
@@ -89,6 +101,9 @@ impl Vm {
             || self.drives().filter(|drive| drive.belongs_to(self.vmid) && (drive.is_disk() || !drive.is_attached()));
         let has_serial = |drive: &Drive, held: &Held| !held.serial.is_empty() && drive.serial() == held.serial;
         let mut nameless = own().filter(|drive| !self.mark.disks.values().any(|held| has_serial(drive, held)));
+        if held.adopted.is_some() {
+            return own().find(|drive| has_serial(drive, held)).or_else(|| self.adopted_disk(held, nameless.collect()));
+        }
         // A migration hands the names out afresh, so that one may come to mean another volume. It keeps the slots.
         let is_it = |drive: &Drive| {
             if self.mark.node == self.node { drive.volume() == held.volume } else { drive.slot == held.slot }
@@ -100,8 +115,11 @@ impl Vm {
     pub fn with_volumes_noted(&self) -> Mark {
         let mut mark = Mark { node: self.node.clone(), ..self.mark.clone() };
         for (key, held) in &mut mark.disks {
-            (held.volume, held.slot) =
-                self.disk(key).map(|drive| (drive.volume().into(), drive.slot)).unwrap_or_default();
+            let drive = self.disk(key);
+            if let Some((adopted, drive)) = held.adopted.as_mut().zip(drive.as_ref().filter(|it| it.is_attached())) {
+                adopted.size = drive.size();
+            }
+            (held.volume, held.slot) = drive.map(|drive| (drive.volume().into(), drive.slot)).unwrap_or_default();
         }
         mark
     }

@@ -70,6 +70,10 @@ impl Properties {
         self.get(MAIN).unwrap_or_default()
     }
 
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|value| same(value, "1"))
+    }
+
     pub fn set(&mut self, key: &str, value: &str) {
         self.0.insert(key.into(), value.into());
     }

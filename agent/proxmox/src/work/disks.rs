@@ -2,13 +2,14 @@
 
 use super::{Job, Work};
 use crate::node::{Method, Parameters, Result, parameters};
+use crate::settings::adopted::former_options;
 use crate::settings::disks::{self, EFI, TPM, Wanted};
 use crate::storages;
 use crate::vm::drive::Drive;
-use crate::vm::mark::{BOOT, Held};
+use crate::vm::mark::{BOOT, Former, Held};
+use crate::vm::properties::{MAIN, family};
 use crate::vm::{As, Vm};
 use steading_driver::DriverError;
-use steading_model::target::Firmware;
 use steading_model::{GIB, MIB};
 
 /// LVM rounds a volume up to this, and a running disk can be mirrored only to a volume of the same size.
@@ -41,6 +42,10 @@ impl Job<'_> {
         if !running {
             self.firmware_disks(vm).await?;
         }
+        if vm.mark.adopted.is_some() {
+            // Someone chose where its other volumes are.
+            return Ok(());
+        }
         // The machine's other volumes follow its boot disk. Those of its firmware cannot always be moved while it runs.
         let storage = vm.disk(BOOT).map(|boot| boot.storage().to_owned()).unwrap_or_default();
         let followers =
@@ -67,6 +72,15 @@ impl Job<'_> {
                 format!("VM {} has lost its boot disk; `steading machine replace` builds the machine again", vm.vmid);
             return Err(DriverError::Failed(message));
         }
+        if let Some(found) = found.as_ref().filter(|_| vm.mark.disks[disk.id].adopted.is_some()) {
+            return self.attach_adopted(vm, disk, found).await;
+        }
+        let namesake = vm.drives().find(|drive| drive.serial() == disk.serial);
+        if let Some(other) = namesake.filter(|_| found.is_none() && vm.mark.adopted.is_some()) {
+            let message =
+                format!("its {} has the serial number `{}`; give the new disk another name", other.slot, disk.serial);
+            return Err(DriverError::Failed(message));
+        }
         let stranger = vm.foreign_volumes().into_iter().find(|drive| !drive.is_attached());
         if let Some(unused) = stranger.filter(|_| found.is_none() && vm.mark.disks.contains_key(disk.id)) {
             return Err(DriverError::Failed(format!(
@@ -74,6 +88,13 @@ impl Job<'_> {
                 disk.serial,
                 unused.volume()
             )));
+        }
+        let lost = || {
+            let message = format!("its disk `{}`, adopted as {}, cannot be found", disk.serial, disk.adopted);
+            DriverError::Failed(message)
+        };
+        if vm.mark.disks.get(disk.id).is_some_and(|held| held.adopted.is_some()) {
+            return Err(lost());
         }
         let bus = disks::bus(disk.options, vm);
         let unplugging = found.as_ref().filter(|drive| drive.is_attached()).map(|drive| drive.slot.clone());
@@ -99,18 +120,45 @@ impl Job<'_> {
         if disk.id != BOOT && self.take_from_keeper(vm, disk, &slot, &options).await? {
             return Ok(());
         }
+        if !disk.adopted.is_empty() && disk.id != BOOT {
+            return Err(lost());
+        }
         let allocation = self.allocation(vm, disk.storage, &in_gib(disk.size)).await?;
         let request = parameters([(&slot, &format!("{allocation}{options}"))]);
         self.change(vm, disk.storage, (Method::POST, "/config"), request, "making a disk").await
     }
 
+    /// It gets back the options that it had, and its slot if that is free and on the right bus.
+    async fn attach_adopted(&self, vm: &mut Vm, disk: &Wanted<'_>, found: &Drive) -> Result<()> {
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await?;
+        let (held, bus) = (&vm.mark.disks[disk.id], disks::bus(disk.options, vm));
+        let mut drive = found.clone();
+        if !found.is_attached() {
+            let fits =
+                |slot: &String| !vm.saved.contains_key(slot) && (disk.options.bus.is_none() || family(slot) == bus);
+            let former = held.former.as_ref().map(|former| former.slot.clone()).filter(fits);
+            let slot = former.or_else(|| vm.free_slots(bus).next()).ok_or_else(|| vm.no_slot(bus))?;
+            drive = former_options(held, &slot).unwrap_or(Drive { slot, ..drive });
+            drive.properties.set(MAIN, found.volume());
+            if !held.serial.is_empty() {
+                drive.properties.set("serial", &held.serial);
+            }
+        }
+        for (key, value, _) in disks::properties(disk.options, &drive.slot) {
+            drive.properties.set(key, &value);
+        }
+        self.node.write(vm, parameters([(&drive.slot, &drive.properties)]), As::Token).await?;
+        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await
+    }
+
     async fn firmware_disks(&self, vm: &mut Vm) -> Result<()> {
         let (storage, secure_boot) = (&self.machine.storage().platform_name, self.machine.secure_boot);
-        let efi = vm.drive(EFI);
-        if self.machine.firmware() == Firmware::Uefi && efi.as_ref().map(disks::has_secure_boot) != Some(secure_boot) {
+        if disks::needs_efi_disk(self.machine, vm) {
             // The keys are enrolled only into a new store of variables.
-            if let Some(old) = &efi {
-                self.discard(vm, old).await?;
+            match vm.drive(EFI) {
+                Some(old) if vm.mark.adopted.is_some() => self.detach(vm, &[old]).await?,
+                Some(old) => self.discard(vm, &old).await?,
+                None => {}
             }
             let store = self
                 .allocation(vm, storage, &format!("1,efitype=4m,pre-enrolled-keys={}", u8::from(secure_boot)))
@@ -123,7 +171,9 @@ impl Job<'_> {
             (true, Some(state)) if state.is_attached() => Ok(()),
             (true, state) => {
                 let volume = state.map_or_else(|| format!("{storage}:1"), |state| state.volume().into());
-                let request = parameters([(TPM, &format!("{volume},version=v2.0"))]);
+                let former = vm.mark.disks.get(TPM).and_then(|held| held.former.as_ref());
+                let options = former.map_or("version=v2.0", |former| &former.options);
+                let request = parameters([(TPM, &format!("{volume},{options}").trim_end_matches(','))]);
                 self.change(vm, storage, (Method::POST, "/config"), request, "making the TPM").await
             }
             (false, Some(state)) if state.is_attached() => {
@@ -167,7 +217,14 @@ impl Work<'_> {
         if drives.is_empty() {
             return Ok(());
         }
-        self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await?;
+        let mut mark = vm.with_volumes_noted();
+        for held in mark.disks.values_mut().filter(|_| vm.mark.adopted.is_some()) {
+            if let Some(Drive { slot, mut properties }) = drives.iter().find(|it| it.slot == held.slot).cloned() {
+                [MAIN, "size", "format"].into_iter().for_each(|key| properties.unset(key));
+                held.former = Some(Former { slot, options: properties.to_string() });
+            }
+        }
+        self.node.write_mark(vm, &mark, Parameters::new()).await?;
         let slots: Vec<_> = drives.iter().map(|drive| drive.slot.as_str()).collect();
         self.node.write(vm, parameters([("delete", &slots.join(","))]), As::Token).await?;
         self.node.write_mark(vm, &vm.with_volumes_noted(), Parameters::new()).await

@@ -39,29 +39,50 @@ impl Work<'_> {
     /// The VM must be off and have no snapshot.
     pub(super) async fn hand_to_keeper(&self, vm: &mut Vm, disk_id: &str) -> Result<()> {
         let (Some(drive), Some(held)) = (vm.disk(disk_id), vm.mark.disks.get(disk_id)) else { return Ok(()) };
-        let (object, vmid) = (self.step.object(), keeper_vmid(disk_id));
-        let mut keeper = match self.settled(vmid, disk_id).await? {
-            Some(found) if found.is(disk_id) => found,
+        let object = self.step.object();
+        let name = steading_model::name_from(&format!("kept-{}-{}", object.name, held.name()));
+        let notes = format!(
+            "Holds the disk `{}` of Steading's machine {}/{} until that returns. `steading disk remove` deletes it.",
+            held.name(),
+            object.stack,
+            object.name
+        );
+        let (mut keeper, is_adopted) = (self.keeper_beside(vm, disk_id, &name, &notes).await?, held.adopted.is_some());
+        self.give(vm, &drive, &mut keeper, SLOT).await?;
+        if let Some(kept) = keeper.drive(SLOT).filter(|_| is_adopted) {
+            self.step.remark(format!("{} is now {} of VM {} ({name})", drive.volume(), kept.volume(), keeper.vmid));
+        }
+        Ok(())
+    }
+
+    /// Finds or makes the keeper that is marked with `id`, and brings it to the VM's node.
+    pub(super) async fn keeper_beside(&self, vm: &Vm, id: &str, name: &str, notes: &str) -> Result<Vm> {
+        let vmid = keeper_vmid(id);
+        let mut keeper = match self.settled(vmid, id).await? {
+            Some(found) if found.is(id) => found,
             Some(found) => return Err(found.not_ours()),
             None => {
-                let name = steading_model::name_from(&format!("kept-{}-{}", object.name, held.serial));
-                let notes = format!(
-                    "Holds the disk `{}` of Steading's machine {}/{} until that returns. `steading disk remove` deletes it.",
-                    held.serial, object.stack, object.name
-                );
-                let mark = Mark::new(disk_id, vmid, &object.stack);
-                self.bear(&Newborn { name: &name, notes: &notes, mark, storage: drive.storage() }, &Stock::Blank)
-                    .await?
+                let mark = Mark::new(id, vmid, &self.step.object().stack);
+                self.bear(&Newborn { name, notes, mark, storage: "" }, &Stock::Blank).await?
             }
         };
         // The flag guards it against a slip in the web interface.
         let mark = Mark { built: true, ..keeper.mark.clone() };
         self.node.write_mark(&mut keeper, &mark, parameters([("protection", &1)])).await?;
-        self.migrate(&mut keeper, &vm.node, parameters([])).await?;
-        if self.finish_killed_reassignment(&drive, &mut keeper, SLOT, "").await? {
+        self.migrate(&mut keeper, &vm.node, parameters([])).await.map(|()| keeper)
+    }
+
+    pub(super) async fn give(&self, vm: &mut Vm, drive: &Drive, keeper: &mut Vm, slot: &str) -> Result<()> {
+        if self.finish_killed_reassignment(drive, keeper, slot, "").await? {
             return Ok(());
         }
-        self.reassign(vm, &drive, &mut keeper, SLOT).await
+        let mut drive = drive.clone();
+        // Proxmox would refuse, after it has renamed the volume, an option that the keeper's bus lacks.
+        if drive.properties.get("model").is_some() && drive.slot != slot {
+            drive.properties.unset("model");
+            self.node.write(vm, parameters([(&drive.slot, &drive.properties)]), As::Token).await?;
+        }
+        self.reassign(vm, &drive, keeper, slot).await
     }
 
     async fn reassign(&self, from: &mut Vm, drive: &Drive, to: &mut Vm, slot: &str) -> Result<()> {

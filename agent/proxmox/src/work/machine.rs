@@ -2,6 +2,7 @@
 
 use super::Job;
 use super::birth::{Newborn, Stock};
+use super::handover::missing;
 use crate::node::{Loose, Method, Parameters, Result, parameters, says, unless};
 use crate::settings::{self, Facts, Timing, Want, Wish};
 use crate::vm::mark::Mark;
@@ -22,11 +23,13 @@ impl Job<'_> {
                         foreign.volume()
                     )));
                 }
+                self.proxmox.awaited.vmids().insert(vm.vmid);
                 true
             }
             // Whose it is shows when its clone has ended.
             Some(vm) if vm.saved.contains_key("lock") && !vm.saved.contains_key("name") => true,
             Some(vm) => return Err(vm.not_ours()),
+            None if self.object.is_adopted() => return Err(missing(self.plan.vmid)),
             None => true,
         };
         if is_new {
@@ -47,6 +50,7 @@ impl Job<'_> {
                 let running = self.node.is_running(&vm).await?;
                 if vm.mark.built || running { (vm, running) } else { (self.build(Some(vm)).await?, false) }
             }
+            None if self.object.is_adopted() => return Err(missing(self.plan.vmid)),
             None => (self.build(None).await?, false),
         };
         if self.plan.migrate {
@@ -116,6 +120,7 @@ impl Job<'_> {
         writer: As,
     ) -> Result<()> {
         let mut wishes = settings::wishes(self.object, self.machine, vm, facts)?;
+        settings::adopted::check_numa(vm, &wishes)?;
         if !vm.mark.built {
             // The guest and `steading import` can tell the machine by it.
             wishes.push(Wish::new(
@@ -140,7 +145,8 @@ impl Job<'_> {
         if !deletions.is_empty() {
             changes.insert("delete".into(), deletions.join(","));
         }
-        let notes = if vm.mark.built && self.machine.ignores("description") {
+        let is_current = vm.notes.trim() == self.machine.description.trim();
+        let notes = if is_current || (vm.mark.built && self.machine.ignores("description")) {
             &vm.notes
         } else {
             self.machine.description.trim()

@@ -20,12 +20,18 @@ impl Work<'_> {
         let (there, here) = (self.node.storages(&vm.node).await?, self.storages().await?);
         let is_local = |drive: &Drive| !drive.storage().is_empty() && !there.is_shared(drive.storage());
         let mut targets = BTreeMap::new();
+        // What has no key on an adopted VM stays on a storage of the same name, if there is one.
+        let is_adopted = vm.mark.adopted.is_some();
+        let unkeyed = |drive: &Drive, key: &str| match here.get(drive.storage()) {
+            Ok(namesake) if is_adopted => namesake.platform_name.clone(),
+            _ => storage_for(key),
+        };
         // The boot disk has the last word on where its storage's volumes go.
         let mut keys: Vec<_> = vm.mark.disks.keys().cloned().chain([EFI.into()]).collect();
-        keys.sort_by_key(|key| key == BOOT);
+        keys.sort_by_key(|key| (key == BOOT, is_adopted && key != EFI));
         for key in keys {
             let Some(drive) = vm.disk(&key).filter(is_local) else { continue };
-            let target = here.get(&storage_for(&key))?;
+            let target = here.get(&if key == EFI { unkeyed(&drive, EFI) } else { storage_for(&key) })?;
             targets.insert(drive.storage().to_owned(), target.platform_name.clone());
             if drive.is_attached() && drive.is_qcow2() {
                 self.make_portable(vm, &key, storages::format(target).is_some(), running).await?;
@@ -39,7 +45,7 @@ impl Work<'_> {
         let mut request = parameters([("online", &u8::from(running))]);
         if !targets.is_empty() {
             for drive in vm.drives().filter(|drive| is_local(drive) && !drive.is_cdrom()) {
-                targets.entry(drive.storage().into()).or_insert_with(|| storage_for(BOOT));
+                targets.entry(drive.storage().into()).or_insert_with(|| unkeyed(&drive, BOOT));
             }
             let pairs: Vec<_> = targets.iter().map(|(from, to)| format!("{from}:{to}")).collect();
             request.extend(parameters([("targetstorage", &pairs.join(",")), ("with-local-disks", &u8::from(running))]));

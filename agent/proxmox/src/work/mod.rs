@@ -1,14 +1,17 @@
 //! Bringing a VM to what its machine says. Every step looks first, so any can be cut short and run again.
 //!
 //! A VM is born (`birth`, from `bases` where that saves copies), brought to its node (`migration`), and given its
-//! disks (`disks`, `keepers`, `seed`, `cdroms`) and its settings (`machine`).
+//! disks (`disks`, `keepers`, `seed`, `cdroms`) and its settings (`machine`). One that Steading did not make comes,
+//! and any may go, by `handover`. `removal` deletes one, but for its `leftovers`.
 
 mod arrival;
 mod bases;
 mod birth;
 mod cdroms;
 mod disks;
+mod handover;
 mod keepers;
+mod leftovers;
 mod machine;
 mod migration;
 mod power;
@@ -19,7 +22,9 @@ mod strays;
 
 pub use bases::Bases;
 pub use cdroms::iso_name;
+pub use handover::hand_over;
 pub use keepers::locate_disk;
+pub use leftovers::Awaited;
 pub use removal::remove;
 pub use snapshots::{list_snapshots, snapshot};
 pub use strays::{Births, Origin};

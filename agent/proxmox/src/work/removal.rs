@@ -4,8 +4,7 @@ use super::snapshots::list_snapshots;
 use super::{Job, Work};
 use crate::Proxmox;
 use crate::node::{Method, Parameters, Result, escape, parameters};
-use crate::vm::properties::family;
-use crate::vm::{As, Vm};
+use crate::vm::As;
 use futures::StreamExt;
 use std::collections::BTreeSet;
 use steading_driver::{DriverError, Step};
@@ -59,6 +58,7 @@ impl Job<'_> {
                 vm.vmid
             )));
         }
+        self.check_loses_no_snapshot(&vm).await?;
         let fence = vm.mark.fence;
         self.node.fence(&mut vm, fence, false).await?;
         self.wind_down(&vm).await?;
@@ -71,7 +71,11 @@ impl Job<'_> {
         let is_kept = |id: &String| !has_left(id) && !self.step.leaving().contains(id) && vm.disk(id).is_some();
         let kept: Vec<_> =
             vm.mark.disks.iter().filter(|(id, held)| held.extra && is_kept(id)).map(|(id, _)| id.clone()).collect();
-        if kept.is_empty() && vm.foreign_volumes().is_empty() {
+        if self.stays_whole(&vm) {
+            self.node.reload(&mut vm).await?;
+            return self.abandon(vm).await;
+        }
+        if kept.is_empty() && !self.keeps_boot_disk(&vm) && vm.foreign_volumes().is_empty() {
             return self.destroy(&vm, !vm.mark.built).await.map(|()| String::new());
         }
         // A volume that a snapshot has can be neither reassigned nor deleted by itself.
@@ -85,43 +89,21 @@ impl Job<'_> {
             let request = parameters([("onboot", &u8::from(vm.get("onboot") != "1"))]);
             self.node.write(&mut vm, request, As::Token).await?;
         }
+        if vm.mark.adopted.is_some() {
+            // Once one disk has left, the others are known by their names alone.
+            let mark = vm.with_volumes_noted();
+            self.node.write_mark(&mut vm, &mark, Parameters::new()).await?;
+        }
         for id in kept {
             self.hand_to_keeper(&mut vm, &id).await?;
         }
-        if vm.foreign_volumes().is_empty() {
+        if self.must_vacate(&vm) {
+            self.vacate(vm).await
+        } else if self.sort_volumes(&vm).0.is_empty() {
             self.destroy(&vm, false).await.map(|()| String::new())
         } else {
             self.abandon(vm).await
         }
-    }
-
-    /// A volume cannot be taken off its VM without being renamed or deleted, so the VM stays, with nothing of ours.
-    async fn abandon(&self, mut vm: Vm) -> Result<String> {
-        let foreign = vm.foreign_volumes();
-        let ours = vm
-            .drives()
-            .filter(|drive| drive.belongs_to(vm.vmid) && foreign.iter().all(|other| other.slot != drive.slot));
-        let nics = vm.saved.keys().filter(|key| family(key) == "net").cloned();
-        let ours: Vec<_> = ours.map(|drive| drive.slot).chain(nics).collect();
-        if !ours.is_empty() {
-            self.node
-                .write(&mut vm, parameters([("delete", &ours.join(",")), ("force", &1), ("onboot", &0)]), As::Token)
-                .await?;
-        }
-        let volumes = foreign.iter().map(|drive| drive.volume()).collect::<Vec<_>>().join(", ");
-        let notes = format!(
-            "What is left of {}, for the sake of the volumes that Steading did not make.",
-            self.object.platform_name
-        );
-        let name = format!("left-{}", vm.vmid);
-        let farewell = parameters([
-            ("name", &name),
-            ("description", &notes),
-            ("delete", &"smbios1"),
-            ("digest", &vm.get("digest")),
-        ]);
-        self.node.call(Method::PUT, &vm.path("/config"), &farewell).await?;
-        Ok(format!("VM {} stays as {name}, as it holds {volumes}, which Steading did not make", vm.vmid))
     }
 }
 

@@ -76,7 +76,8 @@ pub(super) fn refusal(draft: &Draft<'_>, prior: &Object, object: &Object, standi
         let message = format!("{noun} {name}, adopted as {}, is gone from {}", prior.adopted, in_words(&prior.host));
         return Some(problem(object, "adopt", message).help(help));
     }
-    (storage_of(prior) != storage_of(object) && !is_cloud(&prior.host)).then(|| {
+    let can_move = is_cloud(&prior.host) || draft.world.is_proxmox(&prior.host);
+    (storage_of(prior) != storage_of(object) && !can_move).then(|| {
         let message = format!("the storage of {name} cannot change: an adopted disk stays where it is");
         problem(object, "storage", message)
             .help("put it back; or forget the machine, move the disk by hand, and import it again")
