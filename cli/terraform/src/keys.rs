@@ -11,10 +11,9 @@ const GENERATED: &str = "tls_private_key";
 const KEY_PAIR: &str = "openstack_compute_keypair_v2";
 
 pub fn take<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>], ledger: &mut Ledger<'s>) {
-    let holders: Vec<_> = survey.state.managed(&[GENERATED, KEY_PAIR]).collect();
     let mut unnamed = 0;
     for Candidate { guest, id, .. } in adopted {
-        let accepted: Vec<_> = holders.iter().copied().filter(|it| accepts(guest, it, survey.state)).collect();
+        let accepted = accepted_by(guest, survey.state);
         let clusters = &ledger.outcome.import.clusters;
         if clusters.iter().any(|cluster| cluster.control_plane.contains(id) || cluster.workers.contains(id)) {
             continue;
@@ -43,6 +42,11 @@ pub fn take<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>], ledger: &mut Le
         let remark = "the state does not say which account accepts each SSH key; add `user`, such as `debian`, where it is missing";
         ledger.outcome.remarks.push(remark.into());
     }
+}
+
+/// The keys and key pairs that it accepts.
+pub fn accepted_by<'s>(guest: &Guest<'_>, state: &'s State) -> Vec<&'s Resource> {
+    state.managed(&[GENERATED, KEY_PAIR]).filter(|holder| accepts(guest, holder, state)).collect()
 }
 
 /// The OpenSSH form came with hashicorp/tls 3.2.

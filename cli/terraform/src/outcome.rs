@@ -81,9 +81,10 @@ impl<'s> Survey<'s> {
             let noted = candidates.iter().flat_map(|it| it.guest.rests_on.iter().cloned());
             links.follow(live.flat_map(|it| used_by(it.object(), &described)).chain(noted).collect())
         };
-        let (ours, theirs) = (satellites(adopted), satellites(others));
-        ours.values().for_each(|resource| ledger.take(resource));
-        let shared: Vec<_> = ours.keys().copied().filter(|address| theirs.contains_key(address)).collect();
+        satellites(adopted).values().for_each(|resource| ledger.take(resource));
+        let keys = others.iter().flat_map(|it| keys::accepted_by(&it.guest, self.state));
+        let theirs = satellites(others).into_values().chain(keys).map(|it| it.address.as_str()).collect();
+        let shared: Vec<_> = ledger.taken.intersection(&theirs).copied().collect();
         if !shared.is_empty() {
             ledger.outcome.remarks.push(format!(
                 "machines that stay in Terraform also use {}; have them refer to these by name or through a data source",

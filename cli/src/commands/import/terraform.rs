@@ -127,7 +127,7 @@ fn show_left(left: &[(String, String)]) {
     let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
     left.iter().for_each(|(address, reason)| by_reason.entry(reason).or_default().push(address));
     for (reason, addresses) in by_reason {
-        eprintln!("Not taken, as {}:", view::printable(reason));
+        eprintln!("Not taken ({}):", view::printable(reason));
         addresses.into_iter().for_each(|address| eprintln!("  {}", view::printable(address)));
     }
 }

@@ -56,5 +56,5 @@ fn bytes(amount: Option<u64>, unit: &str) -> u64 {
     let unit = unit.to_ascii_lowercase();
     let power = unit.chars().next().and_then(|first| "kmgt".find(first)).map_or(0, |index| index as u32 + 1);
     let base: u64 = if unit.len() == 2 { 1000 } else { 1024 };
-    amount.and_then(|amount| amount.checked_mul(base.pow(power))).unwrap_or(0)
+    amount.and_then(|amount| amount.checked_mul(base.pow(power))).filter(|bytes| *bytes < u64::MAX / 2).unwrap_or(0)
 }

@@ -58,7 +58,10 @@ fn what_machines_that_stay_use_too_is_not_adopted_and_yet_is_kept_from_destructi
     let outcome = outcome_after(state("libvirt-0.6").as_bytes(), |survey| survey.select(&wanted).unwrap());
     let text = shown(&outcome);
     assert!(text.contains("k0s-network: {mode: existing}") && !text.contains("pools:"), "{text}");
-    assert!(text.contains("also use libvirt_network.network, libvirt_pool.pool, libvirt_volume.base;"), "{text}");
+    assert!(
+        text.contains("also use libvirt_network.network, libvirt_pool.pool, libvirt_volume.base, tls_private_key.ssh;"),
+        "{text}"
+    );
     assert!(outcome.taken.contains(&"libvirt_volume.base".into()));
     assert_eq!(reason(&outcome, "module.controllers[0].libvirt_domain.machine"), "it was not asked for");
     assert_eq!(reason(&outcome, "module.controllers[0].libvirt_volume.boot"), "no imported machine needs it");

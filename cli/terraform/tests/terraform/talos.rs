@@ -91,7 +91,7 @@ fn nodes_are_found_by_a_fixed_address_a_lease_or_a_name() {
     assert_eq!(outcome.import.clusters[0].workers, ["pve2/502"]);
 
     // With ephemeral secrets, the state has them only in the configs.
-    let control_plane = apply("cp", "10.83.134.40", Some(config(Role::ControlPlane)));
+    let control_plane = apply("cp", "10.83.134.41", Some(config(Role::ControlPlane)));
     let worker = apply("w", "k0s-worker-1.k0s-net.local", Some(config(Role::Worker)));
     assert_adopted(&beside("libvirt-0.6", [control_plane, worker]), [1, 1]);
 }
