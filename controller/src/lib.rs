@@ -31,7 +31,7 @@ mod ssh;
 mod state;
 mod store;
 
-pub use clusters::{BrokenSnapshot, SnapshotCheck};
+pub use clusters::{BrokenSnapshot, SnapshotCheck, visit_node};
 pub use founding::{Layout, Origin, Seat, found, join};
 pub use server::run;
 

@@ -24,6 +24,12 @@ pub struct ImportOptions {
     /// The site's region [default: the entry's]
     #[arg(long)]
     pub region: Option<String>,
+    /// Adopt the Talos cluster that this admin's file opens, too. Its endpoints and nodes are read from this computer
+    #[arg(long, value_name = "FILE", conflicts_with = "terraform")]
+    pub talosconfig: Option<PathBuf>,
+    /// A node of that cluster that the file does not name; it may be repeated
+    #[arg(long = "talos-node", value_name = "ADDRESS", requires = "talosconfig")]
+    pub talos_nodes: Vec<String>,
     /// VMs, each by name, UUID or VMID [default: all that no stack has]
     #[arg(value_name = "VM")]
     pub machines: Vec<String>,

@@ -8,7 +8,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use steading_planner::talos_import::{self, Node};
+use steading_planner::talos_import::{self, Node, Seen};
 
 const SECRETS: &str = "talos_machine_secrets";
 const APPLIERS: [&str; 2] = ["talos_machine_configuration_apply", "talos_machine"];
@@ -26,7 +26,11 @@ struct Cluster<'s> {
 pub fn take<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>], ledger: &mut Ledger<'s>) {
     for cluster in clusters(survey, adopted).into_values() {
         let bundle = cluster.resources.iter().find(|it| it.kind == SECRETS).map(|it| bundle(it));
-        let nodes: Vec<_> = cluster.nodes.into_values().collect();
+        let mut nodes: Vec<_> = cluster.nodes.into_values().collect();
+        let schematics = survey.state.of_kind(&["talos_image_factory_schematic"]).map(|it| it.text("schematic").into());
+        if let Some(node) = nodes.first_mut() {
+            node.seen.schematics = schematics.collect();
+        }
         let result = match cluster.obstacle {
             Some(obstacle) => Err(obstacle),
             None if nodes.is_empty() => Err("the state does not say which machines are its nodes".into()),
@@ -101,7 +105,8 @@ fn clusters<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>]) -> BTreeMap<Str
 
 impl Cluster<'_> {
     fn add(&mut self, machine: &Candidate<'_>, address: &str, config: &str) {
-        let node = Node { machine: machine.id.clone(), address: address.into(), config: config.into() };
+        let node =
+            Node { machine: machine.id.clone(), address: address.into(), config: config.into(), seen: Seen::default() };
         self.nodes.insert(machine.id.clone(), node);
     }
 }

@@ -13,7 +13,7 @@ use crate::state::is_due;
 use futures::future::{join_all, try_join_all};
 use std::time::Duration;
 use steading_model::state::command::{Kind, Record, note_cluster::Note};
-use steading_model::target::{EndpointKind, Object, Outcome, Progress};
+use steading_model::target::{EndpointKind, Handover, Object, Outcome, Progress};
 use tokio::time::{Instant, sleep};
 
 /// A kubelet asks as it starts. One that has not by then is seen to after the run.
@@ -39,6 +39,7 @@ pub async fn attempt(controller: &Controller, stack: &str, id: &str) -> Result<(
     let work = cluster.as_ref().map_err(Fault::clone).and_then(Work::on);
     let ended = match &work {
         _ if object.tombstone => Ok(String::new()),
+        Ok(work) if object.handover() == Handover::Adopt => work.adopt().await,
         Ok(work) => work.converge().await,
         Err(fault) => Err(fault.clone()),
     };

@@ -3,7 +3,7 @@
 use super::Work;
 use super::dial::Login;
 use super::member::Member;
-use super::wait::Result;
+use super::wait::{Fault, Result};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
@@ -74,6 +74,10 @@ pub trait Distribution: Send + Sync {
         Vec::new()
     }
 
+    /// How one that is to be adopted is not as the record wants it. Each reads on from its name. It changes nothing.
+    async fn differences(&self, _: &Member) -> Result<Vec<String>> {
+        Err(Fault::Failed("is of a distribution that cannot be adopted".into()))
+    }
     /// Brings its config up to date, in a cluster that has not been founded.
     async fn prepare(&self, member: &Member) -> Result<()>;
     /// Tells it to start etcd, unless it has.

@@ -4,12 +4,13 @@
 //! this one after a new plan, simply makes another.
 //!
 //! - `converge` is the order of the work, `turns` takes members down one at a time, and `health` says whether it may.
-//!   `departure` takes one out, and `upkeep` goes on between runs.
+//!   `adoption` takes a running cluster over, `departure` takes a member out, and `upkeep` goes on between runs.
 //!   These, and `kubernetes`, know no distribution.
 //! - `distribution` is what they ask of one, and `talos`, `k0s` and `okd` answer it.
 //! - `cluster` reads and writes the record, `wait` has the deadlines, and `dial` reaches members.
 //! - `planning` is what the planner cannot do for itself.
 
+mod adoption;
 mod cluster;
 mod converge;
 mod departure;
@@ -33,6 +34,7 @@ pub use cluster::Cluster;
 pub use k0s::K0s;
 pub use restore::{Restores, in_words as restore_in_words};
 pub use snapshot::{BrokenSnapshot, SnapshotCheck};
+pub use talos::visit_node;
 pub use wait::Fault;
 
 use crate::Controller;

@@ -47,6 +47,13 @@ impl Config {
     }
 }
 
+/// Whether a plan that added this would hide any of it.
+pub(crate) fn hides_something(of: &Type, value: &Value) -> bool {
+    let mut found = Differences(Vec::new());
+    found.compare(of, false, &Path::Root(""), None, Some(value));
+    found.0.iter().any(|difference| difference.after.as_deref() == Some(HIDDEN))
+}
+
 struct Differences(Vec<Difference>);
 
 impl Differences {

@@ -14,6 +14,13 @@ pub struct Schematic {
 }
 
 impl Schematic {
+    /// Leaves out all but extensions and kernel arguments, so its ID may be another than that of the text.
+    pub fn parse(text: &str) -> Option<Self> {
+        let root = Value::of(&steading_yaml::parse_content(text).ok()?);
+        let words = |path| root.get("customization").at(path).items().iter().map(|it| it.text().into()).collect();
+        Some(Self { extensions: words("systemExtensions.officialExtensions"), kernel_args: words("extraKernelArgs") })
+    }
+
     /// Byte for byte as the factory writes it, since that is what it hashes.
     pub fn text(&self) -> String {
         let sections = [

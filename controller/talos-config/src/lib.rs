@@ -24,14 +24,14 @@ mod value;
 mod version;
 mod write;
 
-pub use access::{Merged, kubeconfig, merge_kubeconfig, merge_talosconfig, talosconfig};
+pub use access::{Merged, Talosconfig, kubeconfig, merge_kubeconfig, merge_talosconfig, talosconfig};
 pub use components::Component;
 pub use config::{Config, Role};
 pub use diff::Difference;
 pub use factory::{Factory, Platform, Schematic};
 pub use generate::{Cluster, generate};
-pub use node::{CloudController, Node, Refusal, first_boot, render};
-pub use patch::Patch;
+pub use node::{CloudController, Node, Refusal, USUAL_DISK, first_boot, render};
+pub use patch::{Edit, Patch, Patches};
 pub use secrets::{Authority, Credentials, Secrets};
 pub use validate::Mode;
 pub use version::{Contract, Version};

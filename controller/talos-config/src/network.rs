@@ -58,7 +58,7 @@ pub fn platform_config(nics: &[Nic]) -> Value {
 /// Adds what the platform cannot carry, or everything for a node that reads no platform data. An entry of ours stands
 /// beside any that a patch has for the same NIC; Talos applies both.
 pub fn fill(config: &mut Config, node: &Node, vip: Option<IpAddr>) {
-    let vip = vip.filter(|vip| !has_vip(config, *vip));
+    let vip = vip.filter(|vip| !config.has_vip(*vip));
     for (index, nic) in node.nics.iter().enumerate() {
         let mut device = if node.seeded { map([]) } else { addressing(index, nic) };
         if nic.dhcp && index > 0 {
@@ -103,11 +103,24 @@ fn addressing(index: usize, nic: &Nic) -> Value {
     ])
 }
 
-fn has_vip(config: &Config, vip: IpAddr) -> bool {
-    let devices = config.main().at("machine.network.interfaces").items().iter();
-    let links = devices.flat_map(|device| device.get("vlans").items().iter().chain([device]));
-    let documents = config.all("Layer2VIPConfig").map(|body| body.get("name"));
-    links.map(|link| link.at("vip.ip")).chain(documents).any(|ip| ip.text().parse() == Ok(vip))
+impl Config {
+    /// The devices of the main document, and their VLANs.
+    fn links(&self) -> impl Iterator<Item = &Value> {
+        let devices = self.main().at("machine.network.interfaces").items().iter();
+        devices.flat_map(|device| device.get("vlans").items().iter().chain([device]))
+    }
+
+    pub fn has_vip(&self, vip: IpAddr) -> bool {
+        let documents = self.all("Layer2VIPConfig").map(|body| body.get("name"));
+        self.links().map(|link| link.at("vip.ip")).chain(documents).any(|ip| ip.text().parse() == Ok(vip))
+    }
+
+    /// With its prefix length, if the config gives it to a link.
+    pub fn fixed_address(&self, address: IpAddr) -> Option<IpNet> {
+        let links = self.links().chain(self.documents.iter().map(|document| &document.body));
+        let given = links.flat_map(|link| link.get("addresses").items()).flat_map(|it| [it, it.get("address")]);
+        given.filter_map(|it| it.text().parse::<IpNet>().ok()).find(|net| net.addr() == address)
+    }
 }
 
 fn fill_name_servers(config: &mut Config, nics: &[Nic]) {

@@ -13,6 +13,7 @@ use steading_model::target::{FirstBoot, Nic};
 #[derive(Debug, Clone, Copy)]
 pub struct Node<'a> {
     pub role: Role,
+    /// Empty to leave it to the node.
     pub hostname: &'a str,
     pub nics: &'a [Nic],
     /// The index of the NIC that etcd, the kubelet and a VIP use.
@@ -23,6 +24,26 @@ pub struct Node<'a> {
     /// It is sure to read the network-config of [`first_boot`]. Otherwise its config carries the addresses.
     pub seeded: bool,
     pub cloud_controller: CloudController,
+}
+
+/// talosctl's default.
+pub const USUAL_DISK: &str = "/dev/sda";
+
+impl Node<'_> {
+    /// One that was set up without Steading, and so has nothing but what talosctl generates and its patches.
+    pub fn as_found(role: Role) -> Self {
+        Self {
+            role,
+            hostname: "",
+            nics: &[],
+            peer_nic: 0,
+            install_disk: USUAL_DISK,
+            labels: &[],
+            patches: &[],
+            seeded: true,
+            cloud_controller: CloudController::None,
+        }
+    }
 }
 
 /// What its cluster's cloud controller manager has to do with a node.
@@ -92,6 +113,8 @@ fn build(cluster: &Cluster, node: &Node, patches: &[&Patch]) -> Result<Config, R
     for (key, value) in node.labels {
         config.main_mut().place("machine.nodeLabels").as_map().entry(key.as_str().into()).or_insert(value.into());
     }
+    let own = config.hostname().filter(|_| node.hostname.is_empty());
+    let provider_id = format!("steading://{}", own.unwrap_or(node.hostname));
     let mut fill = |path: &str, value: Value| {
         if !config.main().at(path).is_set() {
             config.main_mut().set(path, value);
@@ -102,7 +125,7 @@ fn build(cluster: &Cluster, node: &Node, patches: &[&Patch]) -> Result<Config, R
         CloudController::Manages => fill("cluster.externalCloudProvider.enabled", true.into()),
         // The manager deletes a Node that is down if it has no provider's ID and no server has its name.
         CloudController::Elsewhere => {
-            fill("machine.kubelet.extraConfig.providerID", format!("steading://{}", node.hostname).into());
+            fill("machine.kubelet.extraConfig.providerID", provider_id.into());
         }
     }
     Ok(config)
@@ -110,7 +133,7 @@ fn build(cluster: &Cluster, node: &Node, patches: &[&Patch]) -> Result<Config, R
 
 /// The platform's host name is not enough: one from a DHCP server would win over it.
 fn name(config: &mut Config, hostname: &str) {
-    if config.hostname().is_some() {
+    if hostname.is_empty() || config.hostname().is_some() {
         return;
     }
     match config.documents.iter_mut().find(|document| document.kind.name == "HostnameConfig") {

@@ -17,4 +17,6 @@ macro_rules! import_tests {
 
 mod commands;
 mod libvirt;
+mod proxmox;
+mod talos;
 mod terraform;

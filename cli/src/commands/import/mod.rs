@@ -1,6 +1,7 @@
 //! `import`: the spec that adopts what is there already.
 
 mod clouds;
+mod talos;
 mod terraform;
 
 use crate::arguments::ImportOptions;
@@ -22,8 +23,12 @@ pub async fn import(options: &ImportOptions, json: bool) -> anyhow::Result<()> {
         return terraform::import(state, options, json).await;
     }
     let mut client = client::connect_at(Pace::Patient).await?;
-    let import = gather(&mut client, options).await?;
-    finish(&import, json.then(|| json!({}))).map(drop)
+    let mut import = gather(&mut client, options).await?;
+    let remarks = match &options.talosconfig {
+        Some(path) => talos::add(&mut client, &mut import, path, &options.talos_nodes).await?,
+        None => Vec::new(),
+    };
+    finish(&import, json.then(|| json!({"remarks": remarks}))).map(drop)
 }
 
 /// The OpenStack site that the options ask for, by name and with its login.

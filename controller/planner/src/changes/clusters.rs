@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use steading_model::natural_order;
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact, SealedCluster};
-use steading_model::target::{Member, Object, Role};
+use steading_model::target::{Handover, Member, Object, Role};
 
 pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, staying: Vec<Object>, whole: bool) {
     let live: BTreeSet<_> = staying.iter().filter(|it| !it.tombstone).map(|it| it.id.clone()).collect();
@@ -82,8 +82,7 @@ fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
     }
     let Some(prior) = prior else {
         object.generation = 1;
-        let mut change = creation(draft, &object, "");
-        change.details.extend(wish.into_iter().flat_map(|wish| wish.details));
+        let change = arrival(draft, &object, wish);
         return ledger.enter(object, Some(change));
     };
 
@@ -100,8 +99,21 @@ fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
     if let Some(cluster) = object.cluster_mut().filter(|_| has_work) {
         cluster.turns_only = wish.is_none() && (was_for_turns || !is_pending);
     }
-    let change = (has_work || is_pending).then(|| update(draft, prior, &object, wish, is_retry));
+    let change = (has_work || is_pending).then(|| match object.handover() {
+        Handover::Adopt => arrival(draft, &object, None),
+        _ => update(draft, prior, &object, wish, is_retry),
+    });
     ledger.enter(object, change);
+}
+
+fn arrival(draft: &Draft<'_>, object: &Object, wish: Option<Wish>) -> Change {
+    let mut change = creation(draft, object, "");
+    change.details.extend(wish.into_iter().flat_map(|wish| wish.details));
+    if object.handover() == Handover::Adopt {
+        change.set_action(Action::Adopt);
+        change.note = "its nodes are read, and must be as the spec says; none is changed".into();
+    }
+    change
 }
 
 /// Only a running etcd can be told that a member goes. One that is not told may never have a quorum again.

@@ -49,7 +49,8 @@ fn is_disruptive(draft: &Draft<'_>, cluster: &Object, object: &Object, change: &
         // Once it has left the cluster, only its host has anything left to do.
         return if prior.tombstone && !cluster.tombstone { is_flagged(prior) } else { draft.is_pinned(prior) };
     }
-    let joins = change.action() == Action::Create || prior.tombstone || prior.membership().is_none();
+    let joins =
+        change.action() == Action::Create || prior.tombstone || (prior.membership().is_none() && !prior.is_adopted());
     (is_control_plane(object) && joins) || is_interrupted(draft, prior, object, change)
 }
 

@@ -3,6 +3,7 @@
 //! An `Outline` needs no stored state, so it also serves offline. `refusals` holds it against a cluster that exists.
 //! Generations and turns are decided later, in `changes`.
 
+mod adoption;
 mod endpoint;
 pub(crate) mod k0s;
 mod manifests;
@@ -22,7 +23,7 @@ use crate::sightings::Presence;
 use std::collections::BTreeSet;
 use steading_model::spec::{self, Content, Problem, Spec, cluster::Distribution};
 use steading_model::state::{ClusterFacts, Detail};
-use steading_model::target::{Cluster, ClusterData, Image, Membership, Object, Role, object::Body};
+use steading_model::target::{Cluster, ClusterData, Handover, Image, Membership, Object, Role, object::Body};
 use steading_spec::Mistake;
 use steading_spec::first_boot::Renderer;
 
@@ -152,7 +153,11 @@ fn want_cluster(
     let name = outline.name;
     let prior = forerunner(draft, name);
     let id = prior.map_or_else(|| draft.fresh_id("cluster", name, ""), |prior| prior.id.clone());
-    let running = prior.filter(|prior| stored_members(draft, prior).any(|member| draft.is_pinned(member)));
+    let is_adopting = adoption::check(draft, outline, prior, members).map_err(|problem| vec![problem])?;
+    // While it is being adopted, the spec may be mended in every way.
+    let running = prior
+        .filter(|_| !is_adopting)
+        .filter(|prior| stored_members(draft, prior).any(|member| draft.is_pinned(member)));
     let facts = draft.stored.map(|stack| stack.cluster_facts(&id)).cloned().unwrap_or_default();
     let is_alike = prior.is_some_and(|prior| !refusals::changes_distribution(draft, prior, members));
     let past = Past { running, data: inputs.opened.clusters.get(&id).filter(|_| is_alike), facts: &facts };
@@ -178,7 +183,10 @@ fn want_cluster(
     wish.details.splice(..0, manifests::diff(past.data, &wish.data, |notice| draft.notice(notice)));
     wish.fingerprint = fingerprint(inputs, &wish.data);
     draft.clusters.insert(id.clone(), wish);
-    draft.want(id, name, name.into(), "", Body::Cluster(body));
+    draft.want(id.clone(), name, name.into(), "", Body::Cluster(body));
+    if let Some(object) = draft.wanted.get_mut(&id).filter(|_| is_adopting) {
+        object.set_handover(Handover::Adopt);
+    }
     Ok(())
 }
 

@@ -109,6 +109,9 @@ fn reseating(
         return is_taken
             .then(|| ("", "was built with other first-boot data, so it cannot join a cluster".into(), REBUILD.into()));
     };
+    if super::adoption::is_open(draft, cluster) {
+        return None;
+    }
     let name = &cluster.name;
     let Some(wanted) = &new.membership else {
         let what = format!("would leave cluster {name} and go on running as its {}", seat.role());

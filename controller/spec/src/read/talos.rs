@@ -90,7 +90,8 @@ impl Reader<'_> {
             ("memory", machine.memory, defaults::least_memory(role)),
             ("disk", machine.disk_size, defaults::LEAST_DISK),
         ];
-        for (key, size, least) in sizes {
+        // One that is adopted runs with what it has.
+        for (key, size, least) in sizes.into_iter().filter(|_| machine.adopt.is_none()) {
             if let Some(size) = size.filter(|size| *size < least) {
                 let whom = if key == "disk" { "Talos".into() } else { format!("a Talos {role}") };
                 let mistake = Mistake::new(format!("{} of {key} is too little for {whom}", Size(size)));

@@ -83,7 +83,7 @@ fn is_foreign(error: &io::Error) -> bool {
     matches!(tls_error(error), Some(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature)))
 }
 
-async fn channel(stream: Box<dyn Stream>) -> Result<Channel, Trouble> {
+pub async fn channel(stream: Box<dyn Stream>) -> Result<Channel, Trouble> {
     let mut once = Some(stream);
     let connector = tower::service_fn(move |_| {
         std::future::ready(once.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)))

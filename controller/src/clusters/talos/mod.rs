@@ -1,11 +1,15 @@
 //! Talos, through its own API.
 
+mod adoption;
 mod config;
 mod connection;
 mod effects;
 mod kubernetes;
 mod node;
 mod upgrade;
+mod visit;
+
+pub use visit::visit_node;
 
 use super::dial::{self, BRIEF, Kept, Login};
 use super::distribution::{Distribution, EtcdMember, Vitals};
@@ -157,6 +161,10 @@ impl Distribution for Talos<'_> {
             removal: format!("talosctl etcd remove-member {:016x}", it.id),
         };
         Ok(listed.members.into_iter().map(member).collect())
+    }
+
+    async fn differences(&self, member: &Member) -> Result<Vec<String>> {
+        self.compare(member).await
     }
 
     async fn prepare(&self, member: &Member) -> Result<()> {

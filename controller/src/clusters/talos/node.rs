@@ -14,9 +14,9 @@ use steading_talos_api::cosi::{Resource, state_client::StateClient};
 use steading_talos_api::machine::apply_configuration_request::Mode;
 use steading_talos_api::machine::machine_service_client::MachineServiceClient;
 use steading_talos_api::machine::{ApplyConfigurationRequest, ReadRequest, ServiceInfo};
-use steading_talos_api::resources::{ACTIVE, Kind, MACHINE, MACHINE_CONFIG, MACHINE_STATUS};
+use steading_talos_api::resources::{ACTIVE, Kind, MACHINE, MACHINE_CONFIG, MACHINE_STATUS, NODENAME, NODENAMES};
 use steading_talos_api::{BOOT_ID_PATH, MAX_MESSAGE, MachineConfigSpec, MachineStatusSpec, Stage};
-use steading_talos_config::Config;
+use steading_talos_config::{Config, Schematic};
 use tokio::time::Instant;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -27,7 +27,7 @@ pub const ORDER: Duration = Duration::from_secs(60);
 const TAKING: &str = "is taking its config";
 /// Anyone on the way to a cloud could pose as the node, and a config holds the cluster's keys.
 const NEVER_ADMITTED: &str = "is in maintenance mode, and a server in a cloud gets its config only as user data; check that its image is Talos for OpenStack, and `steading machine replace` it";
-const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
+pub const LINKS: Kind = Kind { namespace: "network", name: "LinkStatuses.net.talos.dev" };
 
 pub fn machine(channel: Channel) -> MachineServiceClient<Channel> {
     MachineServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE)
@@ -50,14 +50,32 @@ pub async fn resource(channel: Channel, kind: Kind, id: &str) -> Result<Resource
     Ok(client.get(kind.get(id)).await?.into_inner().resource.unwrap_or_default())
 }
 
-async fn spec<M: Message + Default>(channel: Channel, kind: Kind, id: &str) -> Result<M, Status> {
+pub async fn spec<M: Message + Default>(channel: Channel, kind: Kind, id: &str) -> Result<M, Status> {
     let bytes = resource(channel, kind, id).await?.spec.unwrap_or_default().proto_spec;
     M::decode(bytes.as_slice()).map_err(|_| Status::data_loss(format!("its {} cannot be read", kind.name)))
 }
 
-async fn list(channel: Channel, kind: Kind) -> Result<Vec<String>, Status> {
+pub async fn list(channel: Channel, kind: Kind) -> Result<Vec<String>, Status> {
     let listed = StateClient::new(channel).max_decoding_message_size(MAX_MESSAGE).list(kind.list()).await?.into_inner();
     listed.map_ok(|item| item.resource.and_then(|it| it.spec).unwrap_or_default().yaml_spec).try_collect().await
+}
+
+/// A field of a resource, by the keys that lead to it.
+pub fn field(yaml: &str, keys: &[&str]) -> Option<String> {
+    let root = steading_yaml::parse_content(yaml).ok()?;
+    keys.iter().try_fold(&root, |node, key| node.get(key))?.as_str().map(String::from)
+}
+
+/// The ID of its schematic. An image that is not a factory's has none, and is as good as the empty one.
+pub fn schematic_of(extensions: &[String]) -> String {
+    let found = extensions.iter().find(|yaml| field(yaml, &["metadata", "name"]).as_deref() == Some("schematic"));
+    found.and_then(|yaml| field(yaml, &["metadata", "version"])).unwrap_or_else(|| Schematic::default().id())
+}
+
+/// What Kubernetes knows it by.
+pub async fn node_name(channel: Channel) -> Result<String, Status> {
+    let yaml = resource(channel, NODENAMES, NODENAME).await?.spec.unwrap_or_default().yaml_spec;
+    field(&yaml, &["nodename"]).ok_or_else(|| Status::data_loss("its name cannot be read"))
 }
 
 /// Whether a node that lists these links can be the member. It proves nothing, but tells a clash of addresses.

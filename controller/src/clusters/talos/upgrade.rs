@@ -2,7 +2,7 @@
 
 use super::Talos;
 use super::connection::Trouble;
-use super::node::{ORDER, ask};
+use super::node::{ORDER, ask, schematic_of};
 use crate::clusters::Work;
 use crate::clusters::distribution::Distribution;
 use crate::clusters::member::Member;
@@ -17,7 +17,7 @@ use steading_talos_api::machine::lifecycle_service_client::LifecycleServiceClien
 use steading_talos_api::machine::lifecycle_service_install_progress::Response as Progress;
 use steading_talos_api::machine::*;
 use steading_talos_api::resources::EXTENSIONS;
-use steading_talos_config::{Component, Config, Schematic, Version};
+use steading_talos_config::{Component, Config, Version};
 use tonic::Code;
 
 pub struct Inspected {
@@ -53,19 +53,13 @@ impl Talos<'_> {
     }
 
     /// What it runs, if that is not what the installer would give it.
-    async fn shortfall(&self, member: &Member) -> Result<Option<String>> {
+    pub(super) async fn shortfall(&self, member: &Member) -> Result<Option<String>> {
         let (version, extensions) = tokio::join!(self.version(member), self.list(member, EXTENSIONS));
         let (version, settings) = (version?, self.settings);
         if version != settings.version {
             return Ok(Some(version));
         }
-        let schematic = extensions?.iter().find_map(|yaml| {
-            let extension = steading_yaml::parse_content(yaml).ok()?;
-            let field = |key| extension.get("metadata")?.get(key)?.as_str().map(String::from);
-            field("version").filter(|_| field("name").as_deref() == Some("schematic"))
-        });
-        // An image that is not a factory's has none, and is as good as the empty one.
-        let schematic = schematic.unwrap_or_else(|| Schematic::default().id());
+        let schematic = schematic_of(&extensions?);
         let is_other = settings.installer.contains(&settings.schematic_id) && schematic != settings.schematic_id;
         Ok(is_other.then(|| format!("schematic {schematic}")))
     }
@@ -106,16 +100,16 @@ impl Talos<'_> {
             due[..=position].rotate_right(1);
         }
         for member in due {
-            let (name, installer) = (&member.name, self.settings.installer_of(&member.object));
+            let (name, installer) = (&member.name, &self.installer(member).await?);
             let has_lifecycle = self.pull(member, installer, ContainerdNamespace::NsSystem).await?;
             let turn = work.begin_turn(member, Purpose::Upgrade).await?;
             let what = format!("{name} to install Talos {}", self.settings.version);
             if has_lifecycle {
                 self.cluster.report(format!("waiting for {what}"));
             }
-            let is_installed =
-                has_lifecycle && self.cluster.until(&what, self.cluster.patience, || self.install(member)).await?;
-            work.reboot(member, turn, || self.switch(member, is_installed)).await?;
+            let is_installed = has_lifecycle
+                && self.cluster.until(&what, self.cluster.patience, || self.install(member, installer)).await?;
+            work.reboot(member, turn, || self.switch(member, installer, is_installed)).await?;
             let what = format!("{name} to answer");
             if let Some(runs) = self.cluster.until(&what, self.cluster.patience, || self.shortfall(member)).await? {
                 let hint = format!("`steading machine log {name}` may say why");
@@ -135,7 +129,7 @@ impl Talos<'_> {
     /// of Talos 1.13.
     pub(super) async fn pull(&self, member: &Member, image: &str, namespace: ContainerdNamespace) -> Result<bool> {
         // An installer's own name is its schematic's long ID.
-        let short = if image == self.settings.installer_of(&member.object) { "the installer" } else { image };
+        let short = if image.contains(&self.settings.schematic_id) { "the installer" } else { image };
         let (what, limit) = (format!("{} to pull {short}", member.name), self.download_patience());
         let pull = || async {
             let request = ImageServicePullRequest { containerd: containerd(namespace), image_ref: image.into() };
@@ -162,8 +156,8 @@ impl Talos<'_> {
     }
 
     /// Puts the new system beside the running one. Returns false if the node cannot do that.
-    async fn install(&self, member: &Member) -> Result<bool> {
-        let source = Some(InstallArtifactsSource { image_name: self.settings.installer_of(&member.object).into() });
+    async fn install(&self, member: &Member, installer: &str) -> Result<bool> {
+        let source = Some(InstallArtifactsSource { image_name: installer.into() });
         let request = LifecycleServiceUpgradeRequest { containerd: containerd(ContainerdNamespace::NsSystem), source };
         let installed = self.call(member, self.download_patience(), |channel| async {
             let progress = LifecycleServiceClient::new(channel).upgrade(request).await?.into_inner();
@@ -193,15 +187,10 @@ impl Talos<'_> {
     }
 
     /// Has it boot the new system. The old call installs that on the way.
-    async fn switch(&self, member: &Member, is_installed: bool) -> Result<()> {
+    async fn switch(&self, member: &Member, installer: &str, is_installed: bool) -> Result<()> {
         // Talos refuses to take one of two members of etcd down, though there is no other way to upgrade them.
         let force = member.is_control_plane() && self.cluster.those(Member::is_control_plane).len() == 2;
-        let request = UpgradeRequest {
-            image: self.settings.installer_of(&member.object).into(),
-            preserve: true,
-            force,
-            ..Default::default()
-        };
+        let request = UpgradeRequest { image: installer.into(), preserve: true, force, ..Default::default() };
         let sent = match is_installed {
             true => ask!(self, member, ORDER, reboot(RebootRequest::default())).await.map(drop),
             false => ask!(self, member, self.download_patience(), upgrade(request)).await.map(drop),

@@ -25,6 +25,35 @@ impl fmt::Debug for Merged {
     }
 }
 
+/// The current context of a user's own file. The certificates and the key are DER.
+#[derive(Clone)]
+pub struct Talosconfig {
+    pub ca: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+    /// Names or addresses, like `nodes`.
+    pub endpoints: Vec<String>,
+    pub nodes: Vec<String>,
+}
+
+impl Talosconfig {
+    pub fn parse(text: &str) -> Result<Self> {
+        let root = Value::of(&steading_yaml::parse_content(text).map_err(|_| Error::new("it is not YAML"))?);
+        let context = root.get("contexts").get(root.get("context").text());
+        let der = |key: &str| {
+            let pem = BASE64_STANDARD.decode(context.get(key).text()).ok().and_then(|pem| pem::parse(pem).ok());
+            pem.map(pem::Pem::into_contents)
+                .ok_or_else(|| Error::new(format!("it has no current context with a `{key}`")))
+        };
+        let host = |item: &Value| {
+            let text = item.text().trim_start_matches("https://");
+            text.strip_suffix(":50000").unwrap_or(text).trim_matches(['[', ']']).to_owned()
+        };
+        let [endpoints, nodes] = ["endpoints", "nodes"].map(|key| context.get(key).items().iter().map(host).collect());
+        Ok(Self { ca: der("ca")?, certificate: der("crt")?, key: der("key")?, endpoints, nodes })
+    }
+}
+
 fn encoded(credentials: &Credentials) -> [Value; 3] {
     credentials.to_pem().map(|pem| BASE64_STANDARD.encode(pem).into())
 }

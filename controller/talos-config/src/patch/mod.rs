@@ -1,8 +1,11 @@
 //! Patches. A map is merged into the config, and a list is a JSON patch.
 
 mod delete;
+mod derive;
 mod json;
 mod merge;
+
+pub use derive::{Edit, Patches};
 
 use crate::config::{Config, Document};
 use crate::typed::decode::{self, Fault};

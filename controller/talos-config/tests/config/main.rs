@@ -3,6 +3,7 @@
 mod access;
 mod changes;
 mod differential;
+mod edits;
 mod lab;
 mod nodes;
 mod patches;

@@ -139,11 +139,15 @@ impl<'c> Configs<'c> {
             endpoint: &seat.endpoint,
             vip: seat.vip,
             installer: &setup.installer(seat.platform),
-            sans: &setup.sans,
+            sans: if seat.is_adopted { &[] } else { &setup.sans },
             kubespan: setup.talos.kubespan,
         };
         let patches: Vec<_> = patches.filter_map(|parsed| parsed.patch.as_ref()).collect();
-        talos::render(&cluster, &Node { patches: &patches, ..*node })
+        // A VIP that its patches lack still needs a NIC.
+        let holder = node.nics.get(node.peer_nic).map(|nic| Nic { mac: nic.mac.clone(), ..Default::default() });
+        let as_found =
+            Node { nics: holder.as_slice(), cloud_controller: node.cloud_controller, ..Node::as_found(node.role) };
+        talos::render(&cluster, &Node { patches: &patches, ..if seat.is_adopted { as_found } else { *node } })
     }
 
     fn parse(&mut self, content: &Content, machine: &Machine) -> Result<Rc<Parsed>, Mistake> {

@@ -137,7 +137,8 @@ fn seat_of(draft: &Draft<'_>, setup: &Setup<'_>, machine: &spec::Machine, id: &s
         steading_model::is_cloud(host).then(|| cloud_controller::identity(draft, site).map_or(site, |it| it.0));
     let known = draft.stored_object(id).filter(|prior| draft.is_pinned(prior)).and_then(Object::membership);
     let has_its_hostname = known.is_some_and(|known| known.hostname.eq_ignore_ascii_case(&machine.hostname));
-    Seat::new(draft.spec, setup, machine, Place { site, region, is_one_of_several, has_its_hostname })
+    let is_adopted = draft.stored_object(id).is_some_and(Object::is_adopted);
+    Seat::new(draft.spec, setup, machine, Place { site, region, is_one_of_several, has_its_hostname, is_adopted })
 }
 
 fn note_lost_server(draft: &mut Draft<'_>, id: &str) {

@@ -69,7 +69,12 @@ fn render(
     let site = machine.site.as_deref().unwrap_or_default();
     let region = spec.clouds.get(site).map(|cloud| if cloud.region.is_empty() { site } else { &cloud.region });
     let is_one_of_several = spec.machines.iter().any(|other| other.role.is_some() && other.site != machine.site);
-    let seat = Seat::new(spec, setup, machine, Place { site, region, is_one_of_several, has_its_hostname: false });
+    let seat = Seat::new(
+        spec,
+        setup,
+        machine,
+        Place { site, region, is_one_of_several, has_its_hostname: false, is_adopted: machine.adopt.is_some() },
+    );
     let disk = install_disk(&machine.disk_options.clone().unwrap_or_default(), !is_libvirt && region.is_none());
     configs.render(machine, &seat, &nics[&machine.name], disk, INSTANCE_ID)
 }

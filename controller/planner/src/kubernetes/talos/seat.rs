@@ -21,6 +21,7 @@ pub(super) struct Place<'p> {
     pub is_one_of_several: bool,
     /// Its cluster knows it by the spec's `hostname` already.
     pub has_its_hostname: bool,
+    pub is_adopted: bool,
 }
 
 pub(super) struct Seat {
@@ -31,6 +32,8 @@ pub(super) struct Seat {
     pub peer_nic: usize,
     pub labels: Vec<(String, String)>,
     pub cloud_controller: CloudController,
+    /// Its config says nothing of where it is but what its patches do.
+    pub is_adopted: bool,
 }
 
 impl Seat {
@@ -65,6 +68,7 @@ impl Seat {
             peer_nic: reach::peer_nic(stack, machine),
             labels: labels.map(|(key, value)| (key.into(), label_value(value))).collect(),
             cloud_controller,
+            is_adopted: place.is_adopted,
         }
     }
 }
