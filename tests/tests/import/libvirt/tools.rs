@@ -77,8 +77,9 @@ import_tests! {
         host.run("steading machine log db").exits(1).says("not logged");
         host.run("steading machine snapshot db").exits(1).says("data.raw cannot hold a snapshot");
 
-        let (qemu, devices) = (process(&host, "db"), || host.run("virsh dumpxml db --inactive --security-info | sed -n '/<devices>/,$p'").ok());
-        let before = devices();
+        // libvirt sorts the controllers whenever a domain is defined again.
+        let devices = || host.list("virsh dumpxml db --inactive --security-info | sed -n '/<devices>/,$p'");
+        let (qemu, before) = (process(&host, "db"), devices());
         let spec = edited(&edited(&spec, "16MiB", "48MiB"), "21MiB", "40MiB");
         host.converge(&spec);
         assert_eq!((size(&host, "db", "sda"), size(&host, "db", "sdb"), process(&host, "db")), (48, 40, qemu));
