@@ -65,7 +65,7 @@ pub(super) fn sizing(machine: &Machine, vm: &Vm) -> Vec<Wish> {
     let ([sockets, cores], cpus, has_room) = (shape(vm), machine.cpus, vm.saved.contains_key("vcpus"));
     let (sockets, cores) = if has_room && cpus <= sockets * cores {
         (sockets, cores)
-    } else if cpus % sockets == 0 {
+    } else if cpus.is_multiple_of(sockets) {
         (sockets, cpus / sockets)
     } else {
         (1, cpus)

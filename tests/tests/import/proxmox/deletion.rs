@@ -47,7 +47,7 @@ import_tests! {
         assert!(pve.vm("mail").running && pve.vm("mail").snapshots == ["before"]);
 
         pve.act("DELETE", "mail", "snapshot/before", "");
-        host.steading("apply s.yaml --yes").exits(0).says("left-100");
+        host.steading("apply s.yaml --yes --allow-destroy").exits(0).says("left-100");
         assert_eq!((pve.vm_names(), pve.vm("mail").vmid), (vec!["left-100".into(), "mail".into()], 100));
         let slot = pve.slot("mail", "sata1").unwrap();
         assert_eq!([word(&pve, "left-100", "scsi3"), word(&pve, "mail", &slot)], ["system", "letters"]);

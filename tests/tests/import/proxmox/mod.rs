@@ -142,7 +142,7 @@ import_tests! {
         let spec = |machines: &str| steading_tests::proxmox::spec(&format!("machines: {{{machines}}}"));
         let stays = "box: {host: pve1, description: Mine, extra_disks: {data: 8MiB}}";
         host.converge(&spec(&format!("{stays}, old: {{host: pve1, extra_disks: {{data: 8MiB}}}}")));
-        host.converge(&spec(stays));
+        host.apply(&spec(stays), "--allow-destroy").exits(0);
         let before = pve.sim.vms();
         host.steading("release s --yes --keys keys").exits(0).says("kept-old-data");
         assert_eq!([pve.option("s-box", "description"), pve.option("kept-old-data", "description")], ["Mine", ""]);
