@@ -110,7 +110,7 @@ openstack_tests! {
 
         desk.steading("destroy s --yes").exits(0).says("flavor's own, which cannot be kept").says(root);
         let left = project.client(&[
-            "volume list -f value -c Name -c Status --sort name",
+            "volume list -f value -c Name -c Status --sort-column Name",
             "floating ip list -f value -c 'Floating IP Address'",
             "image list --name talos -f value -c Name",
             "security group list -f value -c Name",

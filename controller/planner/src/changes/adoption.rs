@@ -20,6 +20,8 @@ pub(super) fn adopt(draft: &mut Draft<'_>, found: &Object, object: &mut Object) 
     let edits = describe::differences(found, object).into_iter();
     let edits = edits.filter(|(detail, edit)| !matches!(edit, Edit::Record | Edit::NextBuild) && !is_ignored(detail));
     let mut differences: Vec<_> = edits.map(|(detail, _)| detail).collect();
+    // A port with no port security needs no pair for a VIP. One that lacks a pair which it needs shows as drift.
+    differences.retain(|detail| !detail.key.ends_with("address_pairs"));
     if found.host != object.host {
         differences.push(detail("host", &found.host, &object.host));
     }
