@@ -1,6 +1,6 @@
 //! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
 
-use super::{Api, Reply, access, admin, clusters, enrolment, lookup, machines, planning, runs, status};
+use super::{Api, Reply, access, admin, adoption, clusters, enrolment, lookup, machines, planning, runs, status};
 use crate::seal::Label;
 use futures::stream::BoxStream;
 use std::sync::Arc;
@@ -82,15 +82,22 @@ impl Control for Api {
 
     async fn set_secret(&self, request: Request<Secret>) -> Reply<Empty> {
         admin(&request)?;
-        let Secret { name, value } = request.into_inner();
+        let Secret { name, value, never_replace } = request.into_inner();
         if !is_name(&name) {
             return Err(Status::invalid_argument("a secret's name is up to 63 lower-case letters, digits and hyphens"));
         }
         if value.as_ref().is_some_and(|value| value.len() as u64 > MAX_SECRET) {
             return Err(Status::invalid_argument(format!("a secret may be {} at most", Size(MAX_SECRET))));
         }
+        if never_replace && let Some(stored) = self.0.store.read().await?.sealed_secrets.get(&name) {
+            let stored = self.0.sealer.open_text(Label::Secret { name: &name }, stored)?;
+            // `secret set` drops a last line break.
+            if value.as_deref().map(str::trim_end) == Some(stored.trim_end()) {
+                return Ok(Response::new(Empty {}));
+            }
+        }
         let sealed = value.map(|value| self.0.sealer.seal(Label::Secret { name: &name }, value.as_bytes()));
-        self.0.store.write(command::Kind::SetSecret(command::SetSecret { name, sealed })).await?;
+        self.0.store.write(command::Kind::SetSecret(command::SetSecret { name, sealed, never_replace })).await?;
         Ok(Response::new(Empty {}))
     }
 
@@ -124,6 +131,16 @@ impl Control for Api {
         let (_, machine) = lookup::machine(&state, &request.get_ref().text)?;
         let forget = command::ForgetMachine { stack: machine.stack.clone(), id: machine.id.clone() };
         self.commit(request, |_| command::Kind::ForgetMachine(forget)).await
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<Descriptions> {
+        admin(&request)?;
+        adoption::describe(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn take_keys(&self, request: Request<PlanRequest>) -> Reply<Keys> {
+        admin(&request)?;
+        adoption::keys(&self.0, request.into_inner().goal).await.map(Response::new)
     }
 
     async fn remove_controller(&self, request: Request<Text>) -> Reply<Empty> {

@@ -18,10 +18,12 @@ macro_rules! openstack_tests {
 }
 
 mod access;
+mod adoption;
 mod balancers;
 mod edits;
 mod leaders;
 mod logins;
 mod pitfalls;
 mod talos;
+mod terraform;
 mod three_sites;

@@ -32,10 +32,9 @@ pub(crate) fn against_hosts(draft: &mut Draft<'_>, target: &Target, changes: &[C
             continue;
         }
         *counts.entry(&object.host).or_default() += 1;
-        // No edit could mend what is held, and it must not hold up the rest.
-        let Some(seen) =
-            draft.seen.clusters.view(&object.host).filter(|_| !draft.held.contains(&object.id) && !is_exempt)
-        else {
+        // No edit could mend what is held, and it must not hold up the rest. What is handed back needs nothing.
+        let is_checked = !draft.held.contains(&object.id) && change.action() != Action::Release;
+        let Some(seen) = draft.seen.clusters.view(&object.host).filter(|_| is_checked && !is_exempt) else {
             continue;
         };
         let is_silent = draft.world.inventory(&object.host).is_none();
@@ -221,6 +220,7 @@ impl<'a> Check<'_, 'a> {
             None if seen.cluster.is_some() => (format!("host {host} has no storage named `{name}`"), known),
             None => (format!("`{name}` is neither one of the spec's pools nor a storage on host {host}"), known),
             Some(found) if !found.active => self.not_running(name),
+            Some(_) if self.object.is_adopted() => return,
             Some(found) if !found.holds_disks && seen.cluster.is_some() => {
                 (format!("the storage {name} on host {host} does not have the content type `images`"), known)
             }

@@ -68,6 +68,10 @@ fn equip(
     host: &str,
     body: &mut Machine,
 ) -> Result<(), Problem> {
+    if built.is_none() && machine.image.is_none() && !machine.runs_talos() {
+        let problem = Problem::new("machines", &machine.name, "disk", "a server cannot boot from a blank disk");
+        return Err(problem.help("use an image with `glance` or `source`"));
+    }
     let pinned = earlier.filter(|earlier| earlier.image == body.image).and_then(|earlier| earlier.server.as_ref());
     let pinned = pinned.map(|server| server.image_id.clone());
     let (image_id, least_memory, least_disk) = match pinned.clone().filter(|_| built.is_some()) {
@@ -100,7 +104,8 @@ fn equip(
     if boot_volume {
         let usual = with_disk.map_or(defaults::disk(machine).max(disk), |built| built.disk_size);
         body.disk_size = if machine.disk_size.is_some() && !is_kept { disk } else { usual }.next_multiple_of(GIB);
-    } else if flavor.disk >= needs.disk.max(1) {
+    } else if flavor.disk >= needs.disk.max(built.is_none().into()) {
+        // An adopted server may have a flavor with no disk, and one of its image's size.
         (body.disk_size, body.disk_size_is_minimum) = (flavor.disk, false);
         body.storage = Some(Reference::default());
     } else {

@@ -73,6 +73,13 @@ pub const IGNORABLE: &[&str] = &[
     "openstack.security_groups",
 ];
 
+static STORED: Table = Table {
+    owner: "a private key",
+    own: &[key("secret", Text, "The name given to `steading secret set`.")],
+    planned: &[],
+    base: None,
+};
+
 pub static CONTENT: Table = Table {
     owner: "content",
     own: &[
@@ -102,6 +109,7 @@ pub static DISK: Table = Table {
     own: &[
         key("size", Size, "Such as 20GiB."),
         key("storage", Text, "Where this disk lives. By default the machine's storage."),
+        key("keep", Boolean, "Whether it outlives its machine. By default an extra disk or an adopted one does."),
         key("bus", Word(|| spellings(BUSES)), "How the disk is attached."),
         key("discard", Boolean, "Whether space that the guest trims goes back to the storage."),
         key("ssd", Boolean, "Whether the guest takes it for an SSD."),
@@ -117,7 +125,7 @@ pub static DISK: Table = Table {
 pub static EXTRA_DISK: Table = Table {
     owner: "a disk",
     own: &[
-        key("keep", Boolean, "Whether the disk outlives its machine. By default it does."),
+        key("adopt", Text, "The path, volume ID or UUID of a disk that an adopted machine has already."),
         key("device", Text, "In place of a size: a whole disk of the host, such as /dev/disk/by-id/…"),
     ],
     planned: &[],
@@ -170,6 +178,8 @@ pub static LIBVIRT: Table = Table {
 pub static MACHINE: Table = Table {
     owner: "a machine",
     own: &[
+        key("adopt", Either(&[Text, Integer]), "The UUID or VMID of a VM that is there already."),
+        key("vm_name", Text, "What the hypervisor calls it. By default the prefix and its name."),
         key("host", Text, "The host to run on."),
         key("site", Text, "The site to run in."),
         key("spread", Word(|| spellings(SPREADS)), "What no two machines of the group may share."),
@@ -183,6 +193,7 @@ pub static MACHINE: Table = Table {
         key("hostname", Text, "By default the machine's name."),
         key("user", Text, "The account that first boot makes, and that `steading ssh` uses."),
         key("ssh_keys", Many(&Either(&[Text, Map(&CONTENT)])), "Public keys for the user, besides the stack's own."),
+        key("ssh_private_key", Map(&STORED), "What Steading logs in with where the machine lacks the stack's key."),
         key("cloud_init", Either(&[Text, Map(&CONTENT), Free]), "Added to the generated cloud-config."),
         key("ignition", Either(&[Text, Map(&CONTENT), Free]), "An Ignition config, in place of cloud-init."),
         key("first_boot", Word(|| spellings(FIRST_BOOTS)), "none attaches no first-boot data."),

@@ -74,6 +74,7 @@ impl Reader<'_> {
         let unusable = [
             ("cloud_init", true, no_cloud_init, "remove it; `talos_patches` changes a member's config"),
             ("ssh_keys", true, no_login, "remove it"),
+            ("ssh_private_key", true, no_login, "remove it"),
             ("user", true, no_login, "remove it"),
             ("first_boot", settings.first_boot.value() == Some(FirstBoot::CloudInit), no_cloud_init, "remove it"),
             ("ready", settings.ready.value() != Some(Ready::Started), "its cluster waits for it", "remove it"),
@@ -89,7 +90,8 @@ impl Reader<'_> {
             ("memory", machine.memory, defaults::least_memory(role)),
             ("disk", machine.disk_size, defaults::LEAST_DISK),
         ];
-        for (key, size, least) in sizes {
+        // One that is adopted runs with what it has.
+        for (key, size, least) in sizes.into_iter().filter(|_| machine.adopt.is_none()) {
             if let Some(size) = size.filter(|size| *size < least) {
                 let whom = if key == "disk" { "Talos".into() } else { format!("a Talos {role}") };
                 let mistake = Mistake::new(format!("{} of {key} is too little for {whom}", Size(size)));
