@@ -266,7 +266,6 @@ fn undefine(
     let stores = [false, true].map(|secure_boot| firmware::nvram_path(object, secure_boot));
     let mut own_nvram = [String::new(), firmware::default_nvram_path(&description.name)].contains(&description.nvram)
         || stores.contains(&description.nvram);
-    let mut remarks = Vec::new();
     if let Some((adoption, store)) = saved.and_then(|saved| Adoption::find(saved).zip(firmware::nvram(saved))) {
         // A definition that was copied by hand names the store of its original.
         let has_it = |other: &Description| {
@@ -274,8 +273,11 @@ fn undefine(
         };
         own_nvram |= store == adoption.nvram && firmware::is_in_nvram_folder(&store);
         own_nvram &= !domains::all(libvirt)?.iter().any(|(_, other)| has_it(other));
-        remarks.extend((!own_nvram).then(|| format!("its UEFI variables stay at {store}")));
     }
+    // A kept disk's boot loader may be known only to them.
+    own_nvram &= !keeps_disk(object);
+    let store = saved.and_then(firmware::nvram).filter(|_| !own_nvram && (keeps_disk(object) || object.is_adopted()));
+    let mut remarks = Vec::from_iter(store.map(|store| format!("its UEFI variables stay at {store}")));
     let mut flags = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
         | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
         | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA

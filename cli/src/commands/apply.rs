@@ -46,7 +46,7 @@ pub async fn apply(file: &SpecFile, allow_destroy: bool, options: &RunOptions, j
         let doomed = doomed(plan).join(", ");
         ensure!(
             allow_destroy || doomed.is_empty(),
-            "nothing was changed: this destroys the data of {doomed}, which needs --allow-destroy"
+            "nothing was changed: this deletes {doomed} for good, which needs --allow-destroy"
         );
         confirm("Apply?", options.yes)
     };

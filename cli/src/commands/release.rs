@@ -37,7 +37,10 @@ pub async fn forget(machine: String, options: &Handback, json: bool) -> anyhow::
         client.forget_machine(Text { text: machine }).await?;
         Ending::NothingToDo { stack: plan.stack }
     } else {
-        hand_back(&mut client, goal, (warning, &machine), options, json).await?
+        let ending = hand_back(&mut client, goal, (warning, &machine), options, json).await?;
+        let is_out_of_reach = matches!(ending, Ending::NothingToDo { .. });
+        ensure!(!is_out_of_reach, "nothing was changed, as its mark went out of reach just now; try again");
+        ending
     };
     if ending.exit() == Exit::Done && !matches!(ending, Ending::Detached { .. }) {
         eprintln!("Forgotten. Take it out of the spec, or the next apply will try to make or adopt it again.");

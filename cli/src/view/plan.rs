@@ -21,13 +21,18 @@ pub fn text(plan: &Plan) -> String {
             let number = plan.changes.iter().filter(|change| change.action() == action).count();
             (number > 0).then(|| format!("{number} to {action}"))
         });
-    let loss = match plan.changes.iter().filter(|change| change.impact() == Impact::Destroy).count() {
-        0 => "No data is lost.".to_owned(),
-        number => impact_style(Impact::Destroy)
-            .apply_to(format!("Data is destroyed by {}.", count(number, "change")))
-            .to_string(),
+    format!("{text}\nPlan: {}. {}{}\n", tally.collect::<Vec<_>>().join(", "), downtime(plan), loss(plan))
+}
+
+fn loss(plan: &Plan) -> String {
+    let doomed = plan.changes.iter().filter(|change| change.impact() == Impact::Destroy);
+    let (emptied, wiped): (Vec<_>, Vec<_>) = doomed.partition(|change| change.spares_disks);
+    let warning = match (emptied.len(), wiped.len()) {
+        (0, 0) => return "No data is lost.".into(),
+        (machines, 0) => format!("Every disk is kept, but all else of {} is lost.", count(machines, "machine")),
+        (_, changes) => format!("Data is destroyed by {}.", count(changes, "change")),
     };
-    format!("{text}\nPlan: {}. {}{loss}\n", tally.collect::<Vec<_>>().join(", "), downtime(plan))
+    impact_style(Impact::Destroy).apply_to(warning).to_string()
 }
 
 /// A sentence and a space, or nothing.
@@ -122,6 +127,7 @@ pub fn change_json(change: &Change) -> Value {
         "host": change.host,
         "details": details.collect::<Value>(),
         "note": change.note,
+        "spares_disks": change.spares_disks,
     })
 }
 

@@ -59,6 +59,17 @@ impl<'s> Guest<'s> {
         }
     }
 
+    /// The spec's free-form keys whose values Terraform would not show.
+    pub fn sensitive_keys(&self) -> Vec<&'static str> {
+        let keys = [
+            ("description", "description"),
+            ("desc", "description"),
+            ("tags", "tags"),
+            ("metadata", "openstack.metadata"),
+        ];
+        keys.into_iter().filter(|(attribute, _)| self.resource.is_sensitive(attribute)).map(|(_, key)| key).collect()
+    }
+
     /// The first is the one that it boots from.
     pub fn set_disks(&mut self, disks: impl IntoIterator<Item = AttachedDisk>) {
         let (id, mut disks) = (self.id(), disks.into_iter());

@@ -5,15 +5,16 @@ use crate::outcome::Ledger;
 use crate::state::{Resource, State};
 use crate::survey::{Candidate, Survey};
 use ring::digest::{SHA256, digest};
+use std::collections::{BTreeMap, BTreeSet};
 use steading_spec::import::{is_user, map, tidy_name};
 
 const GENERATED: &str = "tls_private_key";
 const KEY_PAIR: &str = "openstack_compute_keypair_v2";
 
-pub fn take<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>], ledger: &mut Ledger<'s>) {
+pub fn take<'s>(survey: &Survey<'s>, holders: &Holders<'s>, adopted: &[&Candidate<'s>], ledger: &mut Ledger<'s>) {
     let mut unnamed = 0;
     for Candidate { guest, id, .. } in adopted {
-        let accepted = accepted_by(guest, survey.state);
+        let accepted = holders.accepted_by(guest);
         let clusters = &ledger.outcome.import.clusters;
         if clusters.iter().any(|cluster| cluster.control_plane.contains(id) || cluster.workers.contains(id)) {
             continue;
@@ -44,30 +45,53 @@ pub fn take<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>], ledger: &mut Le
     }
 }
 
-/// The keys and key pairs that it accepts.
-pub fn accepted_by<'s>(guest: &Guest<'_>, state: &'s State) -> Vec<&'s Resource> {
-    state.managed(&[GENERATED, KEY_PAIR]).filter(|holder| accepts(guest, holder, state)).collect()
+/// The keys and key pairs, by what would show that a machine accepts them.
+pub struct Holders<'s>(BTreeMap<Sign<'s>, Vec<&'s Resource>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Sign<'s> {
+    KeyPair { region: &'s str, name: &'s str },
+    PublicKey(&'s str),
+    Dependency(&'s str),
+}
+
+impl<'s> Holders<'s> {
+    pub fn of(state: &'s State) -> Self {
+        let certificates = state.current().filter(|it| it.kind.starts_with("tls_"));
+        let certified: BTreeSet<_> = certificates.flat_map(|it| &it.dependencies).collect();
+        let mut holders: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for holder in state.managed(&[GENERATED, KEY_PAIR]) {
+            let public = holder.values().any_text(&["public_key_openssh", "public_key"]);
+            let Some(body) = public.split_whitespace().nth(1) else { continue };
+            let mut add = |sign| holders.entry(sign).or_default().push(holder);
+            if holder.kind == KEY_PAIR {
+                add(Sign::KeyPair { region: holder.text("region"), name: holder.text("name") });
+                continue;
+            }
+            add(Sign::PublicKey(body));
+            if holder.address == holder.block && !certified.contains(&holder.block) {
+                add(Sign::Dependency(&holder.block));
+            }
+        }
+        Self(holders)
+    }
+
+    pub fn accepted_by(&self, guest: &Guest<'_>) -> Vec<&'s Resource> {
+        let (vm, words) = (guest.resource, guest.authorised_keys.iter().flat_map(|line| line.split_whitespace()));
+        let mut signs = vec![Sign::KeyPair { region: vm.text("region"), name: vm.text("key_pair") }];
+        if guest.authorised_keys.is_empty() && guest.user_data.is_empty() {
+            // The state has only a hash of its first-boot data, or the name of a file.
+            signs.extend(vm.dependencies.iter().map(|block| Sign::Dependency(block)));
+        }
+        signs.extend(words.map(Sign::PublicKey));
+        let known: &BTreeMap<Sign<'_>, Vec<&'s Resource>> = &self.0;
+        signs.iter().filter_map(|sign| known.get(sign)).flatten().copied().collect()
+    }
 }
 
 /// The OpenSSH form came with hashicorp/tls 3.2.
 fn private_key(holder: &Resource) -> &str {
     holder.values().any_text(&["private_key_openssh", "private_key_pem", "private_key"])
-}
-
-fn accepts(guest: &Guest<'_>, holder: &Resource, state: &State) -> bool {
-    let public = holder.values().any_text(&["public_key_openssh", "public_key"]);
-    let Some(body) = public.split_whitespace().nth(1) else { return false };
-    if holder.kind == KEY_PAIR {
-        return ["region", "name"].map(|key| holder.text(key))
-            == ["region", "key_pair"].map(|key| guest.resource.text(key));
-    }
-    if !guest.authorised_keys.is_empty() || !guest.user_data.is_empty() {
-        return guest.authorised_keys.iter().any(|line| line.split_whitespace().any(|word| word == body));
-    }
-    // The state has only a hash of its first-boot data, or the name of a file.
-    let needs_it = |resource: &Resource| resource.dependencies.contains(&holder.block);
-    let is_single = holder.address == holder.block;
-    is_single && needs_it(guest.resource) && !state.current().any(|it| it.kind.starts_with("tls_") && needs_it(it))
 }
 
 /// It differs from key to key, so that another state's key for the same stack does not collide with it.

@@ -1,5 +1,6 @@
 //! What is taken from a state, and what stays in it.
 
+use crate::keys::Holders;
 use crate::links::{Links, used_by};
 use crate::state::{Condition, Resource};
 use crate::survey::{Candidate, Survey};
@@ -48,7 +49,8 @@ impl<'s> Survey<'s> {
         let sites: BTreeSet<_> =
             self.hopeful().filter_map(|it| Some(steading_model::cloud_of(&it.guest.host)?.1)).collect();
         clouds.retain(|site, _| sites.contains(site.as_str()));
-        let hints = grouping::hints(self.hopeful());
+        let mut hints = grouping::hints(self.hopeful());
+        self.hopeful().for_each(|it| hints.entry(it.id.clone()).or_default().sensitive = it.guest.sensitive_keys());
         ledger.outcome.import = Import { stack, descriptions, clouds, hints, ..Default::default() };
 
         let sayable = print(&ledger.outcome.import).adopted;
@@ -59,8 +61,9 @@ impl<'s> Survey<'s> {
             ledger.leave(guest.resource, obstacle.as_deref().unwrap_or("no spec can say it; a note says why"));
         }
         talos::take(self, &adopted, &mut ledger);
-        keys::take(self, &adopted, &mut ledger);
-        self.take_satellites(&adopted, &others, &mut ledger);
+        let holders = Holders::of(self.state);
+        keys::take(self, &holders, &adopted, &mut ledger);
+        self.take_satellites(&holders, &adopted, &others, &mut ledger);
 
         let unseen: Vec<_> = adopted.iter().filter(|it| !it.is_live).map(|it| sayable[&it.id].as_str()).collect();
         if !unseen.is_empty() {
@@ -73,7 +76,13 @@ impl<'s> Survey<'s> {
         self.close(ledger)
     }
 
-    fn take_satellites(&self, adopted: &[&Candidate<'s>], others: &[&Candidate<'s>], ledger: &mut Ledger<'s>) {
+    fn take_satellites(
+        &self,
+        holders: &Holders<'s>,
+        adopted: &[&Candidate<'s>],
+        others: &[&Candidate<'s>],
+        ledger: &mut Ledger<'s>,
+    ) {
         let links = Links::of(self.state);
         let described = self.descriptions.iter().map(|(id, it)| (id.as_str(), it)).collect();
         let satellites = |candidates: &[&Candidate<'s>]| {
@@ -82,7 +91,7 @@ impl<'s> Survey<'s> {
             links.follow(live.flat_map(|it| used_by(it.object(), &described)).chain(noted).collect())
         };
         satellites(adopted).values().for_each(|resource| ledger.take(resource));
-        let keys = others.iter().flat_map(|it| keys::accepted_by(&it.guest, self.state));
+        let keys = others.iter().flat_map(|it| holders.accepted_by(&it.guest));
         let theirs = satellites(others).into_values().chain(keys).map(|it| it.address.as_str()).collect();
         let shared: Vec<_> = ledger.taken.intersection(&theirs).copied().collect();
         if !shared.is_empty() {

@@ -37,10 +37,12 @@ impl<'s> Survey<'s> {
         let guests: Vec<_> = domains.into_iter().chain(proxmox::read(state)).chain(servers).collect();
         let descriptions = on_hosts.into_iter().chain(in_clouds).chain(guests.iter().flat_map(Guest::describe));
         let descriptions = descriptions.map(|it| (it.object().id.clone(), it)).collect();
+        let lenders = proxmox::lenders(&guests);
         let candidates = guests.into_iter().map(|guest| {
             let obstacle = match guest.resource.condition {
                 Condition::Tainted => Some("it is tainted; if it is sound, run `terraform untaint` and import again"),
                 Condition::Flat => Some("it is still as Terraform 0.11 stored it; run `terraform apply -refresh-only`"),
+                _ if lenders.contains(&guest.identity) => Some("another VM uses its disk"),
                 _ => guest.identity.is_empty().then_some("the state does not have its ID"),
             };
             Candidate { id: guest.id(), is_live: false, obstacle: obstacle.map(Into::into), guest }

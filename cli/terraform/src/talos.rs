@@ -63,11 +63,13 @@ fn clusters<'s>(survey: &Survey<'s>, adopted: &[&Candidate<'s>]) -> BTreeMap<Str
     for resource in state.managed(&[&[SECRETS][..], &APPLIERS, &OTHER_PARTS].concat()) {
         clusters.entry(authority(resource)).or_default().resources.push(resource);
     }
+    let configs = configs_by_hash(state);
     for candidate in &survey.candidates {
-        let Some((config, authority)) = first_config(candidate, state).and_then(|it| Some((it, authority_in(it)?)))
-        else {
-            continue;
+        let first_config = match candidate.guest.platform {
+            Platform::OpenStack => configs.get(candidate.guest.resource.text("user_data")).copied(),
+            _ => Some(candidate.guest.user_data),
         };
+        let Some((config, authority)) = first_config.and_then(|it| Some((it, authority_in(it)?))) else { continue };
         let (cluster, guest) = (clusters.entry(authority).or_default(), &candidate.guest);
         match adopted.iter().any(|it| it.id == candidate.id) {
             true => {
@@ -111,14 +113,10 @@ impl Cluster<'_> {
     }
 }
 
-/// What a machine got at first boot. For a server the state has only the SHA-1 of that.
-fn first_config<'s>(candidate: &Candidate<'s>, state: &'s State) -> Option<&'s str> {
-    if candidate.guest.platform != Platform::OpenStack {
-        return Some(candidate.guest.user_data);
-    }
-    let hash = |config: &str| hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, config.as_bytes()));
-    let mut configs = state.of_kind(&["talos_machine_configuration"]).map(|it| it.text("machine_configuration"));
-    configs.find(|config| hash(config) == candidate.guest.resource.text("user_data"))
+/// Of a server's user data, the state has only the SHA-1.
+fn configs_by_hash(state: &State) -> BTreeMap<String, &str> {
+    let configs = state.of_kind(&["talos_machine_configuration"]).map(|it| it.text("machine_configuration"));
+    configs.map(|config| (hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, config.as_bytes())), config)).collect()
 }
 
 fn authority_in(config: &str) -> Option<String> {

@@ -73,7 +73,7 @@ macro_rules! markable {
     };
 }
 
-markable!(Network, Subnet, Port, Router, SecurityGroup);
+markable!(Network, Subnet, Port, Router, SecurityGroup, Balancer);
 
 record!(Link { id: String });
 

@@ -13,8 +13,9 @@ use steading_spec::defaults;
 pub(crate) type Drafted<'a> = Vec<(&'a spec::Machine, String)>;
 
 pub(crate) fn want<'a>(draft: &mut Draft<'a>, hosts: &Hosts, nics: &Nics) -> Drafted<'a> {
-    let placed = draft.spec.machines.iter().filter_map(|it| Some((it, hosts.get(&it.name)?, nics.get(&it.name)?)));
-    placed.map(|(machine, host, nics)| (machine, want_machine(draft, machine, host, nics.clone()))).collect()
+    let wired = |it: &spec::Machine| nics.get(&it.name).cloned().or(it.nics.is_empty().then(Vec::new));
+    let placed = draft.spec.machines.iter().filter_map(|it| Some((it, hosts.get(&it.name)?, wired(it)?)));
+    placed.map(|(machine, host, nics)| (machine, want_machine(draft, machine, host, nics))).collect()
 }
 
 pub(crate) fn ignores(machine: &spec::Machine, key: &str) -> bool {

@@ -73,8 +73,9 @@ pub(crate) fn resolve(draft: &mut Draft<'_>, hosts: &Hosts) -> Segments {
         left.extend(networks.map(|network| (network.name.as_str(), network)));
     }
     let used: BTreeSet<_> = spec.machines.iter().flat_map(|machine| &machine.nics).map(|nic| &nic.network).collect();
-    for (name, _) in spec.networks.iter().filter(|(name, network)| network.mode() == Mode::Nat && !used.contains(name))
-    {
+    // Machines with no NIC have not asked for the implicit one.
+    let is_wanted = |it: &spec::Network| it.mode() == Mode::Nat && (!it.implicit || spec.machines.is_empty());
+    for (name, _) in spec.networks.iter().filter(|(name, network)| is_wanted(network) && !used.contains(name)) {
         uses.extend(home_of_unused(draft, "network", name).map(|host| (name.clone(), host)));
     }
 

@@ -65,7 +65,7 @@ struct Step<'a> {
 impl Step<'_> {
     /// Members come and go without this step's leave, and so do clusters' turns.
     async fn keep_following(&self) {
-        if self.object.tombstone {
+        if self.object.is_leaving() {
             return;
         }
         let (balancer, mut pause) = (&self.balancer, SHORTEST_PAUSE);
@@ -113,14 +113,14 @@ impl Step<'_> {
     /// Records the outcome, unless it is interrupted.
     async fn attempt(&self) -> Result<()> {
         self.usher.watch(|_, stack| require(is_due(stack, self.object), "its network")).await?;
-        let ended = if self.object.tombstone { self.remove().await } else { self.converge().await };
+        let ended = if self.object.is_leaving() { self.remove().await } else { self.converge().await };
         let (outcome, message) = match ended {
             Ok(remark) => (Outcome::Reached, remark),
             Err(Fault::Failed(why)) => (Outcome::Failed, why),
             Err(interruption) => return Err(interruption),
         };
         let created = outcome == Outcome::Reached;
-        if created && self.object.tombstone {
+        if created && self.object.is_leaving() {
             self.balancer.forget();
         }
         let report = Progress { outcome: outcome.into(), message, created, ..progress_of(self.object) };
@@ -165,6 +165,7 @@ impl Step<'_> {
         found.is_some_and(|machine| machine.after.contains(&self.object.id))
     }
 
+    /// Deletes it or hands it back.
     async fn remove(&self) -> Result<String> {
         // Whoever is still changing it finishes first, and then finds the tombstone.
         drop(self.balancer.memory.applied.lock().await);
@@ -172,7 +173,7 @@ impl Step<'_> {
             return self.retire(self.wanted.runners().collect()).await;
         }
         let remove = || octavia::remove(self.balancer.controller, self.object);
-        wait::until(&self.usher.report, "Octavia to delete it", self.usher.patience, remove)
+        wait::until(&self.usher.report, "Octavia to be done with it", self.usher.patience, remove)
             .await
             .map(|()| String::new())
     }

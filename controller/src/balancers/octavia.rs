@@ -56,6 +56,11 @@ pub async fn look(controller: &Controller, picture: &Picture) -> Result<Report> 
     Ok(report(picture, own))
 }
 
+/// What is handed back only loses its mark.
 pub async fn remove(controller: &Controller, object: &Object) -> Result<()> {
-    driver(controller, object)?.remove_load_balancer(object).await.map_err(fault)
+    let cloud = driver(controller, object)?;
+    match object.tombstone {
+        true => cloud.remove_load_balancer(object).await.map_err(fault),
+        false => cloud.release_load_balancer(object).await.map_err(fault),
+    }
 }

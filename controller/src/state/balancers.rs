@@ -5,9 +5,9 @@ use super::order::is_unsettled;
 use steading_model::state::{Stack, Target, Turn};
 use steading_model::target::{LoadBalancer, Machine, Object};
 
-/// Those that are not being deleted.
+/// Those that are not being deleted or handed back.
 pub fn live(target: &Target) -> impl Iterator<Item = (&Object, &LoadBalancer)> {
-    target.objects.values().filter(|object| !object.tombstone).filter_map(|it| Some((it, it.load_balancer()?)))
+    target.objects.values().filter(|object| !object.is_leaving()).filter_map(|it| Some((it, it.load_balancer()?)))
 }
 
 /// Those that the machine runs or is a member of.

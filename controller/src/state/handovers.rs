@@ -4,9 +4,10 @@ use super::runs::drop_object;
 use steading_model::state::{Run, Stack, Target};
 use steading_model::target::{Handover, Machine, Object, Outcome, object::Body};
 
-/// A cluster or a load balancer has no host to ask, and the leader must do nothing more to it.
+/// A cluster or HAProxy has no mark, and the leader must do nothing more to it. Octavia's has a step of its own.
 pub(super) fn release_hostless(stack: &mut Stack, run: &mut Run) {
-    let is_released = |object: &&Object| object.is_hostless() && object.handover() == Handover::Release;
+    let has_mark = |object: &Object| object.load_balancer().is_some_and(|it| it.octavia().is_some());
+    let is_released = |it: &&Object| it.is_hostless() && it.handover() == Handover::Release && !has_mark(it);
     for object in stack.target().objects.values().filter(is_released).cloned().collect::<Vec<_>>() {
         run.steps.entry(object.id.clone()).and_modify(|step| step.set_outcome(Outcome::Reached));
         drop_object(stack, &object);

@@ -22,6 +22,8 @@ pub enum Fact {
     Maintenance,
     Down,
     Removed,
+    /// A reset took something off its disk.
+    Wiped,
     /// The method is named as in `Bootstrap`, or `LifecycleService/Upgrade` if it is another service's.
     Call {
         method: String,

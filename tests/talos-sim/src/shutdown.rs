@@ -60,6 +60,9 @@ impl Sequence {
         system.sim.spend(|delays| delays.linger).await;
         Ok(system.update(|world, name| {
             world.cut_power(name);
+            if outcome.is_ok() && (self.wipes_state || self.wipes_ephemeral || self.wipes_system) {
+                world.note(name, Fact::Wiped);
+            }
             let node = world.node(name);
             if outcome.is_ok() {
                 node.disk.config.take_if(|_| self.wipes_state || self.wipes_system);

@@ -8,6 +8,7 @@ const PASSWORD: &str = "hunter2-of-the-registry";
 const NODES: [(&str, &str); 3] = [("cp-0", "192.0.2.50"), ("w-0", "192.0.2.51"), ("w-1", "192.0.2.52")];
 /// w-1 has its address by DHCP, and a name that Talos has made up.
 const NAMES: [&str; 3] = ["cp-0", "talos-192-0-2-52", "w-0"];
+const NEWCOMER: &str = "      w-2: {ip: 192.0.2.53/24}\n";
 
 fn own_patch(name: &str, link: &str) -> String {
     format!(
@@ -99,7 +100,6 @@ import_tests! {
         assert!(bundle.lines().count() > 10 && bundle.lines().chain([PASSWORD]).all(|it| !output.contains(it)));
         // An installer's name does not tell that its factory has no TLS.
         let spec = host.run("sed s,https://,http://, printed.yaml").ok() + "\n";
-        eprintln!("{spec}");
         assert!(["vip: 192.0.2.10", "qemu-guest-agent", "hostname: talos-192-0-2-52"].iter().all(|it| spec.contains(it)));
         let plan = host.plan(&spec);
         assert!(plan.contains(&"adopt cluster prod live".into()) && plan.iter().all(|it| it.starts_with("adopt")), "{plan:?}");
@@ -114,7 +114,7 @@ import_tests! {
         host.steading("cluster health").exits(0);
         assert_eq!(disturbances(&nodes, began), [""; 0]);
 
-        let spec = spec.replace("count: 2", "count: 3").replace("    each:\n", "    each:\n      w-2: {ip: 192.0.2.53/24}\n");
+        let spec = spec.replace("count: 2", "count: 3").replace("    each:\n", &format!("    each:\n{NEWCOMER}"));
         host.converge(&spec);
         assert_eq!(disturbances(&nodes, began), [""; 0]);
         assert_eq!(host.kubernetes_nodes(), NAMES.iter().chain(&["w-2"]).map(|it| format!("{it} Ready")).collect::<Vec<_>>());
@@ -123,11 +123,20 @@ import_tests! {
         assert!(["192.0.2.5", "w-0", "rack", "hostDNS"].iter().all(|it| !newcomer.contains(&format!(" {it}"))));
         assert!(configs() == before);
 
-        host.converge(&spec.replace("version: v1.12.6", "version: v1.12.7"));
+        let spec = spec.replace("version: v1.12.6", "version: v1.12.7");
+        host.converge(&spec);
         for release in nodes.nodes().into_iter().map(|node| node.release.unwrap()) {
             assert_eq!((release.version.as_str(), release.schematic.as_deref()), ("v1.12.7", Some(WITH_AGENT)));
         }
         assert!(disturbances(&nodes, began).iter().all(|it| !it.contains("Bootstrap")));
         assert_eq!(nodes.etcd_clusters(), [["cp-0"]]);
+
+        // Both leave, and only the one that Steading made is wiped.
+        let (start, end) = (spec.find("      w-1:").unwrap(), spec.find("\nclusters:").unwrap());
+        let fewer = [&spec[..start], &spec[end..]].concat().replace("count: 3", "count: 1").replace(NEWCOMER, "");
+        host.apply(&fewer, "--allow-destroy").exits(0).says("kept at /var/lib/libvirt/p/w-1.qcow2");
+        assert_eq!(host.kubernetes_nodes(), ["cp-0 Ready", "w-0 Ready"]);
+        let wiped = nodes.journal().into_iter().filter(|entry| entry.fact == Fact::Wiped);
+        assert_eq!(wiped.map(|entry| entry.node).collect::<Vec<_>>(), ["w-2"]);
     }
 }

@@ -46,13 +46,19 @@ fn settings(project: &Project) -> Vec<String> {
 #[track_caller]
 fn adopt(desk: &Host<'_>) -> (String, Vec<String>) {
     let imported = desk.steading(IMPORT).exits(0);
-    println!("{}{}", imported.stdout, imported.stderr);
     let mut plan = desk.plan(&imported.stdout);
     plan.retain(|change| change.split(' ').nth(1) != Some("site"));
     assert!(plan.iter().all(|change| change.starts_with("adopt ")), "{plan:?}");
     desk.converge(&imported.stdout);
     plan.sort();
     (imported.stdout, plan)
+}
+
+/// With `keep: false` on the boot disk of `web`.
+fn letting_go(spec: &str) -> String {
+    let (head, web) = spec.split_at(spec.find("\n  web:\n    adopt").unwrap());
+    let size = web.lines().find_map(|line| line.strip_prefix("    disk: ")).unwrap();
+    format!("{head}{}", web.replacen(&format!("disk: {size}"), &format!("disk: {{size: {size}, keep: false}}"), 1))
 }
 
 openstack_tests! {
@@ -80,7 +86,7 @@ openstack_tests! {
         project.client(&[
             format!(
                 "server create web --flavor d2-2 --image talos --port door --port back --hint group={group} \
-                 --tag Shop --property team=red --description 'the  shop'"
+                 --tag Shop --property team=red --property admin_pass=hunter2 --description 'the  shop'"
             ),
             format!(
                 "server create db --flavor d2-2 {} {} --network lan --network Ext-Net --security-group front --tag sql",
@@ -92,6 +98,7 @@ openstack_tests! {
         let before = settings(&project);
 
         let (imported, plan) = adopt(desk);
+        assert!(imported.contains("team: red") && !imported.contains("hunter2"), "{imported}");
         let kinds: Vec<_> = plan.iter().filter_map(|change| change.split(' ').nth(1)).collect();
         assert_eq!(kinds, ["disk", "machine", "machine", "network", "security_group", "server_group"]);
         assert_eq!(settings(&project).iter().filter(|line| line.contains("steading:1")).count(), 13);
@@ -105,10 +112,13 @@ openstack_tests! {
         let [resized, door] = project.show(["server show web", "port show door"]);
         assert_eq!([&resized["id"], &resized["tags"], &resized["description"]], [&web["id"], &json!(["Shop"]), &web["description"]]);
         assert_eq!([&resized["flavor"]["name"], &resized["status"], &resized["properties"]["team"]], ["d2-8", "ACTIVE", "red"]);
+        assert_eq!(resized["properties"]["admin_pass"], "hunter2");
         assert_eq!(door["allowed_address_pairs"][0]["ip_address"], "10.7.0.5");
         assert!(door["description"].as_str().unwrap().starts_with("rewritten steading:1"));
 
-        desk.steading("destroy s --yes").exits(0).says("flavor's own, which cannot be kept").says(root);
+        desk.steading("destroy s --yes").exits(1).says("the boot disk of machine web is its flavor's own");
+        desk.apply(&letting_go(&larger), "").exits(0);
+        desk.steading("destroy s --yes").exits(0).says(root);
         let left = project.client(&[
             "volume list -f value -c Name -c Status --sort-column Name",
             "floating ip list -f value -c 'Floating IP Address'",
@@ -138,7 +148,9 @@ machines:
         let released = settings(&project);
         assert!(released.iter().all(|line| !line.contains("steading:")), "{released:?}");
 
-        assert_eq!(adopt(desk).1.len(), 5);
+        let (imported, plan) = adopt(desk);
+        assert_eq!(plan.len(), 5);
+        desk.apply(&letting_go(&imported), "").exits(0);
         let group = project.client(&["server group list -f value -c ID"]).concat();
         project.client(&[format!(
             "server create guest --flavor d2-2 --image talos --network s-inside --security-group s-web --hint group={group}"

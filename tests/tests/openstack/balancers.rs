@@ -61,6 +61,17 @@ load_balancers: {{front: {{openstack: {{floating_ip: Ext-Net}}, ports: {{80: {{m
         assert_eq!((project.contents(&REGIONS[..1]), balancer(&project)), (before, Value::Null));
     }
 
+    fn a_released_balancer_loses_its_marks_and_keeps_its_members_and_address(desk, project) {
+        desk.converge(&spec(&format!(
+            "{INSIDE}machines: {{web: {{network: inside}}}}
+load_balancers: {{front: {{openstack: {{floating_ip: Ext-Net}}, ports: {{80: web}}}}}}"
+        )));
+        desk.steading("release s --yes").exits(0);
+        let (left, [floating]) = (balancer(&project), project.show(["floating ip list --long"]));
+        assert_eq!([&left["description"], &floating[0]["Description"]], ["", ""]);
+        assert_eq!((members(&project), &floating[0]["Port"]), (vec!["10.9.0.10:80".into()], &left["vip_port_id"]));
+    }
+
     fn a_talos_cluster_has_octavia_as_its_endpoint_and_a_member_is_out_of_it_for_its_turn(desk, project) {
         let nodes = Nodes::on_openstack(desk, &project);
         desk.converge(&spec(&format!(

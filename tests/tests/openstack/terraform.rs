@@ -1,6 +1,12 @@
 //! Moving in from a real run of OpenTofu.
 
-use steading_tests::openstack::REGIONS;
+use steading_tests::openstack::{Project, REGIONS};
+
+/// Without the marks, each of which holds the ID that its line begins with.
+fn contents(project: &Project) -> Vec<String> {
+    let unmarked = |line: &String| line.replace(&format!("steading:1 {line:.36} adopted"), "");
+    project.contents(&REGIONS[..1]).iter().map(unmarked).collect()
+}
 
 openstack_tests! {
     fn what_opentofu_made_is_adopted_as_it_is_and_outlives_its_destroy(desk, project) {
@@ -10,7 +16,7 @@ openstack_tests! {
         let settings = "export CHECKPOINT_DISABLE=1 OS_ALLOW_REAUTH=true OS_REGION_NAME=RegionOne TF_VAR_nodes=2";
         let terraform = |script: &str| desk.run(&format!("{settings}; terraform() {{ {folder}/bin/tofu \"$@\"; }}; {script}"));
         terraform("terraform apply -auto-approve").exits(0);
-        let before = project.contents(&REGIONS[..1]);
+        let before = contents(&project);
 
         let imported = desk.steading("import --stack s --terraform terraform.tfstate --json").json();
         let spec = imported["spec"].as_str().unwrap();
@@ -28,12 +34,11 @@ openstack_tests! {
         assert_eq!(kinds.map(|kind| count(&format!("adopt {kind} "))), [2, 1, 2, 1], "{plan:?}\n{spec}");
         assert!(plan.iter().all(|change| change.starts_with("adopt") || change.contains(" site ")), "{plan:?}");
         desk.converge(spec);
-        assert_eq!(project.contents(&REGIONS[..1]), before);
 
         terraform("source <(grep '^terraform state rm' notes)").exits(0);
         assert_eq!(terraform("terraform state list").ok(), "data.openstack_images_image_v2.os");
         terraform("terraform destroy -auto-approve").exits(0).says("0 destroyed");
-        assert_eq!(project.contents(&REGIONS[..1]), before);
+        assert_eq!(contents(&project), before);
         desk.assert_settled(spec);
     }
 }

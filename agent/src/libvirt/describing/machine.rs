@@ -152,8 +152,7 @@ impl Reading<'_> {
 
     fn other_writer(&self, path: &str) -> Option<&str> {
         let (path, mut others) = (real(path), self.host.guests.iter().filter(|guest| guest.id != self.id));
-        let writer = others.find(|guest| guest.files.iter().any(|(file, written)| *written && real(file) == path));
-        writer.map(|guest| guest.name.as_str())
+        others.find(|guest| guest.written.contains(&path)).map(|guest| guest.name.as_str())
     }
 
     /// `None`, and an obstacle, if it cannot be had.

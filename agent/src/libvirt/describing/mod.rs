@@ -5,7 +5,7 @@ mod remarks;
 mod surroundings;
 
 use super::domains::{self, Description as Seen};
-use super::users::Users;
+use super::users::{Users, real};
 use super::{Fault, inventory, media};
 use steading_model::inventory::{Description, Query, Storage};
 use steading_model::target::{Disk, Object, Reference, object::Body};
@@ -16,8 +16,9 @@ use virt::sys;
 struct Guest {
     id: String,
     name: String,
-    /// By path, each with whether it is written to.
-    files: Vec<(String, bool)>,
+    files: Vec<String>,
+    /// Those that it can write to, through symbolic links.
+    written: Vec<String>,
     /// Networks and bridges.
     links: Vec<String>,
     is_described: bool,
@@ -39,11 +40,14 @@ pub fn describe(libvirt: &Connect, query: &Query, storages: &[Storage]) -> Resul
     for (domain, live) in domains::all(libvirt)? {
         let saved = if live.active { domains::describe(&domain, sys::VIR_DOMAIN_XML_INACTIVE)? } else { None };
         let both: Vec<&Seen> = saved.iter().chain([&live]).collect();
-        let files: Vec<_> = both.iter().flat_map(|it| &it.sources).map(|it| (it.path(libvirt), it.writable)).collect();
+        let sources: Vec<_> =
+            both.iter().flat_map(|it| &it.sources).map(|it| (it.path(libvirt), it.writable)).collect();
+        let written = sources.iter().filter(|(_, is_written)| *is_written).map(|(path, _)| real(path)).collect();
+        let files = sources.into_iter().map(|(path, _)| path).collect();
         let links = both.iter().flat_map(|it| &it.nics).map(|nic| nic.device.clone()).collect();
         let is_described = query.describe_all || is_asked(&live.id) || is_asked(&live.name);
         chosen.extend(is_described.then_some(domain));
-        guests.push(Guest { id: live.id, name: live.name, files, links, is_described });
+        guests.push(Guest { id: live.id, name: live.name, files, written, links, is_described });
     }
     // Every host is asked about every identity.
     let users = if chosen.is_empty() { Users::default() } else { Users::of_volumes(libvirt, |_| false)? };

@@ -33,7 +33,7 @@ pub fn pools(host: &Host<'_>, query: &Query, described: &[Description]) -> Resul
     let describe = |storage: &inventory::Storage| {
         let pool = host.libvirt.lookup_storage_pool_by_uuid_string(&storage.id)?;
         let kind = Element::parse(&pool.xml_desc(0)?)?.attribute("", "type");
-        let uses = |guest: &Guest| guest.files.iter().any(|(path, _)| host.storage_of(path).id == storage.id);
+        let uses = |guest: &Guest| guest.files.iter().any(|path| host.storage_of(path).id == storage.id);
         Ok(Description {
             object: Some(object(&storage.id, &storage.platform_name, Body::Pool(Pool { path: storage.path.clone() }))),
             obstacle: first(&[

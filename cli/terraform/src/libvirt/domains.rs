@@ -158,8 +158,7 @@ fn nics<'s>(guest: &mut Guest<'s>, around: &Surroundings<'s>) {
             ..Default::default()
         });
     }
-    let lookups = around.state.of_kind(&["libvirt_domain_interface_addresses"]);
-    let own: Vec<_> =
-        lookups.filter(|it| [&guest.name, &guest.identity].iter().any(|known| *known == it.text("domain"))).collect();
-    guest.seen_at.extend(own.into_iter().flat_map(|lookup| lookup.values().texts("interfaces.addrs.addr")));
+    let naming = [&guest.name, &guest.identity].map(|known| around.state.with("domain", known)).into_iter().flatten();
+    let lookups = naming.filter(|it| it.kind == "libvirt_domain_interface_addresses");
+    guest.seen_at.extend(lookups.flat_map(|lookup| lookup.values().texts("interfaces.addrs.addr")));
 }

@@ -48,8 +48,8 @@ impl<'s> Surroundings<'s> {
     }
 
     pub fn network(&self, id: &str, name: &str) -> Option<&'s Resource> {
-        let is_it = |it: &&&Resource| if id.is_empty() { it.text("name") == name } else { it.text("id") == id };
-        self.networks.iter().find(is_it).copied()
+        let mut known = if id.is_empty() { self.state.with("name", name) } else { self.state.with("id", id) };
+        known.find(|it| it.is_managed(&["libvirt_network"]))
     }
 
     pub fn describe(&self) -> Vec<Description> {

@@ -89,7 +89,7 @@ pub fn read<'s>(
 ) -> (Vec<Guest<'s>>, Vec<Description>) {
     let (mut guests, mut descriptions) = (Vec::new(), Vec::new());
     for (site, region) in regions {
-        let cloud = Cloud::of(state, &region.name, cloud_host(stack, site));
+        let cloud = Cloud { state, region: region.name.clone(), host: cloud_host(stack, site) };
         guests
             .extend(cloud.all("compute_instance").filter(|it| !it.is_data).map(|server| servers::read(server, &cloud)));
         descriptions.extend(surroundings::describe(&cloud));
@@ -117,37 +117,31 @@ pub fn link(resource: &Resource) -> Option<Link> {
     Some(link)
 }
 
-/// One region's resources and data sources, by short kind.
+/// One region's resources and data sources. Kinds are short, and what is managed comes before what is only read.
 struct Cloud<'s> {
+    state: &'s State,
+    region: String,
     host: String,
-    resources: BTreeMap<&'s str, Vec<&'s Resource>>,
 }
 
 impl<'s> Cloud<'s> {
-    fn of(state: &'s State, region: &str, host: String) -> Self {
-        let mut resources: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for resource in
-            state.current().filter(|it| it.text("region") == region || it.is_data && it.text("region").is_empty())
-        {
-            short_kind(resource).into_iter().for_each(|kind| resources.entry(kind).or_default().push(resource));
-        }
-        resources.values_mut().for_each(|of_a_kind| of_a_kind.sort_by_key(|resource| resource.is_data));
-        Self { host, resources }
+    fn among(&self, kinds: &[&str], resources: impl Iterator<Item = &'s Resource>) -> Vec<&'s Resource> {
+        let is_here = |it: &Resource| it.text("region") == self.region || it.is_data && it.text("region").is_empty();
+        let mut found: Vec<_> =
+            resources.filter(|it| short_kind(it).is_some_and(|kind| kinds.contains(&kind)) && is_here(it)).collect();
+        found.sort_by_key(|resource| resource.is_data);
+        found
     }
 
-    fn all(&self, kind: &str) -> impl Iterator<Item = &'s Resource> + use<'s, '_> {
-        self.resources.get(kind).into_iter().flatten().copied()
+    fn all(&self, kind: &str) -> std::vec::IntoIter<&'s Resource> {
+        self.among(&[kind], self.state.current()).into_iter()
     }
 
-    fn with(&self, kind: &str, key: &str, value: &str) -> Vec<&'s Resource> {
-        self.all(kind).filter(|it| !value.is_empty() && it.text(key) == value).collect()
+    fn with(&self, kind: &str, key: &'static str, value: &str) -> Vec<&'s Resource> {
+        self.among(&[kind], self.state.with(key, value))
     }
 
-    fn one(&self, kind: &str, key: &str, value: &str) -> Option<&'s Resource> {
+    fn one(&self, kind: &str, key: &'static str, value: &str) -> Option<&'s Resource> {
         self.with(kind, key, value).first().copied()
-    }
-
-    fn security_groups(&self) -> impl Iterator<Item = &'s Resource> {
-        self.all("networking_secgroup").chain(self.all("compute_secgroup"))
     }
 }

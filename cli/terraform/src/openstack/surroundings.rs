@@ -8,6 +8,8 @@ use steading_model::inventory::Description;
 use steading_model::target::{Network, PrivateNetwork, Reference, Route, SecurityGroup, SecurityRule, ServerGroup};
 use steading_model::target::{object::Body, security_rule::From};
 
+const SECURITY_GROUPS: [&str; 2] = ["networking_secgroup", "compute_secgroup"];
+
 /// What has no name, or is not in the state, goes by its ID.
 fn refer(resource: Option<&Resource>, otherwise: &str) -> Reference {
     match resource {
@@ -22,12 +24,14 @@ pub fn network(cloud: &Cloud<'_>, id: &str, name: &str) -> Reference {
 
 /// By its ID or its name.
 pub fn security_group(cloud: &Cloud<'_>, known_by: &str) -> Reference {
-    refer(cloud.security_groups().find(|group| [group.text("id"), group.text("name")].contains(&known_by)), known_by)
+    let known = ["id", "name"].into_iter().flat_map(|key| cloud.state.with(key, known_by));
+    refer(cloud.among(&SECURITY_GROUPS, known).first().copied(), known_by)
 }
 
 pub fn describe(cloud: &Cloud<'_>) -> Vec<Description> {
     let networks = cloud.all("networking_network").map(|it| (it, private_network(cloud, it.text("id"))));
-    let security_groups = cloud.security_groups().map(|it| (it, rules(cloud, it.values())));
+    let security_groups =
+        SECURITY_GROUPS.into_iter().flat_map(|kind| cloud.all(kind)).map(|it| (it, rules(cloud, it.values())));
     let server_groups = cloud.all("compute_servergroup").map(|it| {
         let is_strict = it.values().texts("policies").eq(["anti-affinity"]);
         (it, (Body::ServerGroup(ServerGroup {}), (!is_strict).then_some("its policy is not anti-affinity")))

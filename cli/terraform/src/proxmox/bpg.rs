@@ -48,7 +48,7 @@ pub fn read<'s>(vm: &'s Resource, state: &'s State) -> Guest<'s> {
     guest.user = values.text("initialization.user_account.username").into();
     guest.authorised_keys = keys("", values, &["initialization.user_account.keys"]);
     // Each node may have a file of that ID.
-    let snippets = state.managed(&FILES).filter(|it| it.text("id") == values.text("initialization.user_data_file_id"));
+    let snippets = state.with("id", values.text("initialization.user_data_file_id")).filter(|it| it.is_managed(&FILES));
     if let Some(snippet) = snippets.max_by_key(|it| it.text("node_name") == values.text("node_name")) {
         guest.set_user_data(snippet.text("source_raw.data"));
     }

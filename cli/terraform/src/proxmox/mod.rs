@@ -7,6 +7,7 @@ use crate::guest::{Guest, Platform, reference};
 use crate::links::{Link, keys};
 use crate::state::{Resource, State, Values};
 use ipnet::IpNet;
+use std::collections::BTreeSet;
 use steading_model::target::{Address, AttachedDisk, Device, DiskOptions, Firmware, HostDisk, Nic, Proxmox};
 use steading_model::target::{device::Source, nic::Attachment};
 use steading_model::{MIB, name_from};
@@ -23,6 +24,14 @@ pub const MACHINES: [&str; 6] = [
 pub fn read(state: &State) -> Vec<Guest<'_>> {
     let vms = state.managed(&MACHINES).filter(|vm| !is_template(vm));
     vms.map(|vm| if vm.kind == telmate::MACHINE { telmate::read(vm, state) } else { bpg::read(vm, state) }).collect()
+}
+
+/// The VMIDs of the VMs that hold a disk for another.
+pub fn lenders(guests: &[Guest<'_>]) -> BTreeSet<String> {
+    let lent = guests.iter().flat_map(|guest| {
+        guest.rests_on.iter().filter_map(|key| key.strip_prefix("holder ")).filter(|vmid| *vmid != guest.identity)
+    });
+    lent.map(Into::into).collect()
 }
 
 pub fn is_template(resource: &Resource) -> bool {

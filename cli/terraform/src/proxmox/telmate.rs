@@ -34,9 +34,12 @@ pub fn read<'s>(vm: &'s Resource, state: &'s State) -> Guest<'s> {
 
     guest.user = values.any_text(&["ciuser", "ssh_user"]).into();
     guest.authorised_keys = values.text("sshkeys").lines().map(Into::into).collect();
-    if let Some(seed) =
-        state.managed(&["proxmox_cloud_init_disk"]).find(|it| guest.rests_on.iter().any(|id| id == it.text("id")))
-    {
+    let seed = guest
+        .rests_on
+        .iter()
+        .flat_map(|id| state.with("id", id))
+        .find(|it| it.is_managed(&["proxmox_cloud_init_disk"]));
+    if let Some(seed) = seed {
         guest.set_user_data(seed.text("user_data"));
     }
     guest

@@ -8,11 +8,15 @@ pub use file::{MAX_BYTES, Unreadable};
 pub(crate) use values::Values;
 
 use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use steading_model::natural_order;
 
 /// It holds secrets, and so cannot be printed.
 pub struct State {
     pub(crate) resources: Vec<Resource>,
+    /// By attribute, and then by its text: where in `resources` that is. Each is made when it is first needed.
+    indexes: RefCell<BTreeMap<&'static str, BTreeMap<String, Vec<usize>>>>,
 }
 
 /// One instance of a `resource` or `data` block.
@@ -26,6 +30,8 @@ pub(crate) struct Resource {
     pub condition: Condition,
     pub dependencies: Vec<String>,
     attributes: Value,
+    /// The attributes in which Terraform has marked something as sensitive.
+    sensitive: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +56,7 @@ impl State {
         }
         resources
             .sort_by_cached_key(|resource| (resource.block.clone(), natural_order(&resource.address.replace(']', ""))));
-        Ok(Self { resources })
+        Ok(Self { resources, indexes: RefCell::default() })
     }
 
     /// Data sources are among them. What is deposed is not.
@@ -58,12 +64,29 @@ impl State {
         self.resources.iter().filter(|it| it.condition != Condition::Deposed)
     }
 
+    /// The current ones, of any kind, whose attribute has this text. None has the empty one.
+    pub(crate) fn with<'s>(
+        &'s self,
+        attribute: &'static str,
+        text: &str,
+    ) -> impl Iterator<Item = &'s Resource> + use<'s> {
+        let mut indexes = self.indexes.borrow_mut();
+        let index = indexes.entry(attribute).or_insert_with(|| {
+            let mut index: BTreeMap<String, Vec<_>> = BTreeMap::new();
+            let current = self.resources.iter().enumerate().filter(|(_, it)| it.condition != Condition::Deposed);
+            current.for_each(|(place, it)| index.entry(it.text(attribute).into()).or_default().push(place));
+            index
+        });
+        let places = index.get(text).filter(|_| !text.is_empty()).cloned().unwrap_or_default();
+        places.into_iter().map(|place| &self.resources[place])
+    }
+
     pub(crate) fn of_kind<'s>(&'s self, kinds: &[&str]) -> impl Iterator<Item = &'s Resource> {
         self.current().filter(|it| kinds.contains(&it.kind.as_str()))
     }
 
     pub(crate) fn managed<'s>(&'s self, kinds: &[&str]) -> impl Iterator<Item = &'s Resource> {
-        self.of_kind(kinds).filter(|it| !it.is_data)
+        self.current().filter(|it| it.is_managed(kinds))
     }
 }
 
@@ -74,6 +97,14 @@ impl Resource {
 
     pub fn text(&self, path: &str) -> &str {
         self.values().text(path)
+    }
+
+    pub fn is_managed(&self, kinds: &[&str]) -> bool {
+        !self.is_data && kinds.contains(&self.kind.as_str())
+    }
+
+    pub fn is_sensitive(&self, attribute: &str) -> bool {
+        self.sensitive.iter().any(|marked| marked == attribute)
     }
 
     fn new(module: &str, block: &Value, key: &Value, instance: &Value) -> Result<Self, Unreadable> {
@@ -99,8 +130,27 @@ impl Resource {
             condition,
             dependencies: Values::of(either("dependencies", "depends_on")).texts("").map(Into::into).collect(),
             attributes: either("attributes", "values").clone(),
+            sensitive: sensitive(instance),
         })
     }
+}
+
+/// A file has a path to each, and `terraform show` a copy of the attributes with `true` in their places.
+fn sensitive(instance: &Value) -> Vec<String> {
+    fn has_true(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(has_true),
+            Value::Object(entries) => entries.values().any(has_true),
+            _ => *value == true,
+        }
+    }
+    let paths = instance["sensitive_attributes"].as_array().into_iter().flatten();
+    let shown = instance["sensitive_values"].as_object().into_iter().flatten().filter(|(_, value)| has_true(value));
+    paths
+        .filter_map(|path| path[0]["value"].as_str())
+        .chain(shown.map(|(key, _)| key.as_str()))
+        .map(Into::into)
+        .collect()
 }
 
 fn list<'v>(parent: &'v Value, key: &str) -> Result<&'v [Value], Unreadable> {

@@ -79,6 +79,27 @@ fn a_module_in_a_module_keeps_its_address_and_gives_its_name_to_the_group() {
     assert!(shown(&outcome).contains("machines:\n  edge:\n"));
 }
 
+#[test]
+fn what_terraform_marks_as_sensitive_or_is_named_like_a_secret_is_ignored_and_not_printed() {
+    let mut file = json("bpg-0.20");
+    let vm = &mut file["resources"][0]["instances"][0];
+    vm["attributes"]["description"] = json!("root: HIDDEN");
+    vm["sensitive_attributes"] = json!([[{"type": "get_attr", "value": "description"}]]);
+    let mut listing = as_shown(&file);
+    listing["values"]["root_module"]["resources"][0]["sensitive_values"] =
+        json!({"description": true, "tags": [false]});
+    for form in [file, listing] {
+        assert!(shown(&outcome(form.to_string())).contains("ignore: [description]\n"));
+    }
+
+    let mut file = json("openstack-1.31");
+    let mut blocks = file["resources"].as_array_mut().unwrap().iter_mut();
+    let server = blocks.find(|block| block["type"] == "openstack_compute_instance_v2").unwrap();
+    server["instances"][0]["attributes"]["metadata"] = json!({"admin_pass": "HIDDEN", "team": "red"});
+    let text = shown(&outcome(file.to_string()));
+    assert!(text.contains("team: red") && text.contains("ignore: [openstack.metadata]"), "{text}");
+}
+
 /// Versions to come will differ in ways that nobody has foreseen.
 #[test]
 fn an_attribute_of_another_type_or_an_odd_value_still_gives_a_valid_spec_or_none() {

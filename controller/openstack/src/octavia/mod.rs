@@ -97,6 +97,18 @@ impl OpenStack {
         Ok(())
     }
 
+    /// Takes the marks off it and its floating address.
+    pub async fn release_load_balancer(&self, object: &Object) -> Result<()> {
+        let _turn = self.turns.lock(&object.id).await;
+        let (survey, all) = futures::try_join!(self.survey(&[Kind::FloatingIps]), self.all_balancers())?;
+        for found in owned(&all, &object.id) {
+            if let Some(settled) = self.settled_balancer(&found.id).await? {
+                self.unmark(&settled).await?;
+            }
+        }
+        self.unmark_all(&survey.floating_ips, &object.id).await
+    }
+
     async fn all_balancers(&self) -> Result<Listed<Balancer>> {
         Ok(self.api.list_own().await?)
     }

@@ -1,13 +1,13 @@
 //! When a load balancer gets a new generation, and which machines wait for its turn.
 
-use super::{Ledger, UNDER_WAY, change, creation, is_new, turns};
+use super::{Ledger, UNDER_WAY, adoption, change, creation, is_new, turns};
 use crate::balancers::problem;
 use crate::describe::{self, Edit, detail};
 use crate::draft::Draft;
 use crate::sightings::Presence;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::state::{Action, Change, Detail};
-use steading_model::target::{Listener, LoadBalancer, Object, load_balancer::Provider};
+use steading_model::target::{Handover, Listener, LoadBalancer, Object, load_balancer::Provider};
 
 /// Members of clusters have been flagged already.
 pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, staying: Vec<Object>, whole: bool) {
@@ -22,7 +22,12 @@ pub(super) fn settle(draft: &mut Draft<'_>, ledger: &mut Ledger, staying: Vec<Ob
         }
     }
     for prior in draft.stored_objects().filter(|object| whole && object.load_balancer().is_some()) {
-        if !ledger.target.objects.contains_key(&prior.id) {
+        if ledger.target.objects.contains_key(&prior.id) {
+            continue;
+        }
+        if let Some((object, change)) = adoption::hand_back(draft, prior) {
+            ledger.enter(object, Some(change));
+        } else {
             let mut object = prior.clone();
             if !(prior.tombstone && draft.is_pending(prior)) {
                 (object.tombstone, object.generation, object.after) = (true, prior.generation + 1, Vec::new());
@@ -149,6 +154,13 @@ fn want(draft: &mut Draft<'_>, ledger: &mut Ledger, mut object: Object) {
         change.details.splice(1..1, runners.map(|names| detail("runs_on", "", names)));
         return ledger.enter(object, Some(change));
     };
+    // It may have lost its mark, and another would be made beside it.
+    if prior.handover() == Handover::Release {
+        let message = format!("load balancer {} is being handed back", prior.name);
+        draft
+            .refuse(problem(&prior.name, "", message).help("take it out of the spec, or run `steading release` again"));
+        return ledger.keep_as_it_is(draft, prior);
+    }
     let old = present(draft, prior.clone());
     // A command, and a plan that only joins a move, bring the stored form.
     let is_of_spec = object.generation == 0;

@@ -5,14 +5,14 @@ use crate::describe::detail;
 use crate::draft::Draft;
 use crate::kubernetes::okd::bootstrap::is_spent;
 use crate::operations::Operation;
-use crate::proxmox::carries;
+use crate::proxmox::{self, carries};
 use crate::renames::owner;
 use crate::sightings::Presence;
 use crate::storage::{lingering, pool_of, set_earlier_storages, storage_of};
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::spec::Problem;
 use steading_model::state::{Action, Change, Impact};
-use steading_model::target::{Handover, Object, Reference, nic::Attachment, security_rule::From};
+use steading_model::target::{Handover, Machine, Object, Reference, nic::Attachment, security_rule::From};
 
 /// A pool or network as its users name it: by host, and by ID or else by the host's name for it.
 pub(super) type Handle = (String, String);
@@ -211,7 +211,9 @@ fn delete(draft: &mut Draft<'_>, ledger: &mut Ledger, prior: &Object) {
         change.note = "bootstrap is complete".into();
     } else if storage_of(prior).is_some() && draft.is_pinned(prior) {
         change.set_impact(Impact::Destroy);
+        change.spares_disks = prior.machine().is_some_and(keeps_boot_disk);
         check_unprotected(draft, prior);
+        check_can_keep_disk(draft, prior);
     } else if storage_of(prior).is_some() {
         ledger.assumed_uncreated.push(prior.id.clone());
     }
@@ -237,17 +239,42 @@ fn check_unprotected(draft: &mut Draft<'_>, prior: &Object) {
     );
 }
 
+/// Nova deletes a flavor's own disk with its server.
+fn keeps_boot_disk(machine: &Machine) -> bool {
+    machine.keeps_disk && (machine.server.is_none() || machine.boots_from_volume())
+}
+
+fn check_can_keep_disk(draft: &mut Draft<'_>, prior: &Object) {
+    let is_doomed = prior.machine().is_some_and(|it| it.keeps_disk && !keeps_boot_disk(it));
+    if is_doomed && !prior.tombstone && draft.presence(prior) != Presence::Absent {
+        let name = &prior.name;
+        let message = format!("the boot disk of machine {name} is its flavor's own, and cannot be kept without it");
+        draft.refuse(Problem::new("", "", "", message).help(format!(
+            "to let it go, first apply a spec with `keep: false` on its `disk`; `steading machine forget {name}` leaves both"
+        )));
+    }
+}
+
+/// Where a kept boot disk will be.
+fn resting_place(ledger: &Ledger, prior: &Object, path: &str) -> String {
+    let Some(vm) = proxmox::of(prior) else {
+        return format!("{} is left where it is", ["its boot disk", path].join(" ").trim_end());
+    };
+    let mut others = ledger.target.objects.values().filter(|it| !it.tombstone).filter_map(proxmox::of);
+    match others.any(|other| (&other.cluster, other.vmid) == (&vm.cluster, vm.vmid)) {
+        true => format!("its boot disk is renamed, and kept by a new VM named left-{}", vm.vmid),
+        false => format!("its boot disk stays with the VM, which is stopped and named left-{}", vm.vmid),
+    }
+}
+
 fn deletion(draft: &Draft<'_>, ledger: &Ledger, prior: &Object) -> Change {
     let mut notes = Vec::new();
     if let Some(machine) = prior.machine() {
         let stays = |id: &String| ledger.target.objects.get(id).is_some_and(|disk| !disk.tombstone);
         let kept = machine.extra_disks.iter().filter(|disk| stays(&disk.id));
         notes.extend(kept.map(|disk| format!("its disk `{}` is kept", disk.name)));
-        if machine.keeps_disk && (machine.server.is_none() || machine.boots_from_volume()) {
-            let disk = ["its boot disk", &machine.adopted_disk].join(" ");
-            notes.push(format!("{} is left where it is", disk.trim_end()));
-        } else if machine.keeps_disk {
-            notes.push("its boot disk is its flavor's own, which cannot be kept, and is deleted with it".into());
+        if keeps_boot_disk(machine) {
+            notes.push(resting_place(ledger, prior, &machine.adopted_disk));
         }
         if draft.presence(prior) == Presence::Absent {
             let name = &prior.platform_name;

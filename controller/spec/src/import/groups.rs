@@ -4,7 +4,7 @@ use super::machine::{Keys, nested};
 use super::names::{Names, tidy_name};
 use super::text::{Map, Yaml};
 use indexmap::IndexMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use steading_model::target::Role;
 
 /// These say which machine it is, or what is only its own.
@@ -42,10 +42,9 @@ pub fn stem(name: &str) -> &str {
 
 pub fn arrange(mut entries: Vec<Entry<'_>>, prefix: &str) -> Arranged {
     // A server group is of one group, and a group has one seat.
-    let seats: Vec<_> = entries.iter().map(|entry| (entry.spread, entry.seat)).collect();
+    let seats: BTreeSet<_> = entries.iter().filter_map(|entry| Some((entry.spread?, entry.seat))).collect();
     for entry in &mut entries {
-        entry.spread =
-            entry.spread.filter(|id| seats.iter().all(|(other, seat)| *other != Some(id) || *seat == entry.seat));
+        entry.spread = entry.spread.filter(|id| seats.range((*id, None)..).nth(1).is_none_or(|(next, _)| next != id));
     }
     let label = |entry: &Entry<'_>| entry.group.map_or_else(|| stem(&entry.name).into(), tidy_name);
     let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
@@ -94,8 +93,13 @@ fn hoist(mut all: Vec<&mut Keys>) -> Keys {
         let values = all.iter().map(|keys| keys.get(key)).collect::<Option<Vec<_>>>()?;
         // Patches add up, so none can be overridden.
         let needed = if key[0] == "talos_patches" { values.len() } else { values.len() / 2 + 1 };
-        let usual = values.iter().find(|value| values.iter().filter(|other| other == value).count() >= needed)?;
-        Some((key.clone(), Yaml::clone(usual)))
+        let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+        let is_usual = |value: &&Yaml| {
+            let count = counts.entry(value.flow()).or_default();
+            *count += 1;
+            *count >= needed
+        };
+        Some((key.clone(), values.into_iter().find(is_usual)?.clone()))
     });
     let shared: Keys = shared.collect();
     all.iter_mut().for_each(|keys| keys.retain(|key, value| shared.get(key) != Some(value)));

@@ -5,6 +5,7 @@ use super::surroundings::Surroundings;
 use super::text::{Map, Yaml, map};
 use super::{Vm, read_back};
 use crate::limits;
+use crate::read::names::NO_NETWORK;
 use indexmap::IndexMap;
 use std::collections::BTreeSet;
 use steading_model::target::{
@@ -19,6 +20,8 @@ pub type Keys = IndexMap<Vec<String>, Yaml>;
 const MERGED: [&str; 6] = ["disk", "extra_disks", "extra_nics", "proxmox", "openstack", "startup"];
 /// A difference in these is one that a plan would undo, so what cannot be written must be ignored.
 const IGNORABLE: [&str; 5] = ["description", "tags", "startup", "devices", "openstack.metadata"];
+/// In the name of a piece of metadata, such as the `admin_pass` that Windows images read.
+const SUSPECT_WORDS: [&str; 6] = ["pass", "secret", "token", "credential", "private", "key"];
 /// An adopted machine keeps these where they are left out.
 const PINNED: [&str; 13] = [
     "cpus",
@@ -114,6 +117,7 @@ impl Writer {
     }
 
     fn nics(&mut self, (vm, machine): Vm<'_>, around: &Surroundings<'_>, taken: &mut BTreeSet<(String, String)>) {
+        self.optional("network", machine.nics.is_empty().then_some(NO_NETWORK));
         let names = Names::behind("").for_each(machine.nics.iter().skip(1).map(|nic| nic.name.as_str()));
         for (nic, name) in machine.nics.iter().zip([String::new()].into_iter().chain(names)) {
             let (named, network) = (Nic { name, ..Default::default() }, around.network(vm, nic));
@@ -223,13 +227,38 @@ pub fn keys(
     keys.0
 }
 
+/// Leaves out the `sensitive` keys and what looks like a secret, and returns the keys that it ignores for that reason.
+pub fn withhold(keys: &mut Keys, sensitive: &[&str]) -> Vec<&'static str> {
+    let is_suspect = |name: &String| SUSPECT_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    let mut ignored = Vec::new();
+    keys.retain(|key, _| {
+        let found = ignorable(key).filter(|it| sensitive.contains(it) || key.get(2).is_some_and(is_suspect));
+        ignored.extend(found.filter(|it| !ignored.contains(it)));
+        found.is_none()
+    });
+    ignore(keys, &ignored);
+    ignored
+}
+
+fn ignorable(key: &[String]) -> Option<&'static str> {
+    IGNORABLE.into_iter().find(|it| key.starts_with(&path(it)))
+}
+
+fn ignore(keys: &mut Keys, further: &[&str]) {
+    for key in further.iter().map(|key| Yaml::from(*key)) {
+        match keys.entry(path("ignore")).or_insert(Yaml::List(Vec::new())) {
+            Yaml::List(ignored) if !ignored.contains(&key) => ignored.push(key),
+            _ => {}
+        }
+    }
+}
+
 /// Leaves out what a spec with the sections in `top` cannot hold, and returns the keys that it ignores for that reason.
 pub fn sayable(keys: Keys, top: &Map) -> Result<(Keys, Vec<&'static str>), String> {
     let reads = |keys: &Keys| {
         let machines = map([("m", nested(keys.clone()).into())]);
         read_back(top.clone().into_iter().chain(map([("machines", machines.into())])).collect()).map(drop)
     };
-    let ignorable = |key: &[String]| IGNORABLE.into_iter().find(|it| key.starts_with(&path(it)));
     // The reader trims every value.
     let is_exact = |value: &Yaml| !matches!(value, Yaml::Text(text) if text.trim() != text);
     if keys.values().all(is_exact) && reads(&keys).is_ok() {
@@ -251,14 +280,7 @@ pub fn sayable(keys: Keys, top: &Map) -> Result<(Keys, Vec<&'static str>), Strin
         }
     }
     kept.sort_by_cached_key(|key, _| keys.get_index_of(key));
-    if !ignored.is_empty() {
-        let earlier =
-            if let Some(Yaml::List(earlier)) = kept.shift_remove(&path("ignore")) { earlier } else { Vec::new() };
-        kept.insert(
-            path("ignore"),
-            Yaml::List(earlier.into_iter().chain(ignored.iter().copied().map(Into::into)).collect()),
-        );
-    }
+    ignore(&mut kept, &ignored);
     Ok((kept, ignored))
 }
 

@@ -45,6 +45,8 @@ pub struct Hint {
     pub group: Option<String>,
     /// Further keys of a machine. They override those that its description gives.
     pub keys: Map,
+    /// Those of `description`, `tags` and `openstack.metadata` that must not be printed.
+    pub sensitive: Vec<&'static str>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -99,11 +101,7 @@ pub fn print(import: &Import) -> Printed {
 fn obstacle((vm, machine): Vm<'_>, described: &BTreeMap<&str, &Description>) -> Option<String> {
     let parts = [&vm.id].into_iter().chain(machine.extra_disks.iter().map(|disk| &disk.id));
     let mut obstacles = parts.filter_map(|id| described.get(id.as_str())).map(|it| &it.obstacle);
-    let own = [
-        (machine.nics.is_empty(), "it has no NIC that a spec could name, and every machine needs one"),
-        (vm.platform_name.trim() != vm.platform_name, "its name begins or ends with a space"),
-    ];
-    let own = || own.into_iter().find_map(|(applies, why)| applies.then(|| why.into()));
+    let own = || (vm.platform_name.trim() != vm.platform_name).then(|| "its name begins or ends with a space".into());
     obstacles.find(|obstacle| !obstacle.is_empty()).cloned().or_else(own)
 }
 
@@ -122,7 +120,6 @@ fn attempt<'a>(
     let sites = import.clouds.iter().map(|(site, cloud)| (site.clone(), map([("openstack", site_of(cloud))]).into()));
     top.insert("sites".into(), Yaml::Map(sites.collect()));
     let mut surroundings = Surroundings::of(import, described, &prefix, taken, others);
-    top.extend(surroundings.sections());
 
     let (mut names, mut entries, mut unsayable) = (Names::behind(&prefix), Vec::new(), Vec::new());
     let mut printed = Printed { remarks: std::mem::take(&mut surroundings.remarks), ..Default::default() };
@@ -131,10 +128,15 @@ fn attempt<'a>(
         taken.iter().zip(names.for_each(taken.iter().map(|(vm, _)| wanted_name(import, vm, &prefix))))
     {
         let vm_name = Some(vm.platform_name.as_str()).filter(|it| *it != format!("{prefix}{name}"));
-        let keys = machine::keys((vm, machine), vm_name, &surroundings, &mut addresses);
-        match machine::sayable(keys, &top) {
+        let mut keys = machine::keys((vm, machine), vm_name, &surroundings, &mut addresses);
+        let hint = import.hints.get(&vm.id);
+        let withheld = machine::withhold(&mut keys, hint.map_or(&[], |hint| &hint.sensitive));
+        printed
+            .remarks
+            .extend(withheld.iter().map(|key| format!("{name}: its `{key}` may hold a secret, and is ignored")));
+        let sections = top.clone().into_iter().chain(surroundings.sections_for(&keys)).collect();
+        match machine::sayable(keys, &sections) {
             Ok((mut keys, ignored)) => {
-                let hint = import.hints.get(&vm.id);
                 hint.into_iter().for_each(|hint| machine::overlay(&mut keys, &hint.keys));
                 let ignored =
                     ignored.iter().map(|key| format!("{name}: a spec cannot hold its `{key}`, which is ignored"));
@@ -151,6 +153,7 @@ fn attempt<'a>(
     if !unsayable.is_empty() {
         return Err(unsayable);
     }
+    top.extend(surroundings.sections());
     printed.adopted.extend(surroundings.adopted);
     for (id, name) in &printed.adopted {
         let remarks = described.get(id.as_str()).into_iter().flat_map(|it| &it.remarks);

@@ -1,13 +1,16 @@
 //! The networks, pools and groups that the machines use. Each is adopted if only they use it and a spec can say it, and
 //! is otherwise used as it is.
 
+use super::machine::Keys;
 use super::names::Names;
 use super::text::{Map, Yaml, map};
 use super::{Import, Vm, read_back, wanted_name};
+use crate::read::names::NO_NETWORK;
 use indexmap::IndexMap;
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::inventory::Description;
+use steading_model::is_cloud;
 use steading_model::target::{
     Machine, Network, Nic, Object, Reference, SecurityGroup, nic::Attachment, security_rule::From,
 };
@@ -22,6 +25,8 @@ pub struct Surroundings<'a> {
     described: BTreeMap<&'a str, &'a Description>,
     /// The IDs of what the machines that are left out use.
     needed_by_others: BTreeSet<&'a str>,
+    /// How many things have each kind, host and name.
+    namesakes: BTreeMap<(&'a str, &'a str, &'a str), usize>,
     /// By ID: the spec's names.
     pub adopted: BTreeMap<String, String>,
     joined: BTreeMap<Wire<'a>, String>,
@@ -54,6 +59,7 @@ impl<'a> Surroundings<'a> {
                 .flat_map(|(_, machine)| machine.references())
                 .map(|it| it.id.as_str())
                 .collect(),
+            namesakes: BTreeMap::new(),
             adopted: BTreeMap::new(),
             joined: BTreeMap::new(),
             pools: Map::new(),
@@ -61,6 +67,9 @@ impl<'a> Surroundings<'a> {
             security_groups: Map::new(),
             remarks: Vec::new(),
         };
+        for it in described.values().map(|it| it.object()) {
+            *this.namesakes.entry((it.kind(), &it.host, &it.platform_name)).or_default() += 1;
+        }
         let mut used: IndexMap<_, _> =
             taken.iter().flat_map(|(_, it)| it.references()).map(|it| ((&it.id, &it.platform_name), it)).collect();
         let (mut chosen, mut next) = (Vec::new(), 0);
@@ -75,6 +84,7 @@ impl<'a> Surroundings<'a> {
 
         let mut names: BTreeMap<_, _> =
             ["pool", "network", "security_group"].map(|kind| (kind, Names::behind(prefix))).into();
+        names.values_mut().for_each(|names| names.reserve(NO_NETWORK));
         // A key must not hide what the platform has under that name.
         for reference in used.values().filter(|it| chosen.iter().all(|object| object.id != it.id)) {
             let hiding = names.iter_mut().filter(|(kind, _)| **kind != "network");
@@ -102,7 +112,9 @@ impl<'a> Surroundings<'a> {
         let described = *self.described.get(reference.id.as_str())?;
         let object = described.object();
         let (section, keys) = self.entry(object)?;
-        let mut trial = map([("pools", self.pools.clone().into()), ("networks", self.networks.clone().into())]);
+        // Only what is on a host can clash with another of its kind.
+        let mut trial =
+            Map::from_iter((!is_cloud(&object.host)).then(|| (section.into(), self.section(section).clone().into())));
         let key = format!("trial-{}", self.pools.len() + self.networks.len());
         if let Yaml::Map(entries) = trial.entry(section.into()).or_insert_with(|| Map::new().into()) {
             entries.insert(key.clone(), keys.clone().into());
@@ -220,19 +232,27 @@ impl<'a> Surroundings<'a> {
         let Some(it) = self.described.get(reference.id.as_str()).map(|it| it.object()) else {
             return &reference.platform_name;
         };
-        let is_namesake = |other: &Object| {
-            (other.kind(), &*other.host, &other.platform_name) == (it.kind(), host, &it.platform_name)
-                && other.id != it.id
-        };
         let is_ambiguous =
-            it.platform_name.is_empty() || self.described.values().any(|other| is_namesake(other.object()));
-        if is_ambiguous && steading_model::is_cloud(host) { &it.adopted } else { &reference.platform_name }
+            it.platform_name.is_empty() || self.namesakes[&(it.kind(), &*it.host, &*it.platform_name)] > 1;
+        if is_ambiguous && is_cloud(host) { &it.adopted } else { &reference.platform_name }
     }
 
     pub fn sections(&self) -> Map {
         let sections =
             [("pools", &self.pools), ("networks", &self.networks), ("security_groups", &self.security_groups)];
         map(sections.map(|(key, entries)| (key, entries.clone().into())))
+    }
+
+    /// No more of them than a machine with these keys needs, so that trying each machine costs little.
+    pub fn sections_for(&self, keys: &Keys) -> Map {
+        let named = |section: &Map| {
+            let texts = keys.values().filter_map(|value| if let Yaml::Text(text) = value { Some(text) } else { None });
+            let entries = texts
+                .filter_map(|text| section.get_key_value(text))
+                .chain(section.first().filter(|_| section.len() == 1));
+            Yaml::Map(entries.map(|(name, entry)| (name.clone(), entry.clone())).collect())
+        };
+        map([("pools", named(&self.pools)), ("networks", named(&self.networks))])
     }
 
     pub fn has_several_networks(&self) -> bool {

@@ -59,6 +59,15 @@ impl Yaml {
         matches!(self, Self::Map(map) if map.is_empty()) || matches!(self, Self::List(items) if items.is_empty())
     }
 
+    fn has_block(&self) -> bool {
+        match self {
+            Self::Map(map) => map.values().any(Self::has_block),
+            Self::List(items) => items.iter().any(Self::has_block),
+            Self::Text(text) => is_block(text),
+            Self::Literal(_) => false,
+        }
+    }
+
     /// How many maps deep it is.
     fn depth(&self) -> usize {
         match self {
@@ -68,7 +77,7 @@ impl Yaml {
         }
     }
 
-    fn flow(&self) -> String {
+    pub(super) fn flow(&self) -> String {
         match self {
             Self::Text(text) => word(&escaped(text)),
             Self::Literal(literal) => literal.clone(),
@@ -126,7 +135,7 @@ fn write_value(out: &mut String, value: &Yaml, indent: usize, may_flow: bool) {
     let (flow, margin) = (value.flow(), " ".repeat(indent));
     let line = out.rsplit('\n').next().unwrap_or_default();
     let is_item = line.ends_with('-');
-    let fits = may_flow && value.depth() <= 2 && line.len() + flow.len() < WIDTH;
+    let fits = may_flow && value.depth() <= 2 && line.len() + flow.len() < WIDTH && !value.has_block();
     match value {
         Yaml::Text(text) if is_block(text) => {
             out.push_str(" |\n");

@@ -94,7 +94,7 @@ pub static CONTENT: Table = Table {
 pub static NIC: Table = Table {
     owner: "a NIC",
     own: &[
-        key("network", Text, "A key of networks. It may be left out unless there are several."),
+        key("network", Text, "A key of networks, or none for no NIC. It may be left out unless there are several."),
         key("ip", Many(&Text), "An address for each family, with or without /PREFIX; or dhcp; or none."),
         key("mac", Text, "The MAC address. By default Steading chooses one."),
         key("mtu", Integer, "The largest packet, from 576 to 65520 bytes."),

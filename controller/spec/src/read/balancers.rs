@@ -39,10 +39,10 @@ impl Reader<'_> {
             self.report.check(entry.key_span, names::name(name));
             let Some(fields) = self.fields(&entry.value, &keys::LOAD_BALANCER) else { continue };
             let Some(balancer) = self.load_balancer(&fields, roster) else { continue };
-            let misfit = match fields.get("runs_on") {
+            let misfit = unwired(spec, &balancer).or_else(|| match fields.get("runs_on") {
                 Some(_) => haproxy_misfit(spec, &balancer, &balancers),
                 None => octavia_misfit(spec, &balancer),
-            };
+            });
             if let Some((key, mistake)) = misfit.filter(|_| is_whole) {
                 self.report.add(fields.get(key).map_or(fields.span, |node| node.span), mistake);
             }
@@ -141,6 +141,14 @@ type Misfit = Option<(&'static str, Mistake)>;
 
 fn misfit(key: &'static str, message: impl Into<String>, help: &str) -> Misfit {
     Some((key, Mistake::new(message).help(help)))
+}
+
+fn unwired(spec: &Spec, balancer: &LoadBalancer) -> Misfit {
+    let members = balancer.listeners.iter().map(|listener| ("ports", &listener.members));
+    members.chain([("runs_on", &balancer.runs_on)]).find_map(|(key, names)| {
+        let machine = named(spec, names).find(|machine| machine.nics.is_empty())?;
+        misfit(key, format!("`{}` has `network: none`", machine.name), "give it a network")
+    })
 }
 
 fn haproxy_misfit(spec: &Spec, balancer: &LoadBalancer, earlier: &BTreeMap<String, LoadBalancer>) -> Misfit {

@@ -15,6 +15,9 @@ pub struct Declared {
     names: Option<BTreeSet<String>>,
 }
 
+/// The `network` of a machine with no NIC.
+pub const NO_NETWORK: &str = "none";
+
 impl Declared {
     pub fn new<'n>(names: impl IntoIterator<Item = &'n str>) -> Self {
         Self { names: Some(names.into_iter().map(Into::into).collect()) }
@@ -46,6 +49,13 @@ impl Reader<'_> {
     pub(super) fn network_name(&mut self, node: &Node) -> Option<String> {
         let name = self.scalar(node, |text| Ok(text.to_owned()))?;
         refer(self.report, node.span, name, &self.networks, "networks")
+    }
+
+    /// Empty for `none`, unless a network has that name.
+    pub(super) fn network_or_none(&mut self, node: &Node) -> Option<String> {
+        let is_none =
+            node.as_str() == Some(NO_NETWORK) && self.networks.names().is_none_or(|it| !it.contains(NO_NETWORK));
+        if is_none { Some(String::new()) } else { self.network_name(node) }
     }
 
     /// Checks the name of something that is called prefix + name on the host.

@@ -128,6 +128,20 @@ impl Reader<'_> {
         if extra.len() >= limits::NICS {
             self.report.add(machine.origin.locate("extra_nics"), too_many_nics());
         }
+        let is_unwired = |nic: &settings::Nic| nic.network.given().is_some_and(String::is_empty);
+        if let Some((name, _)) = extra.iter().find(|(_, nic)| is_unwired(nic) || is_unwired(&machine.settings.nic)) {
+            let mistake = Mistake::new("`network: none` is for a machine with no NIC at all");
+            let place = machine.origin.locate(&format!("extra_nics.{name}"));
+            self.report.add(place, mistake.help(format!("name a network, or set `{name}: null`")));
+        }
+        if is_unwired(&machine.settings.nic) {
+            let unused = ["ip", "mac", "mtu", "portgroup"].into_iter().filter_map(|key| Some((key, machine.own(key)?)));
+            for (key, node) in unused {
+                let mistake = Mistake::new(format!("`{key}` would have no effect, as the machine has `network: none`"));
+                self.report.add(node.span, mistake.help("remove it"));
+            }
+            return Vec::new();
+        }
         let all = [("", &machine.settings.nic)].into_iter().chain(extra.iter().map(|(name, nic)| (name.as_str(), nic)));
         all.map(|(name, nic)| self.resolve_nic(machine, name, nic, wiring)).collect()
     }

@@ -90,6 +90,7 @@ fn unhonoured(machine: &Machine, site: &str, faults: &mut Faults) {
     let of_cloud = "the cloud decides that";
     let keys = [
         ("host", machine.host.is_some(), "the cloud chooses the hypervisor"),
+        ("network", machine.nics.is_empty(), "a server needs one"),
         ("secure_boot", machine.secure_boot, of_image),
         ("firmware", machine.firmware() == Firmware::Uefi && !machine.secure_boot, of_image),
         ("tpm", machine.tpm, of_flavor),
@@ -198,7 +199,7 @@ fn check_labels(machine: &Machine, faults: &mut Faults) {
 
 fn settle_floating_ip(spec: &Spec, machine: &mut Machine, faults: &mut Faults) {
     let Some(external) = machine.openstack.as_mut().and_then(|server| server.floating_ip.as_mut()) else { return };
-    let name = &machine.nics[0].network;
+    let Some(name) = machine.nics.first().map(|nic| &nic.network) else { return };
     let network = &spec.networks[name];
     let mistake = match (&network.router, network.mode()) {
         (Some(router), _) if external == OF_ROUTER || external == router => return external.clone_from(router),

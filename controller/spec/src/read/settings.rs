@@ -298,7 +298,7 @@ impl Reader<'_> {
 
     fn nic(&mut self, fields: &Fields) -> Nic {
         Nic {
-            network: self.setting(fields, "network", Self::network_name),
+            network: self.setting(fields, "network", Self::network_or_none),
             ip: self.setting(fields, "ip", Self::ip),
             mac: self.parsed(fields, "mac", addresses::mac),
             portgroup: self.parsed(fields, "portgroup", names::volume),

@@ -45,6 +45,22 @@ machines:
     )));
 }
 
+#[test]
+fn a_machine_with_no_nic_has_nothing_that_needs_one() {
+    assert!(load("machines: {a: {disk: 1G, network: none}}").machines[0].nics.is_empty());
+    assert_eq!(load("networks: {none: {}}\nmachines: {a: {disk: 1G, network: none}}").machines[0].nics.len(), 1);
+    for (rest, expected) in [
+        ("extra_nics: {b: default}}}", "for a machine with no NIC at all"),
+        ("mtu: 9000}}", "`mtu` would have no effect"),
+        ("ready: ssh}}", "needs an address"),
+        ("site: s, openstack: {floating_ip: x}}}\nsites: {s: {openstack: {}}}", "a server needs one"),
+        ("}}\nload_balancers: {l: {runs_on: a, ports: {80: {members: a, port: 81}}}}", "`a` has `network: none`"),
+    ] {
+        let found = errors(&format!("machines: {{a: {{disk: 1G, network: none, {rest}"));
+        assert!(found.contains(expected), "{found}");
+    }
+}
+
 fn vm(number: u32, name: &str) -> Description {
     let nics = vec![Nic { attachment: Some(Attachment::Bridge("br0".into())), ..Default::default() }];
     let machine = Machine {
@@ -64,7 +80,11 @@ fn vm(number: u32, name: &str) -> Description {
 #[test]
 fn hints_name_machines_and_a_group_has_one_role() {
     let names = ["node-0", "node-1", "node-2"];
-    let hint = |name: &str| Hint { name: Some(name.into()), keys: map([("description", "Ours".into())]), group: None };
+    let hint = |name: &str| Hint {
+        name: Some(name.into()),
+        keys: map([("description", "Ours".into())]),
+        ..Default::default()
+    };
     let keys = map([("adopt", true.into()), ("talos", map([("version", "v1.12.6".into())]).into())]);
     let printed = print(&Import {
         stack: "lab".into(),

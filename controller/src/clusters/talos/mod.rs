@@ -87,11 +87,14 @@ impl<'a> Talos<'a> {
         }
     }
 
-    /// A request with nothing set would wipe the whole disk.
+    /// With no partitions it wipes nothing: the usual mode would take the whole disk, and no user disk is named.
     async fn reset(&self, member: &Member, partitions: &[&str], graceful: bool, reboot: bool) -> Result<(), Trouble> {
         let wipe = partitions.iter().map(|label| ResetPartitionSpec { label: (*label).into(), wipe: true });
-        let request =
+        let mut request =
             ResetRequest { graceful, reboot, system_partitions_to_wipe: wipe.collect(), ..Default::default() };
+        if partitions.is_empty() {
+            request.set_mode(reset_request::WipeMode::UserDisks);
+        }
         ask!(self, member, ORDER, reset(request)).await.map(drop)
     }
 }
@@ -190,7 +193,8 @@ impl Distribution for Talos<'_> {
 
     /// Talos stays on the disk, so that if the deletion is called off, the machine starts as a new member.
     async fn retire(&self, member: &Member) -> Result<()> {
-        self.reset(member, &["STATE", "EPHEMERAL"], true, false)
+        let is_kept = member.object.machine().is_some_and(|machine| machine.keeps_disk);
+        self.reset(member, if is_kept { &[] } else { &["STATE", "EPHEMERAL"] }, true, false)
             .await
             .map_err(|trouble| trouble.firmly(member, "to leave"))
     }

@@ -52,6 +52,16 @@ import_tests! {
         assert_eq!(host.contents(), before);
     }
 
+    fn a_vm_with_no_nic_is_adopted_and_its_uefi_variables_stay_with_its_boot_disk(lab) {
+        let host = lab.host("host");
+        furnish(&host, "vault");
+        define(&host, "vault", &uefi("vault.fd"), "");
+        host.run(&format!("touch {NVRAM}/vault.fd")).ok();
+        assert!(adopt(&host, "").contains("network: none"));
+        host.run("steading destroy s --yes").exits(0).says("Every disk is kept").says(&format!("its UEFI variables stay at {NVRAM}/vault.fd"));
+        assert_eq!((host.defined(), host.list(&format!("ls {NVRAM}"))), (vec![], vec!["vault.fd".into()]));
+    }
+
     fn a_boot_disk_of_our_own_is_kept_with_its_base_when_asked(lab) {
         let host = lab.host("host");
         host.converge(&halting_spec("machines: {box: {disk: {keep: true}}}"));

@@ -43,7 +43,7 @@ import_tests! {
         pve.act("POST", "mail", "status/start", "");
         let spec = edited(&adopt(host), &[("    adopt: 100", "    image: file\n    ready: started\n    adopt: 100")]);
         host.converge(&format!("{spec}\nimages: {{file: disk.img}}\n"));
-        host.steading("machine replace mail --yes").exits(3).says("losing its snapshots");
+        host.steading("machine replace mail --yes").exits(3).says("boot disk is renamed").says("losing its snapshots");
         assert!(pve.vm("mail").running && pve.vm("mail").snapshots == ["before"]);
 
         pve.act("DELETE", "mail", "snapshot/before", "");

@@ -136,6 +136,15 @@ import_tests! {
         assert!(!spec.contains("extra_disks"), "{spec}");
     }
 
+    fn a_vm_with_no_nic_is_adopted_and_a_new_one_gets_none(lab) {
+        let host = &lab.bare_host("nodes");
+        let pve = start(host, Version::V9);
+        pve.api("POST", "/nodes/pve1/qemu", "vmid=100 name=vault memory=64 scsi0=local-lvm:0.0078125");
+        let new = "  new: {host: pve1, network: none, image: file, ready: started, memory: 64MiB}\nimages: {file: disk.img}";
+        host.converge(&format!("{}\n{new}\n", adopt(host)));
+        assert!(["vault", "new"].iter().all(|vm| !pve.vm(vm).config.contains_key("net0")));
+    }
+
     fn what_steading_made_is_released_with_its_kept_disks_and_can_be_adopted_again(lab) {
         let host = &lab.bare_host("nodes");
         let pve = start(host, Version::V9);

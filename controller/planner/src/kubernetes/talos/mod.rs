@@ -68,7 +68,8 @@ pub(super) fn want(
             note_lost_server(draft, member);
         }
         diffs.hide(&rendered.secret_paths);
-        let old = store(draft, member, &rendered, inputs);
+        // Until its cluster is adopted, the stored config is only an earlier guess at the node's.
+        let old = store(draft, member, &rendered, inputs).filter(|_| running.is_some() || !seat.is_adopted);
         let reboots = old.is_some_and(|old| diffs.add(machine, &old, &rendered.config, &mut problems));
         if reboots || is_upgrade {
             problems.extend(refusals::manual_restart(draft, member));

@@ -148,6 +148,18 @@ fn on_proxmox_a_vmid_is_adopted_on_its_node_and_may_migrate() {
     assert_refused(lab.plan_text(&spec("")), "machines.web.adopt", "is not unique");
     lab.adopt(&spec("host: p2"));
     assert_says(lab.plan_text(&spec("host: p1")), "it is migrated within its cluster");
+    assert_says(lab.destroy(false), "its boot disk stays with the VM, which is stopped and named left-101");
+}
+
+#[test]
+fn a_vm_with_no_nic_is_adopted_without_a_network_and_can_be_given_one() {
+    let mut lab = Lab::new().having("a", [edited(vm(1, "vault"), |it| it.nics.clear())]);
+    let text = lab.import().text;
+    lab.adopt(&text);
+    assert!(lab.machine("vault").nics.is_empty());
+    let wired = text.replace("network: none", "network: default") + "networks: {default: {mode: existing}}";
+    lab.carry_out(lab.plan_text(&wired));
+    assert_eq!(lab.machine("vault").nics.len(), 1);
 }
 
 #[test]

@@ -76,6 +76,7 @@ fn servers_come_with_their_network_and_their_groups() {
     insta::assert_snapshot!(printed.text);
     assert_eq!(printed.adopted.len(), 5);
     lab.adopt(&printed.text);
+    crate::lab::assert_refused(lab.destroy(false), "", "its flavor's own, and cannot be kept");
 }
 
 fn awkward_text() -> impl Strategy<Value = String> {
@@ -94,7 +95,7 @@ prop_compose! {
         flags in any::<[bool; 8]>(),
         (description, tags) in (awkward_text(), proptest::collection::btree_set("[a-c1]{1,2}|no|a b", 0..3)),
         cpu_type in "|host|odd,flag=on",
-        nics in vec((0..4u32, any::<bool>()), 1..3),
+        nics in vec((0..4u32, any::<bool>()), 0..3),
         disks in vec(("data|vdb|A very long serial number 1", MIB..9 * MIB), 0..3),
     ) -> (String, Machine, Vec<(u32, bool)>, Vec<(String, u64)>) {
         let [stopped, autostart, guest_agent, tpm, is_uefi, no_serial_console, ssd, from_cdrom] = flags;
