@@ -49,7 +49,7 @@ fn migration_uri(uri: &str) -> Result<String, String> {
 #[tokio::main(worker_threads = 2)]
 async fn main() {
     let Arguments { state_dir, command, proxmox } = Arguments::parse();
-    daemon::init_logging();
+    daemon::init_logging()?;
     let result = match command {
         Command::Join { token, site, name } => {
             steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await

@@ -13,6 +13,7 @@ mod images;
 mod local;
 mod openssh;
 mod specs;
+mod timeline;
 mod view;
 
 use arguments::{Arguments, Command, ControllerCommand};

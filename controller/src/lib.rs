@@ -12,10 +12,12 @@
 mod api;
 mod authority;
 mod balancers;
+mod chronicle;
 mod clouds;
 mod clusters;
 mod founding;
 mod guests;
+mod host_clock;
 mod links;
 mod membership;
 mod mesh;

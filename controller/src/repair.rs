@@ -76,7 +76,7 @@ async fn mend(controller: &Controller, state: &State, stack: &Stack) -> Option<u
     is_quiet().then_some(())?;
     let proposal = plan(controller, state, stack).await.filter(|_| is_quiet())?;
     let accept = command::Accept {
-        proposal: Some(proposal),
+        proposal: Some(Proposal { command: "repair".into(), ..proposal }),
         author: AUTHOR.into(),
         ready_timeout_seconds: READY_TIMEOUT_SECONDS,
     };

@@ -12,14 +12,20 @@ use tracing_subscriber::EnvFilter;
 
 const LOCK_FILE: &str = "pid";
 
-/// Logs to standard error, as `STEADING_LOG` asks.
-pub fn init_logging() {
+#[derive(Debug, thiserror::Error)]
+#[error("STEADING_LOG_FORMAT is `{0}`, and must be `text` or `json`")]
+pub struct BadLogFormat(String);
+
+/// Logs to standard error, as `STEADING_LOG` and `STEADING_LOG_FORMAT` ask.
+pub fn init_logging() -> Result<(), BadLogFormat> {
     let filter = EnvFilter::try_from_env("STEADING_LOG").unwrap_or_else(|_| "warn,steading=info,openraft=error".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    match &*std::env::var_os("STEADING_LOG_FORMAT").unwrap_or_default().to_string_lossy() {
+        "" | "text" => logger.with_ansi(io::stderr().is_terminal()).init(),
+        "json" => logger.json().flatten_event(true).init(),
+        other => return Err(BadLogFormat(other.into())),
+    }
+    Ok(())
 }
 
 /// Waits for SIGTERM or SIGINT.
@@ -33,13 +39,13 @@ pub async fn stop_requested() -> io::Result<()> {
 
 /// An error and its causes on one line.
 pub fn chain(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    let mut cause = error.source();
-    while let Some(error) = cause {
-        text = format!("{text}: {error}");
-        cause = error.source();
-    }
-    text
+    // A gRPC status prints all its fields, and rustls points to its manual whenever the other process has ended.
+    let causes = std::iter::successors(error.source(), |cause| cause.source())
+        .map(|cause| cause.downcast_ref::<tonic::Status>().map_or_else(|| cause.to_string(), |it| it.message().into()));
+    let parts = std::iter::once(error.to_string()).chain(causes);
+    let plain =
+        |part: String| if part.starts_with("peer closed connection") { "the other end has gone".into() } else { part };
+    parts.map(plain).collect::<Vec<_>>().join(": ")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,5 +90,9 @@ pub fn detach() {
 
 /// Seconds since 1970.
 pub fn now() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed())
+    now_ms() / 1000
+}
+
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

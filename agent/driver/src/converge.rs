@@ -5,7 +5,7 @@ use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
-use steading_model::target::{Handover, Machine, Object, Outcome, Task, nic::Attachment, object::Body};
+use steading_model::target::{Activity, Handover, Machine, Object, Outcome, Task, nic::Attachment, object::Body};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -63,16 +63,31 @@ impl<'a> Pass<'a> {
     }
 
     /// Calls the driver, again if that may help. `None` once the pass is superseded.
-    async fn call<T, F>(&self, steps: &[&Step<'_>], doing: &str, call: impl Fn() -> F) -> Option<Result<T, DriverError>>
+    async fn call<T, F>(
+        &self,
+        steps: &[&Step<'_>],
+        doing: Activity,
+        call: impl Fn() -> F,
+    ) -> Option<Result<T, DriverError>>
     where
         F: Future<Output = Result<T, DriverError>>,
     {
         let _turn = self.calls.acquire().await;
         let mut deadline = None;
-        steps.iter().for_each(|each| each.doing(doing));
+        for step in steps {
+            step.begin(doing);
+            step.doing(match doing {
+                Activity::Checking => String::new(),
+                Activity::Stopping => "shutting down".into(),
+                other => other.to_string(),
+            });
+        }
         while !self.superseded.is_cancelled() {
             let error = match call().await {
-                Ok(done) => return Some(Ok(done)),
+                Ok(done) => {
+                    steps.iter().for_each(|each| each.rest());
+                    return Some(Ok(done));
+                }
                 Err(error) => error,
             };
             let pause = match error.recovery() {
@@ -92,7 +107,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A failure is the step's outcome.
-    async fn attempt<T, F>(&self, step: &Step<'_>, doing: &str, call: impl Fn() -> F) -> Option<T>
+    async fn attempt<T, F>(&self, step: &Step<'_>, doing: Activity, call: impl Fn() -> F) -> Option<T>
     where
         F: Future<Output = Result<T, DriverError>>,
     {
@@ -104,7 +119,7 @@ impl<'a> Pass<'a> {
         let is_release = handover == Handover::Release;
         let steps = kinds.iter().flat_map(|kind| self.unblocked(kind, is_release));
         join_all(steps.filter(|each| each.object().handover() == handover).map(|each| async move {
-            let doing = if is_release { "releasing" } else { "adopting" };
+            let doing = if is_release { Activity::Releasing } else { Activity::Adopting };
             match self.attempt(each, doing, || self.driver.hand_over(each)).await {
                 Some(()) if is_release => each.finish(Ok(String::new())),
                 Some(()) => each.finish_created(),
@@ -118,7 +133,7 @@ impl<'a> Pass<'a> {
     async fn stage(&self) {
         let wanted = self.steps.iter().filter(|each| !each.object().tombstone && each.outcome() == Outcome::Pending);
         let mut staging: FuturesUnordered<_> = wanted
-            .map(|each| async move { (each, self.call(&[each], "", || self.driver.stage(each)).await) })
+            .map(|each| async move { (each, self.call(&[each], Activity::Checking, || self.driver.stage(each)).await) })
             .collect();
         while let Some((each, Some(result))) = staging.next().await {
             match result {
@@ -147,7 +162,7 @@ impl<'a> Pass<'a> {
                 .find(|error| error.recovery() != Recovery::AskOperator);
             passing.cloned().map_or(Ok(results), Err)
         };
-        match self.call(&doomed, "deleting", remove).await {
+        match self.call(&doomed, Activity::Deleting, remove).await {
             Some(Ok(results)) => doomed.iter().zip(results).for_each(|(each, result)| each.finish(result)),
             Some(Err(error)) => doomed.iter().for_each(|each| each.finish(Err(error.clone()))),
             None => {}
@@ -166,7 +181,7 @@ impl<'a> Pass<'a> {
     }
 
     async fn prepare(&self, step: &Step<'_>) -> Option<Ensured> {
-        self.attempt(step, "preparing", || self.driver.ensure(step)).await
+        self.attempt(step, Activity::Preparing, || self.driver.ensure(step)).await
     }
 
     /// Those that were left to their machines.
@@ -186,7 +201,7 @@ impl<'a> Pass<'a> {
 
     async fn boot(&self, step: &Step<'_>, ensured: Ensured) -> Option<()> {
         if ensured == Ensured::MustStop {
-            self.attempt(step, "shutting down", || self.driver.stop(step)).await?;
+            self.attempt(step, Activity::Stopping, || self.driver.stop(step)).await?;
             if self.prepare(step).await? == Ensured::MustStop {
                 step.finish(Err(DriverError::Failed("something started it again as soon as it had shut down".into())));
                 return None;
@@ -196,8 +211,9 @@ impl<'a> Pass<'a> {
             step.finish_created();
             return Some(());
         }
-        self.attempt(step, "starting", || self.driver.start(step)).await?;
+        self.attempt(step, Activity::Starting, || self.driver.start(step)).await?;
         step.update(|progress| progress.created = true);
+        step.begin(Activity::Booting);
         let began = Instant::now();
         let result = self.superseded.run_until_cancelled(ready::wait(self.driver, step)).await?;
         step.update(|progress| progress.waited_seconds = began.elapsed().as_secs() as u32);

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use steading_images::{Cache, Cached};
-use steading_model::target::{Image, Machine, Object, Outcome, Progress, Task};
+use steading_model::target::{Activity, Image, Machine, Object, Outcome, Progress, Span, Task};
 use steading_model::{NOT_ATTEMPTED, Size};
-use steading_proto::daemon::chain;
+use steading_proto::daemon::{chain, now_ms};
 use tokio_util::sync::CancellationToken;
 
 /// systemd gives each service 90 s to stop.
@@ -108,7 +108,10 @@ impl<'a> Step<'a> {
         let digest = if image.digest.is_empty() && is_for_boot_disk { &self.task.pinned_digest } else { &image.digest };
         let cached = match image.url() {
             Some(url) => {
-                let progress = |done, total| self.transferring("downloading the image", done, total);
+                let progress = |done, total| {
+                    self.begin(Activity::Downloading);
+                    self.transferring("downloading the image", done, total);
+                };
                 let fetched = cache.fetch(url, digest, progress).await;
                 self.doing("");
                 fetched.map_err(|error| format!("image {image}: {}", chain(&error)))
@@ -125,6 +128,23 @@ impl<'a> Step<'a> {
         Ok(cached)
     }
 
+    /// Ends the span that is open, unless that is for the same.
+    pub(crate) fn begin(&self, activity: Activity) {
+        if lock(&self.progress).spans.last().is_some_and(|span| span.ended_ms == 0 && span.activity() == activity) {
+            return;
+        }
+        let (run, it) = (self.task.run, self.object());
+        tracing::debug!(run, stack = it.stack, machine = it.machine_name(), object = it.part_name(), "{activity}");
+        self.update(|progress| {
+            end_span(progress);
+            progress.spans.push(Span { activity: activity.into(), began_ms: now_ms(), ended_ms: 0 });
+        });
+    }
+
+    pub(crate) fn rest(&self) {
+        self.update(end_span);
+    }
+
     pub(crate) fn update(&self, change: impl FnOnce(&mut Progress)) {
         let mut progress = lock(&self.progress);
         let before = progress.clone();
@@ -135,13 +155,14 @@ impl<'a> Step<'a> {
     }
 
     pub(crate) fn finish(&self, result: Result<String, DriverError>) {
-        let object = self.object();
         let (outcome, message) = match result.map(|remark| self.remark(remark)) {
             Ok(()) => (Outcome::Reached, lock(&self.remarks).join("; ")),
             Err(error) => (Outcome::Failed, error.to_string()),
         };
-        tracing::info!(stack = object.stack, kind = object.kind(), name = object.name, %outcome, "{message}");
+        let (run, it, said) = (self.task.run, self.object(), outcome.in_words(&message));
+        tracing::info!(run, stack = it.stack, machine = it.machine_name(), object = it.part_name(), "{said}");
         self.update(|progress| {
+            end_span(progress);
             progress.set_outcome(outcome);
             (progress.message, progress.bytes_done, progress.bytes_total) = (message, 0, 0);
         });
@@ -159,6 +180,12 @@ impl<'a> Step<'a> {
 
     pub(crate) fn outcome(&self) -> Outcome {
         lock(&self.progress).outcome()
+    }
+}
+
+fn end_span(progress: &mut Progress) {
+    if let Some(span) = progress.spans.last_mut().filter(|span| span.ended_ms == 0) {
+        span.ended_ms = now_ms();
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use steading_driver::{DriverError, SnapshotAction};
 use steading_model::inventory::{Inventory, Query};
 use steading_model::target::{Assignment, Image, Object, Progress, Task};
-use steading_proto::daemon::chain;
+use steading_proto::daemon::{chain, now_ms};
 use steading_proto::rpc::agent_server::{self, AgentServer};
 use steading_proto::rpc::{
     Addresses, Chunk, Empty, Findings, ImageUpload, Journal, LogRequest, Report, SnapshotRequest, Snapshots, Text,
@@ -94,7 +94,7 @@ impl agent_server::Agent for Service {
             sleep_until(not_before).await;
             let now = all.borrow_and_update().clone();
             let progress = now.values().filter(|progress| sent.get(&progress.id) != Some(progress)).cloned().collect();
-            Some((Ok(Report { progress }), (all, now, Instant::now() + REPORT_INTERVAL)))
+            Some((Ok(Report { progress, sent_ms: now_ms() }), (all, now, Instant::now() + REPORT_INTERVAL)))
         });
         Ok(Response::new(reports.boxed()))
     }
@@ -107,7 +107,7 @@ impl agent_server::Agent for Service {
     }
 
     async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
-        Ok(Response::new(Findings { findings: self.0.driver.diagnose().await }))
+        Ok(Response::new(Findings { findings: self.0.driver.diagnose().await, time: steading_proto::daemon::now() }))
     }
 
     async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {

@@ -39,7 +39,7 @@ pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
             if idle_exit.is_some() {
                 daemon::detach();
             }
-            daemon::init_logging();
+            daemon::init_logging()?;
             steading_controller::run(&state.state_dir, idle_exit, daemon::stop_requested()).await
         }
         ControllerCommand::List => {

@@ -1,6 +1,7 @@
 //! The commands that only look: `status`, `run` and `doctor`.
 
 use crate::exit::Exit;
+use crate::timeline::{self, Timeline};
 use crate::view::{self, machines, runs};
 use crate::{client, follow};
 use anyhow::Context;
@@ -11,6 +12,7 @@ use steading_model::inventory::{Finding, Severity};
 use steading_proto::rpc::{Empty, RunId, StatusRequest};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const PIPE_COLUMNS: usize = 100;
 
 pub async fn status(stack: Option<String>, watch: bool, json: bool) -> anyhow::Result<()> {
     let (request, terminal) = (StatusRequest { stack: stack.unwrap_or_default() }, Term::stdout());
@@ -49,8 +51,12 @@ pub async fn list_runs(json: bool) -> anyhow::Result<()> {
 }
 
 pub async fn show_run(id: u64, json: bool) -> anyhow::Result<()> {
-    let run = client::connect().await?.get_run(RunId { id }).await?.into_inner();
-    if json { view::json(&runs::run_json(&run)) } else { view::print(&runs::run_text(&run)) }
+    let mut client = client::connect().await?;
+    if json {
+        return view::json(&timeline::fetch(&mut client, id).await?);
+    }
+    let columns = Term::stdout().size_checked().map_or(PIPE_COLUMNS, |(_, columns)| columns.into());
+    view::print(&view::timeline::text(&Timeline::fetch(&mut client, id).await?, columns))
 }
 
 pub async fn cancel_run(id: u64) -> anyhow::Result<()> {

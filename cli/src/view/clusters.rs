@@ -39,6 +39,9 @@ pub fn clusters_json(overview: &Overview) -> Value {
             "control_planes": it.control_planes,
             "workers": it.workers,
             "note": it.note,
+            "running": it.running,
+            "quorum": it.quorum,
+            "backed_up": super::runs::time(it.backed_up),
         })
     });
     clusters.collect()

@@ -2,7 +2,7 @@
 
 use super::machines::machine_json;
 use super::printable;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use steading_proto::rpc::MachineReport;
 
 pub fn text(report: &MachineReport) -> String {
@@ -31,6 +31,9 @@ pub fn json(report: &MachineReport) -> Value {
     let mut value = machine_json(&report.machine.clone().unwrap_or_default());
     let settings = report.settings.iter().map(|setting| (setting.key.clone(), setting.new.clone().into()));
     value["settings"] = settings.collect::<Map<_, _>>().into();
+    let disks = report.disks.iter();
+    value["disks"] =
+        disks.map(|it| json!({"name": it.name, "size": it.size, "storage": it.storage, "kept": it.kept})).collect();
     value["snapshots"] = report.snapshots.clone().into();
     value
 }

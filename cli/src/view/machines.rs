@@ -95,11 +95,21 @@ pub fn controllers_json(overview: &Overview) -> Value {
 }
 
 pub fn hosts_json(overview: &Overview) -> Value {
-    overview
-        .hosts
-        .iter()
-        .map(|it| json!({"name": it.name, "site": it.site, "online": it.online, "drained": it.drained, "problem": it.problem}))
-        .collect()
+    let hosts = overview.hosts.iter().map(|it| {
+        json!({
+            "name": it.name,
+            "site": it.site,
+            "online": it.online,
+            "drained": it.drained,
+            "problem": it.problem,
+            "cpus": it.cpus,
+            "cpus_in_use": it.cpus_in_use,
+            "memory": it.memory,
+            "memory_in_use": it.memory_in_use,
+            "storage_free": it.storage_free,
+        })
+    });
+    hosts.collect()
 }
 
 pub fn status_text(overview: &Overview) -> String {
@@ -135,6 +145,10 @@ pub fn machine_json(machine: &Machine) -> Value {
         "note": machine.note,
         "drift": machine.drift,
         "awaits_restart": machine.awaits_restart,
+        "site": machine.site,
+        "cpus": machine.cpus,
+        "memory": machine.memory,
+        "failed": machine.failed,
     })
 }
 
@@ -152,6 +166,7 @@ pub fn status_json(overview: &Overview) -> Value {
         "stale": overview.stale,
         "paused": overview.paused,
         "quorum": overview.quorum,
+        "backed_up": super::runs::time(overview.backed_up),
         "controllers": controllers_json(overview),
         "hosts": hosts_json(overview),
         "machines": machines_json(overview),

@@ -8,6 +8,7 @@ pub mod plan;
 pub mod progress;
 pub mod runs;
 pub mod spec;
+pub mod timeline;
 
 use comfy_table::{Table, presets};
 use console::style;

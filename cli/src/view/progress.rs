@@ -146,11 +146,16 @@ pub fn failures(picture: &RunUpdate) {
     for (change, step) in
         picture.run.as_ref().map(in_order).unwrap_or_default().into_iter().filter(|(_, step)| is_cause(step))
     {
-        let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
-        super::error(&format!("{}{place}: {}", subject(change), step.message));
-        if let Some(console) = picture.consoles.get(&change.id) {
-            eprintln!("  The end of its console log:");
-            printable(console).lines().for_each(|line| eprintln!("  | {line}"));
-        }
+        super::error(&failure(change, &step.message, picture.consoles.get(&change.id)));
     }
+}
+
+pub fn failure(change: &Change, reason: &str, console: Option<&String>) -> String {
+    let place = if change.host.is_empty() { String::new() } else { format!(" on {}", change.host) };
+    let mut text = format!("{}{place}: {reason}", subject(change));
+    if let Some(console) = console {
+        text += "\n  The end of its console log:";
+        text.extend(printable(console).lines().map(|line| format!("\n  | {line}")));
+    }
+    text
 }

@@ -5,7 +5,7 @@ use crate::sightings::Presence;
 use crate::storage::storage_of;
 use std::collections::{BTreeMap, BTreeSet};
 use steading_model::Size;
-use steading_model::inventory::{self, Inventory, Power};
+use steading_model::inventory::Inventory;
 use steading_model::state::{Change, Target};
 use steading_model::target::{Object, object::Body};
 
@@ -19,7 +19,7 @@ pub(crate) fn free_memory<'a>(draft: &Draft<'a>) -> BTreeMap<&'a str, u64> {
 /// What has not been promised to a machine. Guests take their memory gradually, so what is free today says little.
 fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
     let is_leaving = |found| draft.seen.id_of(host, found).is_some_and(|id| leaving(id));
-    let running = seen.machines.iter().filter(|found| runs_on(draft, host, found) && !is_leaving(found));
+    let running = seen.machines.iter().filter(|found| draft.seen.runs_on(host, found) && !is_leaving(found));
     // Other stacks' machines that are accepted but not yet running have a claim too.
     let others = draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
     let coming = others.flat_map(|(_, stack)| {
@@ -31,14 +31,9 @@ fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn
     running.map(|found| found.memory).chain(promised).fold(seen.memory, u64::saturating_sub)
 }
 
-/// A Proxmox node lists the other nodes' VMs too.
-fn runs_on(draft: &Draft<'_>, host: &str, found: &inventory::Machine) -> bool {
-    found.power() != Power::Stopped && !draft.seen.clusters.is_other_node(host, &found.node)
-}
-
 /// What the machine has of its host's memory now.
 fn memory_in_use(draft: &Draft<'_>, object: &Object) -> u64 {
-    draft.seen.machine(object).filter(|found| runs_on(draft, &object.host, found)).map_or(0, |found| found.memory)
+    draft.seen.machine(object).filter(|found| draft.seen.runs_on(&object.host, found)).map_or(0, |found| found.memory)
 }
 
 fn memory_of(object: &Object) -> u64 {

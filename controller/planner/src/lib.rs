@@ -37,6 +37,7 @@ mod world;
 
 pub use adoption::descriptions;
 pub use claims::conflicts;
+pub use kubernetes::survival::survival;
 pub use operations::{Operation, operate, stacks_to_rehouse};
 pub use preview::{preview, rehearse};
 pub use release::{forget, release};

@@ -74,6 +74,11 @@ impl<'a> Sightings<'a> {
         }
     }
 
+    /// Whether a VM in `host`'s inventory takes that host's memory. A Proxmox node lists the other nodes' VMs too.
+    pub fn runs_on(&self, host: &str, found: &inventory::Machine) -> bool {
+        found.power() != Power::Stopped && !self.clusters.is_other_node(host, &found.node)
+    }
+
     /// The ID of the object that a VM in `host`'s inventory is, if it is Steading's.
     pub(crate) fn id_of(&self, host: &str, found: &'a inventory::Machine) -> Option<&'a String> {
         let by_vmid = || self.ids.get(&(self.clusters.id(host)?, found.vmid)).copied();

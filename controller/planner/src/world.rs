@@ -29,7 +29,7 @@ impl<'a> World<'a> {
         self.inventories.get(host).and_then(|seen| seen.as_ref().err()).map_or("it was not asked", String::as_str)
     }
 
-    pub(crate) fn site<'h>(self, host: &'h str) -> &'h str
+    pub fn site<'h>(self, host: &'h str) -> &'h str
     where
         'a: 'h,
     {

@@ -8,9 +8,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use std::net::IpAddr;
 use std::sync::Arc;
-use steading_model::state::{Stack, State};
+use steading_model::inventory::Power;
+use steading_model::state::Stack;
+use steading_model::state::command::{Kind, NoteBackup};
 use steading_model::target::{self, EndpointKind, Object, Outcome, Role, cluster::Distribution};
 use steading_model::{GIB, Size, is_cloud};
+use steading_planner::{Sightings, World};
 use steading_proto::rpc::{Chunk, Health, K0sCluster, Text, overview};
 use steading_proto::streams::header;
 use tokio::sync::mpsc;
@@ -49,9 +52,20 @@ pub async fn health(controller: &Controller, name: &str) -> Result<Health, Statu
     Ok(Work::on(&open(controller, name).await?)?.health().await)
 }
 
-pub async fn back_up(controller: &Controller, name: &str) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
-    let snapshot = Work::on(&open(controller, name).await?)?.back_up().await?;
-    Ok(snapshot.map_ok(|data| Chunk { data }).err_into().boxed())
+/// It is noted as a backup once all of it has been read. An error ends a stream, so after one it is not.
+pub async fn back_up(
+    controller: Arc<Controller>,
+    name: &str,
+) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
+    let snapshot = Work::on(&open(&controller, name).await?)?.back_up().await?;
+    let Object { stack, id, .. } = lookup::cluster(&controller.store.latest(), name)?.clone();
+    let noting = futures::stream::once(async move {
+        if let Err(error) = controller.store.write(Kind::NoteBackup(NoteBackup { stack, id })).await {
+            tracing::warn!("a cluster's backup was not noted: {error}");
+        }
+    });
+    let chunks = snapshot.map_ok(|data| Chunk { data }).err_into();
+    Ok(chunks.chain(noting.filter_map(|()| std::future::ready(None))).boxed())
 }
 
 /// Once it has the whole snapshot it goes on without the client, for as long as this controller leads.
@@ -95,13 +109,14 @@ pub async fn restore(
 /// From the record, but for the addresses that `machines` gives for servers in a cloud.
 pub fn summary(
     controller: &Controller,
-    state: &State,
+    world: World<'_>,
+    sightings: &Sightings<'_>,
     stack: &Stack,
     object: &Object,
     machines: &[overview::Machine],
 ) -> Option<overview::Cluster> {
     let (cluster, facts) = (object.cluster()?, stack.cluster_facts(&object.id));
-    let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+    let step = world.state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
     let doing = || runs::progress(controller, stack, object).map(|live| live.message).unwrap_or_default();
     let (word, note) = match is_unsettled(stack, object) {
         true if object.tombstone => ("deleting", doing()),
@@ -117,6 +132,7 @@ pub fn summary(
         let live = clusters::members(stack.target(), &object.id).filter(|member| !member.tombstone);
         live.filter(move |member| member.membership().is_some_and(|it| it.role() == role))
     };
+    let seen = cluster.members.iter().filter_map(|member| sightings.machine(stack.target().objects.get(&member.id)?));
     let way_in = format!("`steading cluster kubeconfig {}/{} --merge` lets kubectl in.", object.stack, object.name);
     Some(overview::Cluster {
         stack: object.stack.clone(),
@@ -133,6 +149,9 @@ pub fn summary(
         control_planes: members(Role::ControlPlane).count() as u32,
         workers: members(Role::Worker).count() as u32,
         note,
+        quorum: steading_planner::survival(cluster, stack.target(), world, sightings),
+        running: seen.filter(|found| found.power() == Power::Running).count() as u32,
+        backed_up: facts.backed_up,
         advice: dns_records(cluster, members(Role::ControlPlane), machines)
             .into_iter()
             .chain(facts.bootstrapped.then_some(way_in))

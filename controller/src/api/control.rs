@@ -1,10 +1,12 @@
 //! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
 
-use super::{Api, Reply, access, admin, adoption, clusters, enrolment, lookup, machines, planning, runs, status};
+use super::{
+    Api, Reply, access, admin, adoption, changes, clusters, enrolment, lookup, machines, planning, runs, status,
+};
 use crate::seal::Label;
 use futures::stream::BoxStream;
 use std::sync::Arc;
-use steading_model::state::{Run, command};
+use steading_model::state::command;
 use steading_model::{MAX_SECRET, Size, is_name};
 use steading_proto::rpc::control_server::Control;
 use steading_proto::rpc::*;
@@ -22,6 +24,7 @@ impl Api {
 #[tonic::async_trait]
 impl Control for Api {
     type WatchRunStream = BoxStream<'static, Result<RunUpdate, Status>>;
+    type WatchChangesStream = BoxStream<'static, Result<Empty, Status>>;
     type TunnelStream = BoxStream<'static, Result<Chunk, Status>>;
     type BackUpClusterStream = BoxStream<'static, Result<Chunk, Status>>;
     type RestoreClusterStream = BoxStream<'static, Result<Text, Status>>;
@@ -44,8 +47,12 @@ impl Control for Api {
         Ok(Response::new(Runs { runs: state.runs.values().map(runs::heading).collect(), stale }))
     }
 
-    async fn get_run(&self, request: Request<RunId>) -> Reply<Run> {
-        runs::find(&self.0.store.glance().await.0, request.get_ref().id).cloned().map(Response::new)
+    async fn get_run(&self, request: Request<RunId>) -> Reply<RunUpdate> {
+        runs::get(&self.0, request.get_ref().id, admin(&request).is_ok()).await.map(Response::new)
+    }
+
+    async fn watch_changes(&self, _: Request<Empty>) -> Reply<Self::WatchChangesStream> {
+        Ok(Response::new(changes::watch(&self.0)))
     }
 
     async fn cancel_run(&self, request: Request<RunId>) -> Reply<Empty> {
@@ -157,8 +164,19 @@ impl Control for Api {
 
     async fn take_backup(&self, request: Request<Empty>) -> Reply<Backup> {
         admin(&request)?;
+        self.0.store.write(command::Kind::NoteBackup(Default::default())).await?;
         let state = Some(Arc::unwrap_or_clone(self.0.store.read().await?));
         Ok(Response::new(Backup { state, sealing_key: self.0.settings.borrow().sealing_key.clone() }))
+    }
+
+    async fn schedule_backups(&self, request: Request<steading_model::state::BackupSchedule>) -> Reply<Empty> {
+        admin(&request)?;
+        Err(Status::unimplemented("backups"))
+    }
+
+    async fn list_backups(&self, request: Request<Empty>) -> Reply<Backups> {
+        admin(&request)?;
+        Err(Status::unimplemented("backups"))
     }
 
     async fn resume(&self, request: Request<command::Resume>) -> Reply<Empty> {
@@ -205,7 +223,7 @@ impl Control for Api {
 
     async fn back_up_cluster(&self, request: Request<Text>) -> Reply<Self::BackUpClusterStream> {
         admin(&request)?;
-        clusters::back_up(&self.0, &request.get_ref().text).await.map(Response::new)
+        clusters::back_up(self.0.clone(), &request.get_ref().text).await.map(Response::new)
     }
 
     async fn restore_cluster(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RestoreClusterStream> {

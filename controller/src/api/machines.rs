@@ -8,7 +8,7 @@ use steading_model::state::{Stack, State};
 use steading_model::target::{Machine, Object};
 use steading_planner::{Presence, Sightings, World};
 use steading_proto::rpc::snapshot_request::Action;
-use steading_proto::rpc::{LogRequest, MachineReport, SnapshotRequest, Snapshots, Text, overview};
+use steading_proto::rpc::{LogRequest, MachineReport, SnapshotRequest, Snapshots, Text, machine_report, overview};
 use tonic::Status;
 
 pub fn summary(
@@ -50,6 +50,10 @@ pub fn summary(
         note: silence.cloned().unwrap_or_else(|| note(controller, world.state, stack, object)),
         drift,
         awaits_restart: saved.into_iter().map(|difference| difference.key.clone()).collect(),
+        site: world.site(&present.host).into(),
+        cpus: machine.cpus,
+        memory: machine.memory,
+        failed: facts.failed && !unsettled,
     })
 }
 
@@ -112,7 +116,20 @@ pub async fn show(controller: &Controller, name: &str) -> Result<MachineReport, 
         machine: summary(controller, world, &sightings, stack, object),
         settings: steading_planner::settings(&present),
         snapshots: sightings.machine(&present).map(|found| found.snapshots.clone()).unwrap_or_default(),
+        disks: present.machine().map(|machine| disks(stack, machine)).unwrap_or_default(),
     })
+}
+
+fn disks(stack: &Stack, machine: &Machine) -> Vec<machine_report::Disk> {
+    let storage = machine.storage().platform_name.clone();
+    let boot = machine_report::Disk { name: "boot".into(), size: machine.disk_size, storage, kept: machine.keeps_disk };
+    let extra = machine.extra_disks.iter().map(|disk| machine_report::Disk {
+        name: disk.name.clone(),
+        size: disk.size,
+        storage: disk.storage().platform_name.clone(),
+        kept: stack.target().objects.get(&disk.id).and_then(Object::disk).is_some_and(|disk| disk.keep),
+    });
+    [boot].into_iter().chain(extra).collect()
 }
 
 fn on_host(host: &str, status: &Status) -> Status {

@@ -2,6 +2,8 @@
 
 mod access;
 mod adoption;
+mod capacity;
+mod changes;
 mod clusters;
 mod consoles;
 mod control;
@@ -11,6 +13,8 @@ mod machines;
 mod planning;
 mod runs;
 mod status;
+
+pub use status::overview;
 
 use crate::Controller;
 use crate::seal::Unsealable;

@@ -48,6 +48,22 @@ fn aim<'a>(state: &'a State, goal: &'a Goal) -> Result<(&'a str, Aim<'a>), Statu
     })
 }
 
+/// For the history.
+fn command(goal: &Goal) -> &'static str {
+    match goal {
+        Goal::Spec(_) => "apply",
+        Goal::Destroy(_) => "destroy",
+        Goal::Start(_) => "machine start",
+        Goal::Stop(_) => "machine stop",
+        Goal::Reboot(_) => "machine reboot",
+        Goal::Replace(_) => "machine replace",
+        Goal::RemoveDisk(_) => "disk remove",
+        Goal::Rehouse(_) => "host drain or resume",
+        Goal::Release(_) => "release",
+        Goal::Forget(_) => "machine forget",
+    }
+}
+
 pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan, Status> {
     let goal = request.goal.ok_or_else(|| Status::invalid_argument("there is nothing to plan"))?;
     // The state is read first. Were it the other way, something made in between would look as if it had vanished.
@@ -76,10 +92,11 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     };
 
     let stack = stack.to_owned();
-    let steading_planner::Plan { proposal, uploads, notices, .. } = match planned {
+    let steading_planner::Plan { mut proposal, uploads, notices, .. } = match planned {
         Ok(plan) => plan,
         Err(problems) => return Ok(Plan { stack, problems, ..Default::default() }),
     };
+    proposal.command = command(&goal).into();
     let sealed_proposal = if proposal.changes.is_empty() {
         Vec::new()
     } else {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::{Action, Change, Run, RunState, Stack, State, Step};
 use steading_model::target::{Object, Outcome, Progress};
+use steading_proto::daemon::now_ms;
 use steading_proto::rpc::{LogRequest, RunUpdate};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -22,7 +23,19 @@ const IGNITION_LINES: u32 = 1000;
 
 /// A run without its steps.
 pub fn heading(run: &Run) -> Run {
-    Run { stack: run.stack.clone(), author: run.author.clone(), steps: BTreeMap::new(), ..*run }
+    let (stack, author, command) = (run.stack.clone(), run.author.clone(), run.command.clone());
+    Run { stack, author, command, tallies: run.tallies.clone(), steps: BTreeMap::new(), ..*run }
+}
+
+/// All of a run as it now stands.
+pub async fn get(controller: &Controller, id: u64, with_consoles: bool) -> Result<RunUpdate, Status> {
+    let (state, stale) = controller.store.glance().await;
+    let mut whole = picture(controller, &state, id)?;
+    whole.now_ms = now_ms();
+    if with_consoles && !stale {
+        whole.consoles = consoles(controller, &state, &whole).await;
+    }
+    Ok(whole)
 }
 
 /// Consoles can show secrets, so only admins are given them.
@@ -76,7 +89,7 @@ async fn follow(
     }
 }
 
-pub fn find(state: &State, id: u64) -> Result<&Run, Status> {
+fn find(state: &State, id: u64) -> Result<&Run, Status> {
     state
         .runs
         .get(&id)
@@ -167,7 +180,12 @@ async fn consoles(controller: &Controller, state: &State, update: &RunUpdate) ->
         object.is_some_and(|object| stack.facts_of(object).complete)
     };
     let was_tried = |step: &&Step| step.outcome() == Outcome::Failed && !step.message.starts_with(NOT_ATTEMPTED);
-    let failed = run.steps.values().filter(was_tried).filter_map(|step| step.change.as_ref());
+    // After later work, the log would tell of that.
+    let is_latest = |(id, step): &(&String, &Step)| {
+        stack.target().objects.get(*id).is_some_and(|object| object.generation == step.generation)
+    };
+    let latest = run.steps.iter().filter(is_latest).map(|(_, step)| step);
+    let failed = latest.filter(was_tried).filter_map(|step| step.change.as_ref());
     let machines =
         failed.filter(|change| change.kind == "machine" && change.action() != Action::Delete && started(change));
     let tails = machines.map(|change| async {

@@ -1,7 +1,7 @@
 //! What is there and how it is doing.
 
 use super::runs::heading;
-use super::{clusters, lookup, machines};
+use super::{capacity, clusters, lookup, machines};
 use crate::store::StoreError;
 use crate::{Controller, balancers, clouds};
 use futures::future::join_all;
@@ -25,9 +25,11 @@ pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
         problem: host.known_through.map(|_| "not heard from since the recovery".into()).unwrap_or_default(),
         in_use: in_use.contains(name),
         drained: host.drained,
+        ..Default::default()
     });
     let quorum = crate::quorum::in_words(&controllers);
-    Overview { controllers, hosts: hosts.collect(), stale, paused: state.paused, quorum, term, ..Default::default() }
+    let (paused, backed_up) = (state.paused, state.backed_up);
+    Overview { controllers, hosts: hosts.collect(), stale, paused, quorum, term, backed_up, ..Default::default() }
 }
 
 /// Of one stack, or of all if `only` is empty.
@@ -54,11 +56,12 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         let objects = stack.target().objects.values().filter(|object| object.remnant_of.is_empty());
         let summary = |object| machines::summary(controller, world, &sightings, stack, object);
         overview.machines.extend(objects.clone().filter_map(summary));
-        let summary = |object| clusters::summary(controller, &state, stack, object, &overview.machines);
+        let summary = |object| clusters::summary(controller, world, &sightings, stack, object, &overview.machines);
         overview.clusters.extend(objects.filter_map(summary));
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
+    capacity::fill_in(&mut overview, world, &sightings);
     overview.load_balancers = balancers.into_iter().flatten().collect();
     overview.load_balancers.sort_by_cached_key(|balancer| (balancer.stack.clone(), balancer.name.clone()));
     overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
@@ -115,7 +118,7 @@ pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
             StoreError::NoQuorum.to_string(),
             "bring a controller back, or see `steading controller recover`",
         ));
-        return Ok(Findings { findings });
+        return Ok(Findings { findings, time: steading_proto::daemon::now() });
     }
     let clouds: Vec<_> = state.stacks.values().flat_map(clouds::of).collect();
     if state.hosts.is_empty() && clouds.is_empty() {
@@ -138,5 +141,5 @@ pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
             .map(move |finding| Finding { message: format!("{kind} {host}: {}", finding.message), ..finding })
     });
     findings.extend(join_all(by_host).await.into_iter().flatten());
-    Ok(Findings { findings })
+    Ok(Findings { findings, time: steading_proto::daemon::now() })
 }

@@ -1,15 +1,17 @@
 //! What an agent reports: progress is kept in memory, and outcomes are committed once the leader has done its part.
 
 use super::{booted, lookout};
-use crate::Controller;
+use crate::host_clock::HostClock;
 use crate::links::Agent;
 use crate::state::{is_to_boot, subject, unpinned_url};
+use crate::{Controller, chronicle};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use std::collections::BTreeSet;
 use steading_model::state::{Stack, State, command};
-use steading_model::target::{Object, Outcome, Progress};
+use steading_model::target::{Activity, Object, Outcome, Progress, Span};
+use steading_proto::daemon::now_ms;
 use steading_proto::rpc::Empty;
 use tokio::sync::Notify;
 
@@ -21,7 +23,7 @@ type Key = (String, u64);
 
 enum Event {
     /// With the machine's report, if it was seen from here.
-    LookoutEnded(Key, Option<Progress>),
+    LookoutEnded(Key, Option<Box<Progress>>),
     FirstBootEnded(Key, anyhow::Result<()>),
 }
 
@@ -38,6 +40,7 @@ struct Desk<'a> {
 /// `overtaken` is notified when the agent must be told of an outcome.
 pub async fn take(controller: &Controller, host: &str, mut agent: Agent, overtaken: &Notify) -> anyhow::Result<()> {
     let mut batches = agent.watch(Empty {}).await?.into_inner().ready_chunks(REPORTS_PER_COMMIT);
+    let mut clock = HostClock::default();
     let mut desk = Desk {
         controller,
         host,
@@ -51,7 +54,7 @@ pub async fn take(controller: &Controller, host: &str, mut agent: Agent, overtak
             batch = batches.next() => {
                 let batch = batch.ok_or_else(|| anyhow::anyhow!("the agent closed the connection"))?;
                 let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
-                desk.take(batch.into_iter().flat_map(|report| report.progress).collect()).await?;
+                desk.take(batch.into_iter().flat_map(|report| clock.translate(report, now_ms())).collect()).await?;
             }
             Some(event) = desk.errands.next() => {
                 let key = desk.finish(event).await?;
@@ -69,7 +72,7 @@ impl Desk<'_> {
             Event::LookoutEnded(key, seen) => {
                 self.looked_for.remove(&key);
                 if let Some(report) = seen {
-                    self.take(vec![report]).await?;
+                    self.take(vec![*report]).await?;
                     self.overtaken.insert(key.clone());
                 }
                 Ok(key)
@@ -103,6 +106,9 @@ impl Desk<'_> {
         }
         let awaits_first_boot = is_to_boot(object) && (report.new_disk || !facts.booted);
         if awaits_first_boot && report.outcome() == Outcome::Reached {
+            if !is_told {
+                begin_configuring(&mut report.spans);
+            }
             if self.booting.insert(key.clone()) || is_told {
                 let waiting = booted::await_and_record(controller, host, report.clone());
                 self.errands.push(waiting.map(|recorded| Event::FirstBootEnded(key, recorded)).boxed());
@@ -115,7 +121,7 @@ impl Desk<'_> {
             && self.looked_for.insert(key.clone())
         {
             let watching = lookout::watch(controller, host, report.id.clone(), report.generation);
-            self.errands.push(watching.map(|seen| Event::LookoutEnded(key, seen)).boxed());
+            self.errands.push(watching.map(|seen| Event::LookoutEnded(key, seen.map(Box::new))).boxed());
         }
         controller.progress.send_modify(|all| drop(all.insert(report.id.clone(), report.clone())));
 
@@ -130,6 +136,16 @@ impl Desk<'_> {
     }
 }
 
+/// From the end of the host's work, the wait is for first boot.
+fn begin_configuring(spans: &mut Vec<Span>) {
+    let Some(last) = spans.last_mut() else { return };
+    if last.ended_ms == 0 {
+        last.ended_ms = now_ms();
+    }
+    let began_ms = last.ended_ms;
+    spans.push(Span { activity: Activity::Configuring.into(), began_ms, ended_ms: 0 });
+}
+
 /// The object that a report is about, while that very generation awaits its outcome.
 pub fn current<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
     subject(state, host, report).filter(|(_, object)| object.generation == report.generation)
@@ -141,6 +157,7 @@ pub async fn record(
     reports: Vec<Progress>,
     conclusive: bool,
 ) -> anyhow::Result<()> {
+    chronicle::log_outcomes(&controller.store.latest(), host, &reports);
     let finished: Vec<_> =
         reports.iter().filter(|report| report.outcome() != Outcome::Pending).map(|report| report.id.clone()).collect();
     controller.store.write(command::Kind::Record(command::Record { host: host.into(), reports, conclusive })).await?;

@@ -5,6 +5,7 @@ pub mod balancers;
 pub mod clusters;
 mod forgetting;
 mod handovers;
+mod history;
 mod members;
 pub mod moves;
 mod okd;
@@ -59,8 +60,9 @@ pub struct UnknownCommand;
 
 pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownCommand> {
     let (time, mut run) = (command.time, 0);
+    let time_ms = time * 1000 + i64::from(command.millisecond);
     let done = match command.kind.ok_or(UnknownCommand)? {
-        Kind::Accept(accepted) => runs::accept(state, accepted, time).map(|id| run = id),
+        Kind::Accept(accepted) => runs::accept(state, accepted, time_ms).map(|id| run = id),
         Kind::Found(first) => state.ca_certificate.is_empty().then(|| *state = first).ok_or(Rejected::Founded),
         Kind::Invite(invite) => {
             state.invitations.retain(|_, invitation| invitation.expires > time);
@@ -73,7 +75,7 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::RetireController(name) => members::retire(state, &name),
         Kind::SetSecret(secret) => set_secret(state, secret),
         Kind::Record(reports) => {
-            runs::record(state, reports, time);
+            runs::record(state, reports, time_ms);
             Ok(())
         }
         Kind::CancelRun(id) => runs::cancel(state, id, time),
@@ -82,10 +84,12 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::ForgetMachine(machine) => forgetting::forget_machine(state, machine, time),
         Kind::Readopt(held) => recovery::readopt(state, held, time),
         Kind::Resume(resume) => recovery::resume(state, &resume.without),
+        Kind::Enable(_) | Kind::ScheduleBackups(_) => return Err(UnknownCommand),
         Kind::Drain(drain) => members::drain(state, drain),
-        Kind::EndMove(end) => moves::end(state, &end, time),
+        Kind::EndMove(end) => moves::end(state, &end, time_ms),
         Kind::CallOffMove(end) => moves::fail(state, &end),
         Kind::NoteCluster(noted) => clusters::note(state, noted.note.clone().ok_or(UnknownCommand)?, &noted),
+        Kind::NoteBackup(backup) => history::note_backup(state, &backup, time),
     };
     state.revision += u64::from(done.is_ok());
     Ok(done.map(|()| run))

@@ -2,7 +2,7 @@
 //! a `moves` entry, and the machine's own host once that is gone.
 
 use super::runs::conclude;
-use super::{Rejected, order};
+use super::{Rejected, history, order};
 use std::borrow::Cow;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::EndMove;
@@ -115,17 +115,20 @@ pub(super) fn fail(state: &mut State, end: &EndMove) -> Result<(), Rejected> {
     Ok(())
 }
 
-pub(super) fn end(state: &mut State, end: &EndMove, time: i64) -> Result<(), Rejected> {
-    let (stack, run, _) = moving(state, end)?;
-    let moves = &mut stack.target.get_or_insert_default().moves;
-    if !end.failure.is_empty() {
-        turn_back(stack, run, &end.id, &end.failure);
-    } else if end.copied && moves.get(&end.id).is_some_and(|entry| entry.cancelled) {
+pub(super) fn end(state: &mut State, end: &EndMove, time_ms: i64) -> Result<(), Rejected> {
+    let (stack, mut run, machine) = moving(state, end)?;
+    if end.failure.is_empty() && end.copied && stack.target().moves.get(&end.id).is_some_and(|entry| entry.cancelled) {
         return Err(Rejected::Unsafe("the move has been cancelled".into()));
-    } else {
-        moves.remove(&end.id);
     }
-    conclude(state, &end.stack, time);
+    if let Some(run) = &mut run {
+        history::note_move(run, stack.target(), &machine, time_ms);
+    }
+    if end.failure.is_empty() {
+        stack.target.get_or_insert_default().moves.remove(&end.id);
+    } else {
+        turn_back(stack, run, &end.id, &end.failure);
+    }
+    conclude(state, &end.stack, time_ms / 1000);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Plans being accepted, and their runs coming to an end.
 
-use super::{Answer, Rejected, clusters, handovers, moves, okd, order};
+use super::{Answer, Rejected, clusters, handovers, history, moves, okd, order};
 use std::collections::BTreeSet;
 use steading_model::cloud_of;
 use steading_model::state::command::{Accept, Record};
@@ -41,8 +41,9 @@ fn has_a_place(state: &State, target: &Target, object: &Object) -> bool {
 pub(super) fn accept(
     state: &mut State,
     Accept { proposal, author, ready_timeout_seconds }: Accept,
-    time: i64,
+    time_ms: i64,
 ) -> Answer {
+    let time = time_ms / 1000;
     let mut proposal = proposal.unwrap_or_default();
     let mut target = proposal.target.take().unwrap_or_default();
     let (name, none) = (target.name.clone(), Stack::default());
@@ -85,6 +86,9 @@ pub(super) fn accept(
         stack: name.clone(),
         author,
         started: time,
+        started_ms: time_ms,
+        command: proposal.command,
+        tallies: history::tallies(&proposal.changes),
         ready_timeout_seconds,
         ..Default::default()
     };
@@ -104,7 +108,13 @@ pub(super) fn accept(
         };
         run.steps.insert(
             object.id.clone(),
-            Step { change: Some(change), generation: object.generation, outcome: outcome.into(), message },
+            Step {
+                change: Some(change),
+                generation: object.generation,
+                outcome: outcome.into(),
+                message,
+                ..Default::default()
+            },
         );
     }
     let urls: BTreeSet<_> =
@@ -145,7 +155,7 @@ pub fn is_to_boot(object: &Object) -> bool {
     !object.is_leaving() && object.machine().is_some_and(boots)
 }
 
-pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Record, time: i64) {
+pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Record, time_ms: i64) {
     let mut touched = BTreeSet::new();
     for report in reports {
         let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
@@ -171,6 +181,9 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
             stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
         }
+        if let Some((run, target)) = state.runs.get_mut(&stack.run).zip(stack.target.as_ref()) {
+            history::note_report(run, target, &object, &report, time_ms);
+        }
         let outcome = report.outcome();
         if outcome == Outcome::Pending {
             continue;
@@ -189,7 +202,7 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         touched.insert(report.stack);
     }
     for name in touched {
-        conclude(state, &name, time);
+        conclude(state, &name, time_ms / 1000);
     }
 }
 

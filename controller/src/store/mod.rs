@@ -161,7 +161,8 @@ impl Store {
 
     /// Returns once the command is on a quorum's disks and applied here.
     pub async fn write(&self, kind: command::Kind) -> Result<u64, StoreError> {
-        let command = Command { time: steading_proto::daemon::now(), kind: Some(kind) };
+        let now_ms = steading_proto::daemon::now_ms();
+        let command = Command { time: now_ms / 1000, millisecond: (now_ms % 1000) as u32, kind: Some(kind) };
         Ok(self.as_leader(self.raft.client_write(Logged(command))).await?.data?)
     }
 

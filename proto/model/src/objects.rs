@@ -62,6 +62,16 @@ impl Object {
         if let Some(Body::Disk(disk)) = &mut self.body { Some(disk) } else { None }
     }
 
+    /// For a log's `machine` field.
+    pub fn machine_name(&self) -> Option<&str> {
+        self.machine().map(|_| self.name.as_str())
+    }
+
+    /// For a log's `object` field, which names all but machines.
+    pub fn part_name(&self) -> Option<String> {
+        self.machine().is_none().then(|| format!("{} {}", self.kind(), self.name))
+    }
+
     /// The ID that the thing bears on its host.
     pub fn identity(&self) -> &str {
         if self.remnant_of.is_empty() { &self.id } else { &self.remnant_of }
@@ -177,6 +187,13 @@ impl inventory::Finding {
 }
 
 /// Shows `IMPACT_LIVE` as `live`, the word that specs and output use.
+impl crate::target::Outcome {
+    /// With its reason or remark, if it has one.
+    pub fn in_words(self, message: &str) -> String {
+        if message.is_empty() { self.to_string() } else { format!("{self}: {message}") }
+    }
+}
+
 macro_rules! display_as_word {
     ($($type:ty),*) => {
         $(impl fmt::Display for $type {
@@ -188,7 +205,7 @@ macro_rules! display_as_word {
 }
 display_as_word!(spec::Mode, Action, Impact, RunState, inventory::Power, inventory::Severity);
 display_as_word!(crate::target::Ready, crate::target::Firmware, crate::target::Outcome);
-display_as_word!(crate::target::Spread, crate::target::Bus, crate::target::BootDevice);
+display_as_word!(crate::target::Spread, crate::target::Bus, crate::target::BootDevice, crate::target::Activity);
 
 macro_rules! debug_redacted {
     ($($type:ty),*) => {

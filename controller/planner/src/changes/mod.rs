@@ -114,7 +114,8 @@ pub(crate) fn propose(draft: &mut Draft<'_>, include_kept: bool, whole: bool) ->
         target.first_boot.insert(id, SealedFirstBoot { fingerprint, sealed });
     }
     changes.sort_by_cached_key(sort_key);
-    Proposal { target: Some(target), parent: draft.stored.map_or(0, |stack| stack.run), changes, assumed_uncreated }
+    let parent = draft.stored.map_or(0, |stack| stack.run);
+    Proposal { target: Some(target), parent, changes, assumed_uncreated, ..Default::default() }
 }
 
 /// Takes those of a kind that stay out of the draft, since what becomes of one follows from its machines.
@@ -187,7 +188,7 @@ fn note_changed_vars(draft: &mut Draft<'_>, stored: &Target) {
 
 pub(crate) fn change(object: &Object, action: Action, details: Vec<Detail>, note: &str) -> Change {
     let (kind, name, host, id) = (object.kind().into(), object.name.clone(), object.host.clone(), object.id.clone());
-    Change { action: action.into(), kind, name, impact: Impact::Live.into(), host, id, details, note: note.into() }
+    Change { action: action.into(), kind, name, host, id, details, note: note.into(), ..Default::default() }
 }
 
 fn creation(draft: &Draft<'_>, object: &Object, note: &str) -> Change {

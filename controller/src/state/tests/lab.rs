@@ -46,7 +46,7 @@ impl Lab {
     /// Checks on the way that a rejected command changes nothing.
     pub fn send(&mut self, kind: Kind) -> Answer {
         let before = self.state.clone();
-        let answer = apply(&mut self.state, Command { time: self.time, kind: Some(kind) }).unwrap();
+        let answer = apply(&mut self.state, Command { time: self.time, millisecond: 0, kind: Some(kind) }).unwrap();
         assert!(answer.is_ok() || self.state == before, "{answer:?} changed the state");
         answer
     }
