@@ -28,18 +28,31 @@ pub async fn run(
     migration_uri: Option<String>,
     proxmox: steading_proxmox::Options,
 ) -> anyhow::Result<()> {
+    let driver = |controller_set: &str, images| {
+        if !proxmox.is_on_node() {
+            return libvirt_driver(directory, controller_set, images);
+        }
+        let driver = Arc::new(steading_proxmox::Proxmox::new(proxmox, directory, images)?);
+        tokio::spawn(driver.clone().sign_in());
+        Ok(driver)
+    };
+    run_with(directory, address_file, migration_uri, driver, stop_requested()).await
+}
+
+/// The agent on any platform. `driver` is given the controllers' identity and the image cache.
+pub async fn run_with(
+    directory: &Path,
+    address_file: Option<PathBuf>,
+    migration_uri: Option<String>,
+    driver: impl FnOnce(&str, Arc<Cache>) -> anyhow::Result<Arc<dyn Driver>>,
+    stop: impl Future<Output = std::io::Result<()>>,
+) -> anyhow::Result<()> {
     let keyring = Keyring::open(directory.join(CREDENTIALS_FILE))?
         .with_context(|| format!("{} holds no agent; `steading-agent join` enrols one", directory.display()))?;
     let _lock = StateLock::acquire(directory)?;
     let controller_set = controller_set(&keyring.credentials().ca_certificate);
     let images = Arc::new(Cache::open(&directory.join("images"))?);
-    let driver: Arc<dyn Driver> = if proxmox.is_on_node() {
-        let driver = Arc::new(steading_proxmox::Proxmox::new(proxmox, directory, images.clone())?);
-        tokio::spawn(driver.clone().sign_in());
-        driver
-    } else {
-        libvirt_driver(directory, &controller_set, images.clone())?
-    };
+    let driver = driver(&controller_set, images.clone())?;
     let session = Arc::new(Session { keyring, address_file });
     let worker = Arc::new(Worker {
         driver,
@@ -55,7 +68,7 @@ pub async fn run(
         () = session.keep_certified() => {}
         () = steading_worker::supervise(&worker) => {}
         () = worker.journal.keep_saved() => {}
-        stopped = stop_requested() => stopped?,
+        stopped = stop => stopped?,
     }
     Ok(worker.journal.save().await?)
 }

@@ -4,7 +4,7 @@ use crate::state::moves::whereabouts;
 use crate::{Controller, clouds};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use steading_model::inventory::Query;
 use steading_model::is_cloud;
-use steading_model::state::{Stack, State};
+use steading_model::state::{Stack, State, Target};
 use steading_model::target::{Object, nic::Attachment};
 use steading_planner::{Inventories, Sightings, World};
 use steading_proto::rpc::{Chunk, TunnelEnd};
@@ -24,6 +24,7 @@ use tokio_util::io::StreamReader;
 use tonic::{Code, Status, Streaming};
 
 const BUFFER: usize = 64 << 10;
+const HOSTS_WORTH_SPARING: usize = 16;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Short, since nobody checks in that time that the machine still runs and has the address.
 const SHORTCUT_LIFE: Duration = Duration::from_secs(120);
@@ -99,6 +100,23 @@ impl Tunnel {
     }
 }
 
+/// As much of a stack as it takes to reach one of its machines and log in, for a wait that should not hold the state.
+pub fn excerpt(stack: &Stack, machine: &Object) -> (Stack, Object) {
+    let whole = stack.target();
+    let is_needed = |it: &&Object| it.identity() == machine.id || it.security_group().is_some();
+    let target = Target {
+        id: whole.id.clone(),
+        name: whole.name.clone(),
+        sealed_ssh_key: whole.sealed_ssh_key.clone(),
+        clouds: whole.clouds.clone(),
+        moves: whole.moves.clone(),
+        objects: whole.objects.values().filter(is_needed).map(|it| (it.id.clone(), it.clone())).collect(),
+        ..Default::default()
+    };
+    let facts = [(machine.id.clone(), stack.facts_of(machine))].into();
+    (Stack { target: Some(target), facts, ..Default::default() }, machine.clone())
+}
+
 pub async fn connect(controller: &Controller, stack: &Stack, machine: &Object, port: u16) -> Result<Tunnel, Status> {
     let machine = &*whereabouts(stack.target(), machine);
     if is_cloud(&machine.host) {
@@ -159,6 +177,21 @@ pub fn possible_hosts(state: &State, object: &Object) -> Vec<String> {
     let may_roam = is_on_proxmox(object);
     let hosts = state.hosts.iter().filter(move |(name, host)| **name == object.host || (may_roam && host.proxmox));
     hosts.map(|(name, _)| name.clone()).collect()
+}
+
+/// [`possible_hosts`] of all of a stack's objects, without its clouds.
+pub fn hosts_of(state: &State, stack: &Stack) -> BTreeSet<String> {
+    let objects = || stack.target().objects.values();
+    let own: BTreeSet<_> = objects().map(|object| &object.host).collect();
+    let may_roam =
+        objects().any(is_on_proxmox) || own.iter().any(|it| state.hosts.get(*it).is_some_and(|it| it.proxmox));
+    let hosts = state.hosts.iter().filter(|(name, host)| own.contains(name) || (may_roam && host.proxmox));
+    hosts.map(|(name, _)| name.clone()).collect()
+}
+
+/// [`hosts_of`], if that is so much less than the fleet that it is worth leaving the others unasked.
+pub fn corner_of(state: &State, stack: &Stack) -> Option<BTreeSet<String>> {
+    Some(hosts_of(state, stack)).filter(|own| state.hosts.len() - own.len() >= own.len().max(HOSTS_WORTH_SPARING))
 }
 
 /// The host that is a certain node of the machine's Proxmox cluster.

@@ -4,8 +4,9 @@ use crate::Controller;
 use crate::store::{Metrics, Standing, is_recent};
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
+use std::collections::BTreeMap;
 use std::time::Duration;
-use steading_model::state::{Member, State, command};
+use steading_model::state::{self, Member, State, command};
 use steading_proto::rpc::overview;
 use tokio::time::sleep;
 
@@ -53,6 +54,7 @@ pub async fn keep_in_order(controller: &Controller) {
                 biased;
                 _ = standing.changed() => {}
                 () = lead(controller) => {}
+                () = controller.store.keep_ringing() => {}
                 () = crate::moves::keep_moving(controller) => {}
                 () = crate::clusters::keep_converging(controller) => {}
                 () = crate::clouds::keep_working(controller) => {}
@@ -71,7 +73,8 @@ async fn lead(controller: &Controller) {
     }
     let mut metrics = controller.store.raft.metrics();
     loop {
-        match step(controller, &controller.store.latest(), &controller.store.metrics()).await {
+        let controllers = controller.store.peek(|state| state.controllers.clone());
+        match step(controller, &controllers, &controller.store.metrics()).await {
             Ok(()) if metrics.changed().await.is_ok() => {}
             Ok(()) => return std::future::pending().await,
             Err(error) => {
@@ -82,11 +85,15 @@ async fn lead(controller: &Controller) {
     }
 }
 
-async fn step(controller: &Controller, state: &State, metrics: &Metrics) -> anyhow::Result<()> {
+async fn step(
+    controller: &Controller,
+    controllers: &BTreeMap<String, state::Controller>,
+    metrics: &Metrics,
+) -> anyhow::Result<()> {
     let (store, members) = (&controller.store, &metrics.membership_config);
     let change = async |change: ChangeMembers<u64, Member>| store.raft.change_membership(change, false).await.map(drop);
     // Nobody can be relayed to a leader that does not listen.
-    if controller.address.is_empty() || state.controllers.get(&controller.name).is_some_and(|own| own.leaving) {
+    if controller.address.is_empty() || controllers.get(&controller.name).is_some_and(|own| own.leaving) {
         store.hand_over().await;
         return Ok(());
     }
@@ -94,7 +101,7 @@ async fn step(controller: &Controller, state: &State, metrics: &Metrics) -> anyh
     if let [_, goal] = members.get_joint_config().as_slice() {
         return Ok(change(ChangeMembers::ReplaceAllVoters(goal.clone())).await?);
     }
-    for (name, record) in &state.controllers {
+    for (name, record) in controllers {
         let id = record.node_id;
         let (known, votes) = (members.get_node(&id).is_some(), members.voter_ids().any(|voter| voter == id));
         let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?).map(|log| log.index);

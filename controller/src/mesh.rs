@@ -35,7 +35,7 @@ pub async fn keep_connected(controller: &Controller) {
                 .collect()
         };
         // Until it has caught up with its own joining, only the token's addresses are current.
-        if !controller.store.latest().controllers.contains_key(&controller.name) {
+        if !controller.store.peek(|state| state.controllers.contains_key(&controller.name)) {
             wanted.extend(controller.credentials().controllers);
         }
         wanted.retain(|address| !address.is_empty() && *address != controller.address);

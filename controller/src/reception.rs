@@ -31,14 +31,20 @@ fn is_admitted(state: &State, peer: &Identity) -> bool {
 }
 
 async fn revoked(controller: &Controller, peer: Option<&Identity>) {
-    let mut states = controller.store.subscribe();
-    let _ = states.wait_for(|state| peer.is_some_and(|peer| !is_admitted(state, peer))).await;
+    controller.store.wait_for_wide(|state| peer.filter(|peer| !is_admitted(state, peer)).map(drop)).await;
     sleep(LAST_WORDS).await;
 }
 
 fn greeting(controller: &Controller, quorum: bool) -> Greeting {
     let (epoch, node_id) = (controller.credentials().epoch, controller.settings.borrow().node_id);
-    Greeting { refusal: String::new(), quorum, epoch, node_id, controllers: membership::addresses(controller) }
+    Greeting {
+        refusal: String::new(),
+        quorum,
+        epoch,
+        node_id,
+        controllers: membership::addresses(controller),
+        ..Default::default()
+    }
 }
 
 async fn refuse(controller: &Controller, mut connection: Connection, refusal: String) -> anyhow::Result<()> {

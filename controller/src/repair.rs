@@ -64,9 +64,11 @@ pub async fn keep_mending(controller: &Controller) {
 
 fn is_watched(state: &State, stack: &Stack) -> bool {
     let target = stack.target();
-    let is_busy = state.runs.get(&stack.run).is_some_and(|run| run.state() == RunState::Running)
-        || target.objects.values().any(|object| is_unsettled(stack, object));
-    target.repair_drift && !target.destroyed && !state.paused && !is_busy
+    let is_busy = || {
+        state.runs.get(&stack.run).is_some_and(|run| run.state() == RunState::Running)
+            || target.objects.values().any(|object| is_unsettled(stack, object))
+    };
+    target.repair_drift && !target.destroyed && !state.paused && !is_busy()
 }
 
 /// The run that it has begun, if any. A plan from a state that is out of date is refused at the commit.
@@ -86,8 +88,7 @@ async fn mend(controller: &Controller, state: &State, stack: &Stack) -> Option<u
 
 async fn plan(controller: &Controller, state: &State, stack: &Stack) -> Option<Proposal> {
     let name = &stack.target().name;
-    let objects = stack.target().objects.values();
-    let hosts: BTreeSet<_> = objects.flat_map(|object| guests::possible_hosts(state, object)).collect();
+    let hosts = guests::hosts_of(state, stack).into_iter().chain(clouds::of(stack)).collect();
     let query = Query { for_plan: false, ..steading_planner::query(name, None, state) };
     let plan_on = async |hosts: BTreeSet<String>| {
         let inventories = clouds::survey(controller, state, hosts, &query).await;

@@ -32,6 +32,11 @@ impl<'a> Daemon<'a> {
         fs::read_to_string(self.host.path(&format!("{}.{extension}", self.kind))).unwrap_or_default()
     }
 
+    /// As its host knows it.
+    pub fn pid(&self) -> String {
+        self.read("pid").trim().into()
+    }
+
     /// For a controller, this waits until it serves.
     #[track_caller]
     pub fn start(&self) {

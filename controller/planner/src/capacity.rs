@@ -13,22 +13,37 @@ use steading_model::target::{Object, object::Body};
 pub(crate) fn free_memory<'a>(draft: &Draft<'a>) -> BTreeMap<&'a str, u64> {
     let staying: BTreeSet<_> = draft.spec.machines.iter().map(|machine| machine.name.as_str()).collect();
     let leaving = |id: &str| draft.stored_object(id).is_some_and(|ours| !staying.contains(draft.name_of(ours)));
-    draft.world.answers().map(|(host, seen)| (host, memory_left(draft, host, seen, leaving))).collect()
+    let promised = promised(draft);
+    draft.world.answers().map(|(host, seen)| (host, memory_left(draft, host, seen, &promised, leaving))).collect()
+}
+
+/// By host: the memory of other stacks' machines that are accepted but not yet running.
+type Promised<'a> = BTreeMap<&'a str, u64>;
+
+fn promised<'a>(draft: &Draft<'a>) -> Promised<'a> {
+    let mut promised = Promised::new();
+    for (_, stack) in draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name) {
+        let is_coming =
+            |it: &&Object| !it.tombstone && stack.facts.get(&it.id).map_or(0, |it| it.settled) < it.generation;
+        for object in stack.target().objects.values().filter(is_coming) {
+            let sum = promised.entry(&object.host).or_default();
+            *sum = sum.saturating_add(memory_of(object).saturating_sub(memory_in_use(draft, object)));
+        }
+    }
+    promised
 }
 
 /// What has not been promised to a machine. Guests take their memory gradually, so what is free today says little.
-fn memory_left(draft: &Draft<'_>, host: &str, seen: &Inventory, leaving: impl Fn(&str) -> bool) -> u64 {
+fn memory_left(
+    draft: &Draft<'_>,
+    host: &str,
+    seen: &Inventory,
+    promised: &Promised<'_>,
+    leaving: impl Fn(&str) -> bool,
+) -> u64 {
     let is_leaving = |found| draft.seen.id_of(host, found).is_some_and(|id| leaving(id));
     let running = seen.machines.iter().filter(|found| draft.seen.runs_on(host, found) && !is_leaving(found));
-    // Other stacks' machines that are accepted but not yet running have a claim too.
-    let others = draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name);
-    let coming = others.flat_map(|(_, stack)| {
-        stack.target().objects.values().filter(|object| {
-            object.host == host && !object.tombstone && stack.facts_of(object).settled < object.generation
-        })
-    });
-    let promised = coming.map(|object| memory_of(object).saturating_sub(memory_in_use(draft, object)));
-    running.map(|found| found.memory).chain(promised).fold(seen.memory, u64::saturating_sub)
+    running.map(|found| found.memory).chain(promised.get(host).copied()).fold(seen.memory, u64::saturating_sub)
 }
 
 /// What the machine has of its host's memory now.
@@ -47,21 +62,24 @@ pub(crate) fn check(draft: &mut Draft<'_>, target: &Target, changes: &[Change]) 
             by_host.entry(&object.host).or_default().push(object);
         }
     }
+    let promised = if by_host.is_empty() { Promised::new() } else { promised(draft) };
     for (host, objects) in by_host {
         if let Some(seen) = draft.world.inventory(host).filter(|seen| seen.region.is_none()) {
-            memory(draft, target, seen, &objects);
+            memory(draft, target, seen, &promised, &objects);
             disks(draft, target, seen, &objects);
         }
     }
 }
 
-fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&Object]) {
+fn memory(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, promised: &Promised<'_>, objects: &[&Object]) {
     let growth = |object: &Object| match (memory_in_use(draft, object), object.machine()) {
         (1.., Some(machine)) if machine.is_to_run() && machine.ignores("memory") => 0,
         (used, _) => i128::from(memory_of(object)) - i128::from(used),
     };
     let Some(largest) = objects.iter().rev().max_by_key(|object| growth(object)) else { return };
-    let free = memory_left(draft, &largest.host, seen, |id| target.objects.get(id).is_some_and(|ours| ours.tombstone));
+    let free = memory_left(draft, &largest.host, seen, promised, |id| {
+        target.objects.get(id).is_some_and(|ours| ours.tombstone)
+    });
     let needed = objects.iter().map(|object| growth(object)).sum::<i128>().clamp(0, u64::MAX.into()) as u64;
     if needed > free {
         let message = format!(
@@ -112,13 +130,15 @@ fn disks(draft: &mut Draft<'_>, target: &Target, seen: &Inventory, objects: &[&O
     }
     for (storage, disks) in by_storage {
         let host = &disks[0].0.host;
-        let planned = target
-            .objects
-            .values()
-            .find(|object| object.host == *host && object.platform_name == storage && object.pool().is_some());
+        let planned = || {
+            target
+                .objects
+                .values()
+                .find(|object| object.host == *host && object.platform_name == storage && object.pool().is_some())
+        };
         let running =
             seen.storages.iter().find(|found| found.platform_name == storage && found.active).map(|found| found.free);
-        let Some(free) = running.or_else(|| seen.free_space.get(&planned?.pool()?.path).copied()) else { continue };
+        let Some(free) = running.or_else(|| seen.free_space.get(&planned()?.pool()?.path).copied()) else { continue };
         for (object, key, _) in disks.iter().filter(|(_, _, size)| *size > free) {
             let message = format!(
                 "a disk of {} does not fit in {storage} on host {host}, which has {} free",

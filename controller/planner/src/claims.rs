@@ -9,73 +9,138 @@ use crate::proxmox;
 use crate::storage::storage_of;
 use crate::world::site;
 use ipnet::IpNet;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use steading_model::spec::Problem;
 use steading_model::state::{State, Target};
-use steading_model::target::Object;
+use steading_model::target::{Nic, Object};
 
-/// Where it holds, and the thing in words.
-type Claim = (String, String);
+/// Every stack's are gone through for each plan, so it borrows, and is put in words only if it clashes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claim<'a> {
+    value: Cow<'a, str>,
+    thing: Thing<'a>,
+    place: Place<'a>,
+}
 
-/// What the object claims, each with the spec's key for it.
-fn claims(object: &Object, target: &Target, state: &State) -> Vec<(Claim, String)> {
-    let address_at = |host: &str, wire: &str, address: &str| {
-        (format!("in site {}", site(state, host)), format!("the address {address} of {wire}"))
-    };
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Thing<'a> {
+    /// Of an object of this kind.
+    Name(&'static str),
+    Folder,
+    Vmid,
+    Device,
+    Mac,
+    /// On this wire, like the next.
+    Address(Cow<'a, str>),
+    RouterId(Cow<'a, str>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place<'a> {
+    Host(&'a str),
+    Cluster(&'a str),
+    Site(&'a str),
+}
+
+impl fmt::Display for Claim<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = &self.value;
+        match &self.thing {
+            Thing::Name(kind) => write!(f, "the {kind} name {value}"),
+            Thing::Folder => write!(f, "the folder {value}"),
+            Thing::Vmid => write!(f, "VMID {value}"),
+            Thing::Device => write!(f, "the device {value}"),
+            Thing::Mac => write!(f, "the MAC {value}"),
+            Thing::Address(wire) => write!(f, "the address {value} of {wire}"),
+            Thing::RouterId(wire) => write!(f, "the VRRP router ID {value} of {wire}"),
+        }
+    }
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => write!(f, "on host {host}"),
+            Self::Cluster(cluster) => write!(f, "in the Proxmox cluster {cluster}"),
+            Self::Site(site) => write!(f, "in site {site}"),
+        }
+    }
+}
+
+/// The spec's key for a claim, which may be within a NIC.
+type Key<'a> = (Option<&'a Nic>, Cow<'a, str>);
+
+fn claims<'a>(object: &'a Object, target: &'a Target, state: &'a State) -> Vec<(Claim<'a>, Key<'a>)> {
+    let mut claims = Vec::new();
+    let mut claim = |thing, value, place, key| claims.push((Claim { value, thing, place }, key));
+    let (in_site, key) = (|host| Place::Site(site(state, host)), |key: &'a str| (None, key.into()));
     if object.cluster().is_some() {
-        let held = vip::held(object, target, state).into_iter();
-        return held.map(|(host, wire, vip)| (address_at(host, &wire, &vip.address.to_string()), vip.key())).collect();
+        for (host, wire, vip) in vip::held(object, target, state) {
+            claim(Thing::Address(wire.into()), vip.address.to_string().into(), in_site(host), (None, vip.key().into()));
+        }
+        return claims;
     }
     if let Some(balancer) = object.load_balancer() {
-        let Some((host, wire, address)) = balancers::held(object, target) else { return Vec::new() };
-        let (place, address) = address_at(host, &wire, &address.to_string());
-        let router =
-            balancer.haproxy().map(|it| (format!("the VRRP router ID {} of {wire}", it.router_id), "router_id"));
-        let claims = [(address, "vip")].into_iter().chain(router);
-        return claims.map(|(what, key)| ((place.clone(), what), key.into())).collect();
+        let Some((host, wire, address)) = balancers::held(object, target) else { return claims };
+        claim(Thing::Address(wire.clone().into()), address.to_string().into(), in_site(host), key("vip"));
+        if let Some(haproxy) = balancer.haproxy() {
+            claim(Thing::RouterId(wire.into()), haproxy.router_id.to_string().into(), in_site(host), key("router_id"));
+        }
+        return claims;
     }
-    let on_host = |what: String| (format!("on host {}", object.host), what);
-    let in_site = |what: String| (format!("in site {}", site(state, &object.host)), what);
-    let proxmox = proxmox::of(object);
-    let in_cluster = |what: String| match proxmox.filter(|proxmox| !proxmox.cluster.is_empty()) {
-        Some(proxmox) => (format!("in the Proxmox cluster {}", proxmox.cluster), what),
-        None => on_host(what),
-    };
+    let (on_host, proxmox) = (Place::Host(&object.host), proxmox::of(object));
+    let in_cluster = proxmox.filter(|it| !it.cluster.is_empty()).map_or(on_host, |it| Place::Cluster(&it.cluster));
     // What was adopted may have had namesakes all along.
-    let name = in_cluster(format!("the {} name {}", object.kind(), object.platform_name));
-    let mut claims = Vec::from_iter((!object.is_adopted()).then(|| (name, String::new())));
-    claims.extend(object.pool().map(|pool| (on_host(format!("the folder {}", pool.path)), "path".into())));
-    let vmid = proxmox.map(|proxmox| proxmox.vmid).filter(|vmid| *vmid != 0);
-    claims.extend(vmid.map(|vmid| (in_cluster(format!("VMID {vmid}")), "proxmox.vmid".into())));
+    if !object.is_adopted() {
+        claim(Thing::Name(object.kind()), Cow::from(&object.platform_name), in_cluster, key(""));
+    }
+    if let Some(pool) = object.pool() {
+        claim(Thing::Folder, Cow::from(&pool.path), on_host, key("path"));
+    }
+    if let Some(proxmox) = proxmox.filter(|proxmox| proxmox.vmid != 0) {
+        claim(Thing::Vmid, proxmox.vmid.to_string().into(), in_cluster, key("proxmox.vmid"));
+    }
     let Some(machine) = object.machine() else { return claims };
-    claims.extend(passed_through(machine).into_iter().map(|(key, name)| (on_host(format!("the device {name}")), key)));
+    for (key, name) in passed_through(machine) {
+        claim(Thing::Device, name.into(), on_host, (None, key.into()));
+    }
     for nic in &machine.nics {
-        claims.extend((!nic.mac.is_empty()).then(|| (in_site(format!("the MAC {}", nic.mac)), nic.key("mac"))));
-        let wire = wire(nic.device(), nic.vlan);
-        claims
-            .extend(nic.addresses.iter().map(|address| (address_at(&object.host, &wire, &address.ip), nic.key("ip"))));
+        let place = in_site(&object.host);
+        if !nic.mac.is_empty() {
+            claim(Thing::Mac, Cow::from(&nic.mac), place, (Some(nic), "mac".into()));
+        }
+        for address in &nic.addresses {
+            let wire = wire(nic.device(), nic.vlan).into();
+            claim(Thing::Address(wire), Cow::from(&address.ip), place, (Some(nic), "ip".into()));
+        }
     }
     claims
 }
 
-/// The things in words that an object claims, for telling whether it can exist beside another.
-pub(crate) fn claimed(object: &Object, target: &Target, state: &State) -> Vec<Claim> {
-    claims(object, target, state).into_iter().map(|(claim, _)| claim).collect()
+/// Where and what an object claims, in words, for telling whether it can exist beside another.
+pub(crate) fn claimed(object: &Object, target: &Target, state: &State) -> Vec<(String, String)> {
+    claims(object, target, state).iter().map(|(claim, _)| (claim.place.to_string(), claim.to_string())).collect()
 }
 
-fn taken(object: &Object, key: &str, (place, what): &Claim, holder: &str) -> Problem {
-    problem(object, key, format!("{what} is taken {place} by {holder}"))
+fn taken(object: &Object, (nic, key): &Key<'_>, claim: &Claim<'_>, holder: &str) -> Problem {
+    let key = nic.map_or_else(|| key.to_string(), |nic| nic.key(key));
+    problem(object, &key, format!("{claim} is taken {} by {holder}", claim.place))
 }
 
 fn subnets(object: &Object) -> impl Iterator<Item = IpNet> {
     object.network().into_iter().flat_map(|network| &network.gateways).filter_map(|text| parse(text))
 }
 
-fn overlaps(object: &Object, other: &Object, holder: &str) -> Vec<Problem> {
-    let clashes = |ours: &IpNet| object.host == other.host && subnets(other).any(|theirs| overlap(ours, &theirs));
+fn overlaps(object: &Object, other: &Object, holder: impl Fn() -> String) -> Vec<Problem> {
+    if object.host != other.host {
+        return Vec::new();
+    }
+    let clashes = |ours: &IpNet| subnets(other).any(|theirs| overlap(ours, &theirs));
     let describe = |ours: IpNet| {
         let key = if ours.addr().is_ipv4() { "ipv4" } else { "ipv6" };
-        problem(object, key, format!("{} overlaps {holder}", ours.trunc())).help("choose another subnet")
+        problem(object, key, format!("{} overlaps {}", ours.trunc(), holder())).help("choose another subnet")
     };
     subnets(object).filter(clashes).map(describe).collect()
 }
@@ -100,7 +165,7 @@ pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
             }
         }
         if object.network().is_some() {
-            problems.extend(networks.iter().flat_map(|&first| overlaps(object, first, &holder(first))));
+            problems.extend(networks.iter().flat_map(|&first| overlaps(object, first, || holder(first))));
             networks.push(object);
         }
     }
@@ -114,33 +179,36 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
         .iter()
         .flat_map(|object| claims(object, target, state).into_iter().map(|(claim, key)| (claim, (*object, key))))
         .collect();
+    let adopted: BTreeMap<_, _> = target.objects.iter().filter(|(_, object)| object.is_adopted()).collect();
     let networks: Vec<_> = staying.iter().filter(|object| object.network().is_some()).collect();
     let shared: Vec<_> = leaving.into_iter().filter(|object| storage_of(object).is_none()).collect();
 
     let mut problems = Vec::new();
     let others = state.stacks.iter().filter(|(name, _)| **name != target.name);
     for (theirs, other) in others.flat_map(|(_, it)| it.target().objects.values().map(|other| (it.target(), other))) {
-        let holder = format!("{} {} of stack {}", other.noun(), other.name, other.stack);
+        let holder = || format!("{} {} of stack {}", other.noun(), other.name, other.stack);
         for (claim, _) in claims(other, theirs, state) {
             if let Some((object, key)) = ours.get(&claim) {
-                problems.push(taken(object, key, &claim, &holder));
+                problems.push(taken(object, key, &claim, &holder()));
             }
         }
-        if let Some(object) = target.objects.get(&other.id).filter(|object| object.is_adopted()) {
-            problems.push(problem(object, "adopt", format!("{} is {holder}", object.adopted)));
+        if let Some(object) = adopted.get(&other.id) {
+            problems.push(problem(object, "adopt", format!("{} is {}", object.adopted, holder())));
         }
-        problems.extend(networks.iter().flat_map(|object| overlaps(object, other, &holder)));
+        if other.network().is_some() {
+            problems.extend(networks.iter().flat_map(|object| overlaps(object, other, holder)));
+        }
         if other.tombstone && storage_of(other).is_none() {
             let key = if other.pool().is_some() { "storage" } else { "network" };
             let users = staying.iter().filter(|object| object.host == other.host && uses(object, other));
-            problems.extend(users.map(|user| problem(user, key, format!("{holder} is being deleted"))));
+            problems.extend(users.map(|user| problem(user, key, format!("{} is being deleted", holder()))));
         }
         for object in shared.iter().filter(|object| object.host == other.host && uses(other, object)) {
             problems.push(Problem::new(
                 "",
                 "",
                 "",
-                format!("{} {} cannot be deleted while {holder} uses it", object.kind(), object.name),
+                format!("{} {} cannot be deleted while {} uses it", object.kind(), object.name, holder()),
             ));
         }
     }

@@ -55,6 +55,8 @@ pub async fn ssh_login(controller: &Controller, request: SshAccessRequest) -> Re
     };
     let (stack, machine) = lookup::machine(&state, &request.machine)?;
     if stack.facts_of(machine).ssh_host_key.is_empty() || request.check_host_key {
+        let (stack, machine) = &guests::excerpt(stack, machine);
+        drop(state);
         let first_contact =
             async { ssh::Session::open(controller, stack, machine).await?.record_host_key(controller, machine).await };
         tokio::time::timeout(HANDSHAKE_DEADLINE, first_contact)

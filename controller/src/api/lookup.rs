@@ -37,8 +37,14 @@ pub fn cluster<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
 
 fn find<'a>(state: &'a State, kind: &str, name: &str, list: &str) -> Result<(&'a Stack, &'a Object), Status> {
     let full_name = |object: &Object| format!("{}/{}", object.stack, object.name);
-    let is_named = |object: &&Object| object.kind() == kind && (object.name == name || full_name(object) == name);
-    let matches = state.stacks.values().filter_map(|stack| {
+    let matches = state.stacks.iter().filter_map(|(stack_name, stack)| {
+        let within = name.strip_prefix(stack_name).and_then(|rest| rest.strip_prefix('/'));
+        // Only a disk has a slash in its own name.
+        if within.is_none() && kind != "disk" && name.contains('/') {
+            return None;
+        }
+        let is_named =
+            |object: &&Object| (object.name == name || Some(&*object.name) == within) && object.kind() == kind;
         let named = stack.target().objects.values().filter(is_named);
         Some((stack, named.min_by_key(|object| (object.tombstone, !object.remnant_of.is_empty()))?))
     });

@@ -100,7 +100,7 @@ fn note(controller: &Controller, state: &State, stack: &Stack, object: &Object) 
         let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
         return format!("failed: {}", step.map_or("apply again", |step| &step.message));
     }
-    let remnant = target.objects.values().find(|other| other.remnant_of == object.id);
+    let remnant = moves::remnants(target, object).next();
     remnant.map(|remnant| format!("a copy on host {} is still to be deleted", remnant.host)).unwrap_or_default()
 }
 

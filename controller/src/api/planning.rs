@@ -2,14 +2,14 @@
 
 use super::lookup;
 use crate::seal::{Label, Sealer};
-use crate::{Controller, clouds, clusters, random, ssh};
+use crate::{Controller, clouds, clusters, guests, random, ssh};
 use futures::FutureExt;
 use prost::Message;
 use std::collections::BTreeMap;
 use steading_model::spec::{Problem, Spec};
-use steading_model::state::{Impact, Proposal, State, command};
+use steading_model::state::{Action, Change, Impact, Proposal, State, command};
 use steading_model::target::Object;
-use steading_planner::{Inputs, Operation, World};
+use steading_planner::{Inputs, Operation, Presence, Sightings, World};
 use steading_proto::rpc::{ApplyRequest, ImageUpload, Plan, PlanRequest, RunId, plan_request::Goal};
 use steading_spec::first_boot::Secrets;
 use tonic::Status;
@@ -72,8 +72,15 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let spec = if let Aim::Spec(spec) = aim { Some(spec) } else { None };
     let fresh_secrets = clusters::planning::make_secrets(spec, &state).map(Result::unwrap_or_default).shared();
     let mut query = steading_planner::query(stack, spec, &state);
+    let may_stay_put = matches!(aim, Aim::Spec(_) | Aim::Operate(Operation::Stop(_) | Operation::Reboot(_)));
+    let stored = state.stacks.get(stack).filter(|it| may_stay_put && it.target().clouds.is_empty());
+    let mut corner =
+        stored.filter(|_| spec.is_none_or(|it| it.clouds.is_empty())).and_then(|it| guests::corner_of(&state, it));
     let planned = loop {
-        let inventories = clouds::survey_for_plan(controller, &state, stack, spec, &query).await;
+        let inventories = match corner.clone() {
+            Some(hosts) => clouds::survey(controller, &state, hosts, &query).await,
+            None => clouds::survey_for_plan(controller, &state, stack, spec, &query).await,
+        };
         let world = World { state: &state, inventories: &inventories };
         let fresh_secrets = fresh_secrets.clone().await;
         let planned = tokio::task::block_in_place(|| match &aim {
@@ -83,6 +90,9 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
             Aim::Forget(id) => Ok(Ok(steading_planner::forget(lookup::stack(&state, stack)?, id, world))),
             Aim::Operate(operation) => plan_operation(&controller.sealer, stack, *operation, request.force, world),
         })?;
+        if corner.take().is_some() && !stays_put(&planned, world) {
+            continue;
+        }
         // Hosts are made to dial each other only for a plan that has moves.
         let uris = steading_planner::migration_uris(&planned, world);
         if uris.is_empty() || !query.migration_uris.is_empty() {
@@ -112,6 +122,22 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
         uploads: uploads.collect(),
         sealed_proposal,
     })
+}
+
+/// Whether the plan only edits running machines, on the hosts and networks that they are on. Nothing on a host that the
+/// stack does not use bears on that: no address, no room, and no copy of a machine that is about to be started.
+fn stays_put(planned: &Planned, world: World<'_>) -> bool {
+    let Ok(steading_planner::Plan { proposal: Proposal { target: Some(target), changes, .. }, .. }) = planned else {
+        return false;
+    };
+    let sightings = Sightings::new(world);
+    let is_in_place = |change: &Change| {
+        let old = world.state.stacks.get(&target.name)?.target().objects.get(&change.id)?;
+        let new = target.objects.get(&change.id)?;
+        let is_running = sightings.presence(old) == Presence::Present { active: true };
+        Some(is_running && old.host == new.host && old.machine()?.nics == new.machine()?.nics)
+    };
+    changes.iter().all(|change| change.action() == Action::Update && is_in_place(change) == Some(true))
 }
 
 fn plan_spec(

@@ -3,6 +3,7 @@
 use super::consoles::without_config;
 use crate::Controller;
 use crate::state::{awaited, clusters, is_due, is_held, is_unsettled, moves};
+use crate::store::rest_after;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::BoxStream;
@@ -14,6 +15,7 @@ use steading_model::target::{Object, Outcome, Progress};
 use steading_proto::daemon::now_ms;
 use steading_proto::rpc::{LogRequest, RunUpdate};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -68,18 +70,19 @@ async fn follow(
     controller.store.read().await?;
     let mut sent = RunUpdate::default();
     loop {
-        let state = states.borrow_and_update().clone();
-        let whole = picture(controller, &state, id)?;
+        let began = Instant::now();
+        let whole = picture(controller, &states.borrow_and_update(), id)?;
         let mut update = news(&whole, &sent);
-        if with_consoles {
-            update.consoles = consoles(controller, &state, &update).await;
+        let steps = update.run.iter().flat_map(|run| run.steps.values());
+        if with_consoles && steps.map(Step::outcome).any(|outcome| outcome == Outcome::Failed) {
+            update.consoles = consoles(controller, &controller.store.latest(), &update).await;
         }
-        drop(state);
         let ended = whole.run.as_ref().is_some_and(|run| run.state() != RunState::Running);
         if (whole != sent && sender.send(Ok(update)).await.is_err()) || ended {
             return Ok(());
         }
         sent = whole;
+        rest_after(began).await;
         let changed = tokio::select! {
             changed = states.changed() => changed,
             changed = progress.changed() => changed,

@@ -37,7 +37,11 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
     let (state, stale) = controller.store.glance().await;
     let stacks = if only.is_empty() { state.stacks.values().collect() } else { vec![lookup::stack(&state, only)?] };
     let query = query(stacks.iter().copied());
-    let places = state.hosts.keys().cloned().chain(stacks.iter().copied().flat_map(clouds::of));
+    let corner = state.stacks.get(only).and_then(|stack| crate::guests::corner_of(&state, stack));
+    let places = corner
+        .unwrap_or_else(|| state.hosts.keys().cloned().collect())
+        .into_iter()
+        .chain(stacks.iter().copied().flat_map(clouds::of));
     let objects = stacks.iter().flat_map(|stack| stack.target().objects.values().map(move |object| (stack, object)));
     let balancers = objects.filter(|(_, object)| object.load_balancer().is_some());
     let balancers: Vec<_> =

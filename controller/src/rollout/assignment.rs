@@ -10,20 +10,6 @@ use steading_model::target::{Assignment, Handover, Object, Passage, StackKey, Ta
 use steading_proto::identity::controller_set;
 use tokio::sync::Notify;
 
-fn share<'a>(state: &'a State, host: &'a str) -> impl Iterator<Item = (&'a Stack, &'a Object)> {
-    let objects =
-        state.stacks.values().flat_map(|stack| stack.target().objects.values().map(move |object| (stack, object)));
-    objects.filter(move |(_, object)| object.host == host)
-}
-
-fn passage(stack: &Stack, object: &Object) -> Passage {
-    match moves::machine_of(stack.target(), object) {
-        None => Passage::None,
-        Some(_) if object.tombstone => Passage::Leaving,
-        Some(_) => Passage::Arriving,
-    }
-}
-
 /// `overtaken` says that the leader has settled something that the agent is still waiting for.
 pub async fn keep_sending(
     controller: &Controller,
@@ -31,32 +17,25 @@ pub async fn keep_sending(
     mut agent: Agent,
     overtaken: &Notify,
 ) -> anyhow::Result<()> {
-    let mut states = controller.store.subscribe();
-    let mut sent = None;
+    let Controller { store, sealer, .. } = controller;
+    let mut bell = store.bell(host);
     loop {
-        let state = states.borrow_and_update().clone();
-        // Successes alone are no news to the agent that reported them, but a failure may be a cancellation.
-        let gist: Vec<_> = share(&state, host)
-            .map(|(stack, it)| (it.clone(), stack.facts_of(it).failed, is_held(stack, it), passage(stack, it)))
-            .collect();
-        let assignment =
-            (!state.paused && sent.as_ref() != Some(&gist)).then(|| assignment(&state, host, &controller.sealer));
-        // While anyone holds a state, the next write must copy it.
-        drop(state);
-        if let Some(assignment) = assignment {
-            agent.assign(assignment?).await?;
-            sent = Some(gist);
-        }
+        store.wait_for_wide(|state| (!state.paused).then_some(())).await;
+        let assignment = store.peek_at_share(host, |state, share| {
+            bell.mark_unchanged();
+            assignment(state, share, sealer)
+        });
+        agent.assign(assignment?).await?;
         tokio::select! {
-            changed = states.changed() => changed?,
-            () = overtaken.notified() => sent = None,
+            rung = bell.changed() => rung?,
+            () = overtaken.notified() => {}
         }
     }
 }
 
 /// Without first-boot data.
 pub fn task(state: &State, stack: &Stack, object: &Object) -> Task {
-    let (held, passage) = (is_held(stack, object), passage(stack, object));
+    let (held, passage) = (is_held(stack, object), moves::passage(stack, object));
     let pinned = unpinned_url(object).and_then(|url| stack.image_digests.get(url));
     let mut disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
     Task {
@@ -74,7 +53,7 @@ pub fn task(state: &State, stack: &Stack, object: &Object) -> Task {
     }
 }
 
-fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, Unsealable> {
+fn assignment(state: &State, share: &[(&Stack, &Object)], sealer: &Sealer) -> Result<Assignment, Unsealable> {
     let task = |(stack, object): (&Stack, &Object)| {
         let task = task(state, stack, object);
         // A cluster's member with no first-boot media gets its config from the leader.
@@ -93,11 +72,11 @@ fn assignment(state: &State, host: &str, sealer: &Sealer) -> Result<Assignment, 
         (target.name.clone(), StackKey { public: target.ssh_public_key.clone(), sealed: target.sealed_ssh_key.clone() })
     };
     Ok(Assignment {
-        keys: share(state, host).map(key).collect(),
+        keys: share.iter().copied().map(key).collect(),
         controller_set: controller_set(&state.ca_certificate),
         epoch: state.epoch,
         generation: state.revision,
         needs: CAPABILITIES.map(String::from).into(),
-        tasks: share(state, host).map(task).collect::<Result<_, _>>()?,
+        tasks: share.iter().copied().map(task).collect::<Result<_, _>>()?,
     })
 }

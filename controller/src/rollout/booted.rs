@@ -1,7 +1,7 @@
 //! `ready: booted`. Most cloud images have no guest agent, so cloud-init is asked over SSH, with a key that no
 //! agent ever sees.
 
-use super::reports::{current, record};
+use super::reports::{current, current_excerpt, record};
 use crate::{Controller, ssh};
 use anyhow::ensure;
 use std::time::Duration;
@@ -15,10 +15,11 @@ const NO_CLOUD_INIT: u32 = 3;
 
 /// Takes the report of a machine that is ready in every other way, and keeps its remark.
 pub async fn await_and_record(controller: &Controller, host: &str, mut report: Progress) -> anyhow::Result<()> {
-    let state = controller.store.latest();
-    let Some((stack, _)) = current(&state, host, &report) else { return Ok(()) };
-    let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
-    drop(state);
+    let seconds = controller.store.peek(|state| {
+        let (stack, _) = current(state, host, &report)?;
+        Some(state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds))
+    });
+    let Some(seconds) = seconds else { return Ok(()) };
 
     let mut obstacle = None;
     let waiting = async {
@@ -26,8 +27,7 @@ pub async fn await_and_record(controller: &Controller, host: &str, mut report: P
             return Some(Some(told.clone()));
         }
         loop {
-            let state = controller.store.latest();
-            let (stack, machine) = current(&state, host, &report)?;
+            let (stack, machine) = &current_excerpt(controller, host, &report)?;
             // The guest may restart its SSH server or reboot on the way, so no failure is final.
             match ask(controller, stack, machine, &mut obstacle).await {
                 Ok(result) => return Some(result),

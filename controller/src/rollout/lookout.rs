@@ -1,6 +1,6 @@
 //! Looking for a bridged guest from here too, since its host may have no address on that network.
 
-use super::reports::current;
+use super::reports::current_excerpt;
 use crate::{Controller, guests, ssh};
 use std::time::Duration;
 use steading_driver::{Answer, probe};
@@ -27,8 +27,9 @@ pub async fn watch(controller: &Controller, host: &str, id: String, generation: 
 }
 
 async fn sees(controller: &Controller, host: &str, report: &Progress) -> bool {
-    let state = controller.store.latest();
-    let (Some((stack, object)), Ok(address)) = (current(&state, host, report), report.awaited_address.parse()) else {
+    let (Some((stack, object)), Ok(address)) =
+        (&current_excerpt(controller, host, report), report.awaited_address.parse())
+    else {
         return false;
     };
     if !guests::may_dial(object, address) {

@@ -65,9 +65,9 @@ async fn introduce(controller: &Controller, mut agent: Agent) -> anyhow::Result<
             state.controllers.iter().filter(|(name, other)| **name != controller.name && !other.address.is_empty());
         others.map(|(_, other)| other.address.clone()).collect()
     };
-    let (mut states, mut addresses) = (controller.store.subscribe(), Vec::new());
+    let mut addresses = Vec::new();
     loop {
-        addresses = others(&*states.wait_for(|state| others(state) != addresses).await?);
+        addresses = controller.store.wait_for_wide(|state| Some(others(state)).filter(|now| *now != addresses)).await;
         agent.introduce(Addresses { addresses: addresses.clone() }).await?;
     }
 }

@@ -85,9 +85,8 @@ impl Desk<'_> {
     }
 
     async fn take(&mut self, reports: Vec<Progress>) -> anyhow::Result<()> {
-        let state = self.controller.store.latest();
-        let news: Vec<_> = reports.into_iter().filter_map(|report| self.sort(&state, report)).collect();
-        drop(state);
+        let store = &self.controller.store;
+        let news: Vec<_> = store.peek(|state| reports.into_iter().filter_map(|it| self.sort(state, it)).collect());
         if news.is_empty() { Ok(()) } else { record(self.controller, self.host, news, false).await }
     }
 
@@ -149,6 +148,11 @@ fn begin_configuring(spans: &mut Vec<Span>) {
 /// The object that a report is about, while that very generation awaits its outcome.
 pub fn current<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
     subject(state, host, report).filter(|(_, object)| object.generation == report.generation)
+}
+
+/// As [`current`], with no hold on the state.
+pub fn current_excerpt(controller: &Controller, host: &str, report: &Progress) -> Option<(Stack, Object)> {
+    controller.store.peek(|state| current(state, host, report).map(|(stack, it)| crate::guests::excerpt(stack, it)))
 }
 
 pub async fn record(

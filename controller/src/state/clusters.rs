@@ -5,6 +5,7 @@
 
 use super::order::{self, awaited, is_unsettled};
 use super::{Rejected, balancers, okd};
+use std::collections::BTreeMap;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::{NoteCluster, note_cluster::Note};
 use steading_model::state::turn::{Phase, Purpose};
@@ -41,12 +42,25 @@ pub fn queue_of<'a>(stack: &'a Stack, object: &Object) -> Option<&'a Object> {
     (!turn.is_some_and(|turn| releases(turn, object))).then_some(cluster)
 }
 
+/// [`queue_of`] for the whole stack, by ID, without a search for each disk's machine.
+pub(super) fn queues(stack: &Stack) -> BTreeMap<&str, &Object> {
+    let (objects, mut queues) = (&stack.target().objects, BTreeMap::new());
+    for (object, machine) in objects.values().filter_map(|object| Some((object, object.machine()?))) {
+        let Some(arbiter) = queue_of(stack, object) else { continue };
+        let disks = machine.extra_disks.iter().filter_map(|disk| objects.get(&disk.id));
+        let disks = disks.filter(|disk| !object.tombstone && !disk.tombstone && is_unsettled(stack, disk));
+        queues.extend(disks.chain([object]).map(|waiting| (waiting.id.as_str(), arbiter)));
+    }
+    queues
+}
+
 /// Once a cluster's work has ended, nobody is left to give a turn out.
 pub(super) fn fail_queues(stack: &mut Stack, mut run: Option<&mut Run>) {
-    let stranded = stack.target().objects.values().filter_map(|object| {
-        let cluster = queue_of(stack, object).filter(|cluster| !is_unsettled(stack, cluster))?;
-        Some((object.clone(), format!("{NOT_ATTEMPTED}, because {} {} gave it no turn", cluster.noun(), cluster.name)))
-    });
+    let stranded =
+        queues(stack).into_iter().filter(|(_, cluster)| !is_unsettled(stack, cluster)).map(|(id, cluster)| {
+            let reason = format!("{NOT_ATTEMPTED}, because {} {} gave it no turn", cluster.noun(), cluster.name);
+            (stack.target().objects[id].clone(), reason)
+        });
     for (object, reason) in stranded.collect::<Vec<_>>() {
         order::give_up(stack, run.as_deref_mut(), &object, &reason);
     }

@@ -16,7 +16,7 @@ mod runs;
 mod tests;
 
 pub use members::invited_role;
-pub use order::{awaited, is_due, is_held, is_unsettled};
+pub use order::{awaited, held_among, is_due, is_held, is_unsettled};
 pub use recovery::prepare_recovery;
 pub use runs::{is_to_boot, subject, unpinned_url};
 

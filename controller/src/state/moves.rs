@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use steading_model::NOT_ATTEMPTED;
 use steading_model::state::command::EndMove;
 use steading_model::state::{Action, Change, Run, RunState, Stack, State, Step, Target};
-use steading_model::target::{Object, Outcome};
+use steading_model::target::{Object, Outcome, Passage};
 
 /// The machine and its extra disks.
 pub fn travellers<'a>(target: &'a Target, machine: &'a Object) -> impl Iterator<Item = &'a Object> {
@@ -26,6 +26,14 @@ pub fn machine_of<'a>(target: &'a Target, object: &Object) -> Option<&'a Object>
     let moves = target.moves.iter().filter(|(_, entry)| object.remnant_of.is_empty() || entry.from == object.host);
     let mut machines = moves.filter_map(|(id, _)| target.objects.get(id));
     machines.find(|machine| travellers(target, machine).any(|traveller| traveller.id == object.identity()))
+}
+
+pub fn passage(stack: &Stack, object: &Object) -> Passage {
+    match machine_of(stack.target(), object) {
+        None => Passage::None,
+        Some(_) if object.tombstone => Passage::Leaving,
+        Some(_) => Passage::Arriving,
+    }
 }
 
 /// The object on the host that has the copy that counts.
@@ -51,6 +59,11 @@ pub(super) fn is_in_the_way(target: &Target, remnant: &Object) -> bool {
 pub(super) fn obstacles<'a>(target: &'a Target, machine: &'a Object) -> impl Iterator<Item = &'a Object> {
     let travellers = target.moves.get(&machine.id).into_iter().flat_map(|_| travellers(target, machine));
     travellers.filter_map(|traveller| target.objects.get(&remnant_id(traveller, &traveller.host)))
+}
+
+/// The copies of it that moves have left, or will leave.
+pub fn remnants<'a>(target: &'a Target, object: &'a Object) -> impl Iterator<Item = &'a Object> {
+    target.objects.range(remnant_id(object, "")..).map(|(_, it)| it).take_while(|it| it.remnant_of == object.id)
 }
 
 fn remnant_id(object: &Object, host: &str) -> String {

@@ -34,12 +34,27 @@ pub fn is_due(stack: &Stack, object: &Object) -> bool {
 
 /// It has work to be done, but not yet, or not by its host.
 pub fn is_held(stack: &Stack, object: &Object) -> bool {
-    is_unsettled(stack, object) && (moves::machine_of(stack.target(), object).is_some() || !is_due(stack, object))
+    is_held_if(stack, object, || clusters::queue_of(stack, object).is_some())
+}
+
+/// [`is_held`], for asking about every object of the stack.
+pub fn held_among(stack: &Stack) -> impl Fn(&Object) -> bool {
+    let queues = clusters::queues(stack);
+    move |object| is_held_if(stack, object, || queues.contains_key(object.id.as_str()))
+}
+
+fn is_held_if(stack: &Stack, object: &Object, is_queued: impl FnOnce() -> bool) -> bool {
+    let is_moving = || moves::machine_of(stack.target(), object).is_some();
+    is_unsettled(stack, object) && (is_moving() || awaited(stack, object).next().is_some() || is_queued())
 }
 
 /// Fails all that waits, directly or not, for something that has failed.
 pub(super) fn pass_on_failures(stack: &mut Stack, mut run: Option<&mut Run>) {
     clusters::fail_queues(stack, run.as_deref_mut());
+    let waits = |object: &Object| predecessors(stack, object).next().is_some() && is_unsettled(stack, object);
+    if !stack.target().objects.values().any(waits) {
+        return;
+    }
     // A conclusive failure shows only in the run.
     let steps = run.iter().flat_map(|run| &run.steps).filter(|(_, step)| step.outcome() == Outcome::Failed);
     let in_run: Vec<_> = steps.map(|(id, _)| id.clone()).collect();

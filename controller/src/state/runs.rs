@@ -9,6 +9,10 @@ use steading_model::target::{Machine, Object, Outcome, Progress, Ready};
 
 /// Finished runs that are remembered.
 pub(super) const HISTORY: usize = 100;
+/// Fewer are, once they have this many steps together.
+pub(super) const HISTORY_STEPS: usize = 10_000;
+/// Whoever follows a run has seen its end by then.
+const AFTERMATH_SECONDS: i64 = 60;
 
 /// Whether the proposal was planned against `stack` as it is now, in every way that matters to it.
 fn is_current(proposal: &Proposal, target: &Target, stack: &Stack) -> bool {
@@ -128,12 +132,16 @@ pub(super) fn accept(
     Ok(state.last_run)
 }
 
-fn forget_old_runs(state: &mut State) {
-    let finished: Vec<_> =
-        state.runs.values().rev().filter(|run| run.state() != RunState::Running).map(|run| run.id).collect();
-    for id in finished.iter().skip(HISTORY) {
-        state.runs.remove(id);
+fn forget_old_runs(state: &mut State, time: i64) {
+    let (mut forgotten, mut steps) = (Vec::new(), 0);
+    for (newer, run) in state.runs.values().rev().filter(|run| run.state() != RunState::Running).enumerate() {
+        steps += run.steps.len();
+        // A stack's last run says why its objects have failed.
+        let is_needed =
+            || time < run.ended + AFTERMATH_SECONDS || state.stacks.get(&run.stack).is_some_and(|it| it.run == run.id);
+        forgotten.extend((newer >= HISTORY || (newer > 0 && steps > HISTORY_STEPS && !is_needed())).then_some(run.id));
     }
+    state.runs.retain(|id, _| !forgotten.contains(id));
 }
 
 /// The URL of a machine's image, if the spec gives no checksum for it.
@@ -241,7 +249,7 @@ pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
     if stack.target().objects.is_empty() {
         state.stacks.remove(name);
     }
-    forget_old_runs(state);
+    forget_old_runs(state, time);
 }
 
 /// What is unfinished counts as failed, so agents leave it and the next plan takes it up.

@@ -2,7 +2,8 @@
 
 use super::disk::Fallible;
 use super::{Logged, Types};
-use openraft::alias::{EntryOf, LeaderIdOf, LogIdOf, MembershipOf, SnapshotMetaOf, VoteOf};
+use bytes::Bytes;
+use openraft::alias::{EntryOf, LeaderIdOf, LogIdOf, MembershipOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{EntryPayload, StoredMembership};
 use std::collections::BTreeMap;
 use steading_model::state::{self as stored, entry::Payload, membership::Voters};
@@ -63,18 +64,34 @@ pub fn decode_entry(entry: stored::Entry) -> Fallible<EntryOf<Types>> {
     Ok(EntryOf::<Types> { log_id: decode_log_id(entry.id.ok_or("a log entry has no ID")?), payload })
 }
 
-pub fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: stored::State) -> stored::Snapshot {
-    stored::Snapshot {
+/// Its data is an encoded `State`, which takes a fraction of the memory and can be stored and sent as it is.
+pub type Snapshot = SnapshotOf<Types, Bytes>;
+
+/// The bytes of a [`stored::Snapshot`], with the state left encoded.
+#[derive(prost::Message)]
+pub struct PackedSnapshot {
+    #[prost(message, optional, tag = "1")]
+    last: Option<stored::LogId>,
+    #[prost(message, optional, tag = "2")]
+    membership_id: Option<stored::LogId>,
+    #[prost(message, optional, tag = "3")]
+    membership: Option<stored::Membership>,
+    #[prost(bytes = "bytes", tag = "4")]
+    state: Bytes,
+}
+
+pub fn encode_snapshot(Snapshot { meta, snapshot }: Snapshot) -> PackedSnapshot {
+    PackedSnapshot {
         last: meta.last_log_id.as_ref().map(encode_log_id),
         membership_id: meta.last_membership.log_id().as_ref().map(encode_log_id),
         membership: Some(encode_membership(meta.last_membership.membership())),
-        state: Some(state),
+        state: snapshot,
     }
 }
 
-pub fn decode_snapshot(snapshot: stored::Snapshot) -> Fallible<(SnapshotMetaOf<Types>, stored::State)> {
+pub fn decode_snapshot(snapshot: PackedSnapshot) -> Fallible<Snapshot> {
     let membership = decode_membership(snapshot.membership.unwrap_or_default())?;
     let last_membership = StoredMembership::new(snapshot.membership_id.map(decode_log_id), membership);
     let meta = SnapshotMetaOf::<Types> { last_log_id: snapshot.last.map(decode_log_id), last_membership };
-    Ok((meta, snapshot.state.unwrap_or_default()))
+    Ok(Snapshot { meta, snapshot: snapshot.state })
 }

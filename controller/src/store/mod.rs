@@ -6,24 +6,29 @@ mod leadership;
 mod log;
 mod machine;
 mod peers;
+mod scope;
+mod shares;
 #[cfg(test)]
 mod tests;
 
 pub use leadership::{Standing, is_recent};
 pub use peers::{Lane, Peers};
+pub use scope::Scope;
 
 use crate::state::{Answer, Rejected};
 use disk::Disk;
 use machine::Machine;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Raft, ReadPolicy, SnapshotPolicy};
+use shares::Shares;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use steading_model::state::{Command, Member, State, command};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 openraft::declare_raft_types!(pub Types: D = Logged, R = Answer, Node = Member);
 
@@ -37,7 +42,7 @@ const HEARTBEAT: u64 = 400;
 
 /// A leader without quorum leaves calls pending, so each needs a deadline of its own.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Bounds the log, and with it the time that a start takes.
+/// Bounds the log, and with it the time that a start takes. A large state is written more rarely.
 const SNAPSHOT_EVERY: u64 = 128;
 
 /// A command, with a text form that keeps its content out of Raft's own logging.
@@ -72,11 +77,22 @@ fn unavailable(error: impl fmt::Display) -> StoreError {
     StoreError::Unavailable(error.to_string())
 }
 
+/// For a loop that follows the state and began a round at `began`: it then takes a fifth of the time at most, and
+/// leaves the rest to the commits. In a small stack that is no pause at all.
+pub async fn rest_after(began: Instant) {
+    let rest = (4 * began.elapsed()).min(Duration::from_millis(100));
+    if rest > Duration::from_millis(2) {
+        tokio::time::sleep(rest).await;
+    }
+}
+
 pub struct Store {
     pub raft: Consensus,
     pub peers: Peers,
     standing: watch::Receiver<Standing>,
     state: watch::Receiver<Arc<State>>,
+    wide_changes: watch::Sender<()>,
+    shares: Mutex<Shares>,
     disk: Disk,
 }
 
@@ -123,13 +139,14 @@ impl Store {
             ..Default::default()
         };
         let machine = Machine::load(disk.clone()).await?;
-        let state = machine.subscribe();
+        let (state, wide_changes) = (machine.subscribe(), machine.wide_changes.clone());
+        let shares = Mutex::new(Shares::new(machine.scopes.subscribe()));
         let raft = Raft::new(node_id, Arc::new(config.validate()?), peers.clone(), disk.clone(), machine).await?;
         // Metrics are first published once Raft's own task has run.
         raft.is_initialized().await?;
-        let (assessed, standing) = watch::channel(Standing::Alone { since: tokio::time::Instant::now() });
+        let (assessed, standing) = watch::channel(Standing::Alone { since: Instant::now() });
         tokio::spawn(leadership::keep_assessing(raft.clone(), assessed));
-        Ok(Self { raft, peers, standing, state, disk })
+        Ok(Self { raft, peers, standing, state, wide_changes, shares, disk })
     }
 
     async fn lead(self) -> anyhow::Result<Self> {
@@ -177,9 +194,26 @@ impl Store {
         self.read().await.map_or_else(|_| (self.latest(), true), |state| (state, false))
     }
 
-    /// The state as far as it has been applied here.
+    /// The state as far as it has been applied here. While it is held, the next command must copy it.
     pub fn latest(&self) -> Arc<State> {
         self.state.borrow().clone()
+    }
+
+    /// A short look at the latest state, during which no command is applied. `look` must not ask for the state again.
+    pub fn peek<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.state.borrow())
+    }
+
+    /// Waits for something that only a command of [`Scope::Everything`] can bring about, and sleeps through the work on stacks.
+    pub async fn wait_for_wide<T>(&self, find: impl Fn(&State) -> Option<T>) -> T {
+        let mut changes = self.wide_changes.subscribe();
+        loop {
+            if let Some(found) = self.peek(&find) {
+                return found;
+            }
+            // This holds a sender, so it cannot fail.
+            let _ = changes.changed().await;
+        }
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<State>> {

@@ -2,8 +2,9 @@
 
 use super::encoding::*;
 use super::{Consensus, Types};
+use bytes::Bytes;
 use futures::stream;
-use openraft::alias::{SnapshotOf, VoteOf};
+use openraft::alias::VoteOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
@@ -13,9 +14,8 @@ use openraft::raft::{
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
-use steading_model::state::{self as stored, Member, State};
+use steading_model::state::{self as stored, Member};
 use steading_proto::link::{Connection, LinkError};
 use steading_proto::rpc::peer_client::PeerClient;
 use steading_proto::rpc::peer_server::{self, PeerServer};
@@ -136,7 +136,7 @@ impl RaftNetworkFactory<Types> for Peers {
 }
 
 impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Arc<State>;
+    type SnapshotData = Bytes;
 
     /// Trying costs nothing while there is no connection, and a peer that returns may be what a quorum waits for.
     fn backoff(&self) -> Option<Backoff> {
@@ -187,13 +187,11 @@ impl RaftNetworkV2<Types> for Peer {
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, Arc<State>>,
+        snapshot: Snapshot,
         cancel: impl Future<Output = ReplicationClosed>,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let bytes = bytes::Bytes::from(
-            encode_snapshot(&snapshot.meta, Arc::unwrap_or_clone(snapshot.snapshot)).encode_to_vec(),
-        );
+        let bytes = Bytes::from(encode_snapshot(snapshot).encode_to_vec());
         let chunks: Vec<_> = bytes.chunks(CHUNK).map(|chunk| Chunk { data: bytes.slice_ref(chunk) }).collect();
         let header = rpc::SnapshotHeader { vote: Some(encode_vote(&vote)), size: bytes.len() as u64 };
         let request = streams::with_header(&header, stream::iter(chunks));
@@ -265,9 +263,7 @@ impl peer_server::Peer for Service {
         if bytes.len() as u64 != header.size {
             return Err(failed("the snapshot is incomplete"));
         }
-        let (meta, state) =
-            decode_snapshot(stored::Snapshot::decode(bytes.as_slice()).map_err(failed)?).map_err(failed)?;
-        let snapshot = SnapshotOf::<Types, _> { meta, snapshot: Arc::new(state) };
+        let snapshot = decode_snapshot(PackedSnapshot::decode(Bytes::from(bytes)).map_err(failed)?).map_err(failed)?;
         let reply = self
             .0
             .install_full_snapshot(decode_vote(header.vote.unwrap_or_default()), snapshot)

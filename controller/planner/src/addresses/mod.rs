@@ -1,5 +1,6 @@
 //! Every NIC's addresses and MAC.
 
+mod holders;
 mod ledger;
 mod slot;
 mod vips;
@@ -21,7 +22,7 @@ use steading_model::target::{Nic, Object};
 pub(crate) type Nics = BTreeMap<String, Vec<Nic>>;
 
 pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) -> Nics {
-    let mut allocator = Allocator { ledger: Ledger::of_others(draft, hosts, segments), cursors: BTreeMap::new() };
+    let mut allocator = Allocator { ledger: Ledger::new(draft, hosts, segments), cursors: BTreeMap::new() };
     vips::reserve(draft, &mut allocator.ledger, hosts, segments);
     for (host, wire, address) in cloud::vips::places(draft.spec, segments) {
         allocator.ledger.avoid(draft.world, host, &wire, address);
@@ -30,10 +31,10 @@ pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) 
     // What exists has the first claim, then what the spec asks for, then what an earlier plan chose.
     for slot in slots.iter_mut().filter(|slot| slot.pinned) {
         allocator.claim_given(draft, slot);
-        allocator.retain(slot);
+        allocator.retain(draft, slot);
     }
     slots.iter_mut().filter(|slot| !slot.pinned).for_each(|slot| allocator.claim_given(draft, slot));
-    slots.iter_mut().filter(|slot| !slot.pinned).for_each(|slot| allocator.retain(slot));
+    slots.iter_mut().filter(|slot| !slot.pinned).for_each(|slot| allocator.retain(draft, slot));
 
     let mut nics = Nics::new();
     for mut slot in slots {
@@ -41,7 +42,7 @@ pub(crate) fn assign(draft: &mut Draft<'_>, hosts: &Hosts, segments: &Segments) 
             allocator.allocate(draft, &mut slot);
         }
         slot.addresses.sort();
-        let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(&draft.stack_id, &slot));
+        let mac = slot.mac.take().unwrap_or_else(|| allocator.new_mac(draft, &slot));
         nics.entry(slot.machine.name.clone()).or_default().push(nic(&slot, mac));
     }
     cloud::networks::wire_up(draft, hosts, segments, &mut nics);
@@ -70,13 +71,13 @@ fn keep_ignored(machine: &spec::Machine, earlier: &[Nic], nics: &mut Vec<Nic>) {
     nics.sort_by_key(|nic| earlier.iter().position(|old| old.name == nic.name).unwrap_or(usize::MAX));
 }
 
-struct Allocator {
-    ledger: Ledger,
+struct Allocator<'s> {
+    ledger: Ledger<'s>,
     /// What is left of each subnet's ranges, so that filling a subnet takes one pass over it.
     cursors: BTreeMap<(String, String, IpNet), Box<dyn Iterator<Item = IpAddr>>>,
 }
 
-impl Allocator {
+impl Allocator<'_> {
     fn claim_given(&mut self, draft: &mut Draft<'_>, slot: &mut Slot<'_>) {
         for text in &slot.spec.addresses {
             let Ok(address) = text.split('/').next().unwrap_or(text).parse::<IpAddr>() else { continue };
@@ -100,8 +101,7 @@ impl Allocator {
                 });
                 continue;
             };
-            // A machine that has its address keeps it, whatever has turned up beside it since.
-            if let Some(holder) = self.ledger.take(slot, address).filter(|_| !(slot.keeps_wire() && held.is_some())) {
+            if let Some(holder) = self.ledger.take(draft, slot, address, slot.keeps_wire() && held.is_some()) {
                 draft.refuse(
                     slot.problem("ip", format!("{address} is taken by {holder}")).help("choose another address"),
                 );
@@ -110,7 +110,7 @@ impl Allocator {
         }
         if let Some(mac) = &slot.spec.mac {
             let held = slot.pinned && slot.prior.is_some_and(|prior| prior.mac == *mac);
-            if let Some(holder) = self.ledger.take_mac(slot, mac).filter(|_| !held) {
+            if let Some(holder) = self.ledger.take_mac(draft, slot, mac, held) {
                 draft.refuse(
                     slot.problem("mac", format!("{mac} is taken by {holder}")).help("choose another, or leave it out"),
                 );
@@ -120,7 +120,7 @@ impl Allocator {
     }
 
     /// Keeps what an earlier plan chose, wherever it is still a possible choice.
-    fn retain(&mut self, slot: &mut Slot<'_>) {
+    fn retain(&mut self, draft: &Draft<'_>, slot: &mut Slot<'_>) {
         let Some(prior) = slot.prior else { return };
         let network = &slot.segment.spec;
         for address in slot.earlier_addresses() {
@@ -134,7 +134,7 @@ impl Allocator {
             };
             if fits
                 && slot.lacks(address.addr())
-                && (self.ledger.take(slot, address.addr()).is_none() || slot.keeps_wire())
+                && self.ledger.take(draft, slot, address.addr(), slot.keeps_wire()).is_none()
             {
                 let length = slot.subnet(address.addr()).map_or(address.prefix_len(), |subnet| subnet.net.prefix_len());
                 slot.addresses.extend(IpNet::new(address.addr(), length));
@@ -142,7 +142,7 @@ impl Allocator {
         }
         if slot.mac.is_none()
             && !prior.mac.is_empty()
-            && (self.ledger.take_mac(slot, &prior.mac).is_none() || slot.pinned)
+            && self.ledger.take_mac(draft, slot, &prior.mac, slot.pinned).is_none()
         {
             slot.mac = Some(prior.mac.clone());
         }
@@ -169,7 +169,9 @@ impl Allocator {
             let mut cursor = self.cursors.remove(&key).unwrap_or_else(|| Box::new(ranges.into_iter().flatten()));
             let usable = |address: &IpAddr| ![subnet.net.network(), subnet.net.broadcast()].contains(address);
             match cursor.find(|address| {
-                usable(address) && !self.ledger.is_in_use(slot, *address) && self.ledger.take(slot, *address).is_none()
+                usable(address)
+                    && !self.ledger.is_in_use(slot, *address)
+                    && self.ledger.take(draft, slot, *address, false).is_none()
             }) {
                 Some(address) => slot.addresses.extend(IpNet::new(address, subnet.net.prefix_len())),
                 None => {
@@ -189,16 +191,16 @@ impl Allocator {
     }
 
     /// An address always gets the same MAC: a DHCP server would not give it to another while the old lease lasts.
-    fn new_mac(&mut self, stack_id: &str, slot: &Slot<'_>) -> String {
+    fn new_mac(&mut self, draft: &Draft<'_>, slot: &Slot<'_>) -> String {
         let subject = slot
             .addresses
             .first()
             .map_or_else(|| format!("{}/{}", slot.machine.name, slot.spec.name), ToString::to_string);
         let mut attempt = 0u32;
         loop {
-            let [a, b, c, ..] = hash(&attempt.to_be_bytes(), &[stack_id, &slot.segment.wire(), &subject]);
+            let [a, b, c, ..] = hash(&attempt.to_be_bytes(), &[&draft.stack_id, &slot.segment.wire(), &subject]);
             let mac = format!("52:54:00:{a:02x}:{b:02x}:{c:02x}");
-            if self.ledger.take_mac(slot, &mac).is_none() {
+            if self.ledger.take_mac(draft, slot, &mac, false).is_none() {
                 return mac;
             }
             attempt += 1;

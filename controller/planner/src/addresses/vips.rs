@@ -8,7 +8,7 @@ use crate::networks::Segments;
 use crate::placement::Hosts;
 use steading_model::spec::Problem;
 
-pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger, hosts: &Hosts, segments: &Segments) {
+pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger<'_>, hosts: &Hosts, segments: &Segments) {
     let (spec, world) = (draft.spec, draft.world);
     for (stack, stored) in &world.state.stacks {
         // A cluster that this plan takes out holds its VIP until its members are gone, but may hand it to another.
@@ -20,7 +20,7 @@ pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger, hosts: &Hosts,
                     ledger.avoid(world, host, &wire, address);
                 } else {
                     let holder = format!("the VIP of {} {stack}/{}", object.noun(), object.name);
-                    ledger.reserve(world, host, &wire, address, holder);
+                    ledger.set_aside(world, host, &wire, address, holder);
                 }
             }
         }
@@ -28,7 +28,7 @@ pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger, hosts: &Hosts,
     for name in spec.load_balancers.keys() {
         let place = balancers::own_address(spec, name).zip(balancers::wanted_place(spec, name, hosts, segments));
         let Some((address, (host, wire))) = place else { continue };
-        let holder = ledger.reserve(world, host, &wire, address, format!("the VIP of load balancer {name}"));
+        let holder = ledger.reserve(draft, host, &wire, address, format!("the VIP of load balancer {name}"));
         let prior = draft.prior(balancers::KIND, name, "").and_then(|prior| prior.load_balancer());
         if let Some(holder) = holder.filter(|_| prior.is_none_or(|prior| prior.address != address.to_string())) {
             let message = format!("{address} is taken by {holder}");
@@ -40,7 +40,7 @@ pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger, hosts: &Hosts,
         let (address, berths) = (vip.address, vip::berths(draft, cluster, vip, hosts, segments));
         let Some(berth) = berths.first() else { continue };
         let holder =
-            ledger.reserve(world, berth.host, &berth.segment.wire(), address, format!("the VIP of cluster {name}"));
+            ledger.reserve(draft, berth.host, &berth.segment.wire(), address, format!("the VIP of cluster {name}"));
         // A cluster that has its VIP keeps it, whatever has turned up beside it since.
         let has_it =
             draft.prior("cluster", name, "").into_iter().flat_map(vip::of_object).any(|had| had.address == address);

@@ -4,7 +4,8 @@ use super::ties::{Demand, Ties};
 use super::{needs, refusals};
 use crate::draft::{Draft, listed};
 use std::collections::{BTreeMap, BTreeSet};
-use steading_model::spec::{Machine, Problem};
+use std::rc::Rc;
+use steading_model::spec::{Machine, Nic, Problem};
 use steading_model::target::Spread;
 use steading_spec::defaults;
 
@@ -23,7 +24,7 @@ pub(super) struct Party<'a> {
     /// Of the members that are not running there.
     pub memory: u64,
     /// Unless it is fixed: the hosts that are open to it and answered.
-    pub candidates: Vec<Candidate<'a>>,
+    pub candidates: Rc<[Candidate<'a>]>,
 }
 
 pub(super) struct Candidate<'a> {
@@ -70,7 +71,7 @@ pub(super) fn gather<'a>(draft: &mut Draft<'a>, all: Vec<Ties<'a>>, staying: &BT
             }
         }
         if !party.members.is_empty() {
-            party.survey(draft);
+            party.survey(draft, parties.last());
             parties.push(party);
         }
     }
@@ -160,9 +161,15 @@ impl<'a> Party<'a> {
         Ok(())
     }
 
-    fn survey(&mut self, draft: &Draft<'a>) {
+    fn survey(&mut self, draft: &Draft<'a>, previous: Option<&Self>) {
         self.fixed = self.fixed.take().or_else(|| self.silent_home(draft));
         if self.fixed.is_some() {
+            return;
+        }
+        // A thousand machines of one group would otherwise ask each host the same a thousand times.
+        let wishes = self.wishes(draft);
+        if let Some(alike) = previous.filter(|previous| wishes.is_some() && previous.wishes(draft) == wishes) {
+            self.candidates = alike.candidates.clone();
             return;
         }
         let world = draft.world;
@@ -183,6 +190,19 @@ impl<'a> Party<'a> {
             })
         });
         self.candidates = candidates.collect();
+    }
+
+    /// Of a lone machine with no past: the machine without what names it, and whether it needs Proxmox.
+    fn wishes(&self, draft: &Draft<'_>) -> Option<(Machine, bool)> {
+        let [Ties { machine, nats, needs_proxmox, .. }] = self.members.as_slice() else { return None };
+        if self.fixed.is_some() || !nats.is_empty() || draft.prior_anywhere("machine", &machine.name).is_some() {
+            return None;
+        }
+        let nics = machine.nics.iter().map(|nic| Nic { addresses: Vec::new(), mac: None, ..nic.clone() }).collect();
+        Some((
+            Machine { name: String::new(), hostname: String::new(), nics, ..Machine::clone(machine) },
+            *needs_proxmox,
+        ))
     }
 
     /// A NAT network is not made again elsewhere merely because its host does not answer.

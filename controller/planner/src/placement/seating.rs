@@ -74,14 +74,18 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn search(&mut self, index: usize, must_fit: bool, asked: &mut BTreeSet<usize>) -> bool {
         let party = &self.parties[index];
         let will_do = |seating: &Self, it: &Candidate<'_>| !must_fit || it.is_equipped() && seating.has_room(party, it);
-        let mut ranked: Vec<_> = party.candidates.iter().collect();
-        ranked.sort_by_cached_key(|it| {
-            Reverse((it.is_equipped(), self.has_room(party, it), it.is_familiar, self.free[it.host]))
-        });
-        if let Some(vacant) = ranked.iter().find(|it| will_do(self, it) && self.rivals(party, it.host).is_empty()) {
+        let rank = |it: &&Candidate<'_>| {
+            let free = self.free[it.host];
+            Reverse((it.is_equipped(), free >= party.memory.into(), it.is_familiar, free))
+        };
+        // Those that fit rank above all that do not.
+        let vacant = party.candidates.iter().filter(|it| self.rivals(party, it.host).is_empty()).min_by_key(rank);
+        if let Some(vacant) = vacant.filter(|it| will_do(self, it)) {
             self.put(index, vacant.host);
             return true;
         }
+        let mut ranked: Vec<_> = party.candidates.iter().collect();
+        ranked.sort_by_cached_key(rank);
         for candidate in ranked {
             let mut rivals = self.rivals(party, candidate.host).into_iter();
             let (Some(rival), None) = (rivals.next(), rivals.next()) else { continue };

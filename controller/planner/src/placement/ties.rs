@@ -40,10 +40,11 @@ pub(super) fn of_all<'a>(draft: &mut Draft<'a>, free: &BTreeMap<&'a str, u64>) -
     let has_implicit_nat = all.iter().any(|ties| {
         is_on_implicit(spec, ties.machine) && ties.likely_host().is_some_and(|host| !world.is_proxmox(host))
     });
+    let has_proxmox = world.state.hosts.keys().any(|host| world.is_proxmox(host));
     for ties in &mut all {
         ties.needs_proxmox = match ties.likely_host() {
             Some(host) => world.is_proxmox(host),
-            None => ties.is_bound_for_proxmox(draft, free, has_implicit_nat),
+            None => has_proxmox && ties.is_bound_for_proxmox(draft, free, has_implicit_nat),
         };
         if !ties.needs_proxmox {
             let names = ties.machine.nics.iter().map(|nic| nic.network.as_str());

@@ -1,6 +1,6 @@
 use super::host::{Luck, report};
 use super::lab::{Lab, spec};
-use crate::state::runs::HISTORY;
+use crate::state::runs::{HISTORY, HISTORY_STEPS};
 use crate::state::{Rejected, apply};
 use steading_model::state::command::{Enrol, Invite, Kind, SetHostKey, SetSecret};
 use steading_model::state::{Command, Facts, Invitation, RunState, State};
@@ -167,6 +167,21 @@ fn history_is_bounded_but_never_drops_a_run_that_is_going() {
     }
     assert_eq!(lab.state.runs.len(), HISTORY + 1);
     assert!(lab.state.runs.contains_key(&waiting) && lab.state.runs.contains_key(&lab.state.last_run));
+}
+
+#[test]
+fn a_large_run_is_forgotten_sooner_once_nobody_follows_it_and_its_stack_has_had_another() {
+    let mut lab = with_web();
+    let large = lab.state.last_run;
+    let steps = (0..HISTORY_STEPS).map(|index| (index.to_string(), Default::default()));
+    lab.state.runs.get_mut(&large).unwrap().steps.extend(steps);
+    let mut is_kept_after_an_edit = |protect: bool, time| {
+        lab.time = time;
+        lab.begin(&format!("machines: {{web: {{protect: {protect}}}}}"));
+        lab.state.runs.contains_key(&large)
+    };
+    assert!(is_kept_after_an_edit(true, 10));
+    assert!(!is_kept_after_an_edit(false, 100));
 }
 
 #[test]

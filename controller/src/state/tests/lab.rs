@@ -2,6 +2,7 @@
 
 use super::host::{Host, Luck};
 use crate::state::{Answer, apply, awaited, moves};
+use crate::store::Scope;
 use std::collections::BTreeMap;
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::command::{Accept, EndMove, Kind, Record};
@@ -43,11 +44,21 @@ impl Lab {
         lab
     }
 
-    /// Checks on the way that a rejected command changes nothing.
+    /// Checks on the way that a rejected command changes nothing, and that none goes beyond its scope.
     pub fn send(&mut self, kind: Kind) -> Answer {
         let before = self.state.clone();
-        let answer = apply(&mut self.state, Command { time: self.time, millisecond: 0, kind: Some(kind) }).unwrap();
+        let command = Command { time: self.time, millisecond: 0, kind: Some(kind) };
+        let scope = Scope::of(&command);
+        let answer = apply(&mut self.state, command).unwrap();
         assert!(answer.is_ok() || self.state == before, "{answer:?} changed the state");
+        if let Scope::Stacks(touched) = scope {
+            let rest = |state: &State| {
+                let mut rest = state.clone();
+                rest.stacks.retain(|name, _| !touched.contains(name));
+                (rest.stacks, rest.hosts, rest.controllers, rest.identities, rest.retired_keys, rest.paused)
+            };
+            assert!(rest(&before) == rest(&self.state), "more than {touched:?} has changed");
+        }
         answer
     }
 

@@ -1,0 +1,15 @@
+//! Steading at a fleet's size, at rest, and over many applies. `asking` is a test; the others are benchmarks of
+//! `tests/run bench`, which print their figures beside their targets and assert no times.
+
+mod asking;
+mod endurance;
+mod fleet;
+mod footprint;
+mod idle;
+mod platform;
+mod scale;
+
+/// Two cells of a table: the target, and the figure's ratio to it.
+fn against(figure: f64, target: Option<f64>) -> String {
+    target.map_or(" | ".into(), |target| format!("{target} | {:.2}", figure / target))
+}
