@@ -5,8 +5,8 @@ use std::path::Path;
 use steading_proto::daemon::StateLock;
 use steading_proto::files::create_private_directory;
 use steading_proto::identity::{CREDENTIALS, Identity, Role};
-use steading_proto::keyring;
 use steading_proto::rpc::{Credentials, EnrolRequest, Token};
+use steading_proto::{keyring, service};
 
 pub async fn join(
     directory: &Path,
@@ -16,6 +16,28 @@ pub async fn join(
     proxmox: bool,
 ) -> anyhow::Result<()> {
     let token = Token::from_argument(token, &[Role::Agent])?;
+    let Some(unit) = service::AGENT.serving(directory) else {
+        let name = enrol(directory, token, site, name, proxmox).await?;
+        eprintln!("Enrolled as host {name}. `steading-agent run` connects it.");
+        return Ok(());
+    };
+    anyhow::ensure!(rustix::process::geteuid().is_root(), "the service {} runs as root, so use sudo", unit.name);
+    unit.stop()?;
+    let enrolled = enrol(directory, token, site, name, proxmox).await;
+    // Also after a refusal, as it may have been running on its earlier credentials.
+    let started = unit.start();
+    eprintln!("Enrolled as host {}. Its agent is the service {}.", enrolled?, unit.name);
+    Ok(started?)
+}
+
+/// Returns the host's name.
+async fn enrol(
+    directory: &Path,
+    token: Token,
+    site: String,
+    name: Option<String>,
+    proxmox: bool,
+) -> anyhow::Result<String> {
     create_private_directory(directory)?;
     let _lock = StateLock::acquire(directory)?;
     let path = directory.join(CREDENTIALS_FILE);
@@ -33,6 +55,5 @@ pub async fn join(
         keyring::enrol(token, earlier, EnrolRequest { name: name.clone(), site, proxmox, ..Default::default() })
             .await?;
     CREDENTIALS.write(&path, &credentials)?;
-    eprintln!("Enrolled as host {name}. `steading-agent run` connects it.");
-    Ok(())
+    Ok(name)
 }

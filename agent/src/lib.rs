@@ -68,6 +68,7 @@ pub async fn run_with(
         () = session.keep_certified() => {}
         () = steading_worker::supervise(&worker) => {}
         () = worker.journal.keep_saved() => {}
+        never = steading_proto::service::keep_reporting(|| async { worker.journal.unfinished() }) => match never {},
         stopped = stop => stopped?,
     }
     Ok(worker.journal.save().await?)

@@ -1,13 +1,13 @@
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::path::PathBuf;
-use steading_proto::daemon;
+use steading_proto::{daemon, service};
 
 /// Carries out one hypervisor's share of Steading's plans. It listens on nothing.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     /// Where the agent keeps its key, journal and image cache
-    #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/steading-agent")]
+    #[arg(long, global = true, value_name = "DIR", default_value = service::AGENT.state_directory)]
     state_dir: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -40,6 +40,9 @@ enum Command {
         #[arg(long, hide = true)]
         detach: bool,
     },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 fn migration_uri(uri: &str) -> Result<String, String> {
@@ -48,22 +51,26 @@ fn migration_uri(uri: &str) -> Result<String, String> {
 
 #[tokio::main(worker_threads = 2)]
 async fn main() {
-    let Arguments { state_dir, command, proxmox } = Arguments::parse();
+    let result = run(Arguments::parse()).await;
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    // Every step can be cut short safely, so calls that block are not waited for.
+    std::process::exit(result.is_err().into())
+}
+
+async fn run(Arguments { state_dir, command, proxmox }: Arguments) -> anyhow::Result<()> {
     daemon::init_logging()?;
-    let result = match command {
+    match command {
         Command::Join { token, site, name } => {
             steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await
         }
+        Command::Manual { folder } => clap_mangen::generate_to(Arguments::command(), folder).map_err(Into::into),
         Command::Run { migration_uri, local, detach } => {
             if detach {
                 daemon::detach();
             }
             steading_agent::run(&state_dir, local, migration_uri, proxmox).await
         }
-    };
-    if let Err(error) = &result {
-        eprintln!("error: {error:#}");
     }
-    // Every step can be cut short safely, so calls that block are not waited for.
-    std::process::exit(result.is_err().into())
 }

@@ -3,7 +3,7 @@
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use std::path::{Path, PathBuf};
-use steading_proto::files::create_private_directory;
+use steading_proto::files::{create_private_directory, give_to_folder_owner};
 use steading_proto::identity::{CREDENTIALS, controller_set};
 use steading_proto::rpc::Credentials;
 
@@ -21,6 +21,18 @@ impl Home {
         let folders = Xdg::new()?;
         let state = folders.state_dir().unwrap_or_else(|| folders.data_dir());
         Ok(Self { config: folders.config_dir().join("steading"), state: state.join("steading") })
+    }
+
+    /// The user who ran this through sudo, and their usual folders, unless it was told to use others.
+    pub fn behind_sudo() -> Option<(String, Self)> {
+        let user = std::env::var("SUDO_USER").ok().filter(|user| user != "root")?;
+        if !rustix::process::geteuid().is_root() || std::env::var_os("STEADING_HOME").is_some_and(|it| !it.is_empty()) {
+            return None;
+        }
+        let entry = std::process::Command::new("getent").args(["passwd", "--", &user]).output().ok()?.stdout;
+        let home = PathBuf::from(String::from_utf8(entry).ok()?.split(':').nth(5)?);
+        let folders = Self { config: home.join(".config/steading"), state: home.join(".local/state/steading") };
+        home.is_dir().then_some((user, folders))
     }
 
     /// What leads another process to the same folders.
@@ -54,8 +66,10 @@ impl Home {
     }
 
     pub fn log_in(&self, credentials: &Credentials) -> anyhow::Result<()> {
+        let missing: Vec<_> = self.config.ancestors().take_while(|folder| !folder.exists()).collect();
         create_private_directory(&self.config)?;
-        Ok(CREDENTIALS.write(&self.context(), credentials)?)
+        CREDENTIALS.write(&self.context(), credentials)?;
+        Ok(missing.into_iter().rev().chain([&*self.context()]).try_for_each(give_to_folder_owner)?)
     }
 
     pub fn local(&self) -> PathBuf {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use steading_model::is_name;
 use steading_model::state::{Controller, Member, State, command};
 use steading_proto::daemon::{StateLock, now};
-use steading_proto::files::{Format, create_private_directory};
+use steading_proto::files::{Format, create_private_directory, give_to_folder_owner};
 use steading_proto::identity::{CREDENTIALS, Role};
 use steading_proto::rpc::{Backup, ControllerSettings, Credentials, EnrolRequest, Hello, Token};
 use steading_proto::{keyring, link};
@@ -133,6 +133,10 @@ impl<'a> Staging<'a> {
 
     fn finish(self, settings: &ControllerSettings) -> anyhow::Result<()> {
         SETTINGS.write(&self.path.join(SETTINGS_FILE), settings)?;
+        // Through sudo, all this was made for the user that the service runs as.
+        for folder in [self.directory, &self.path] {
+            folder.read_dir()?.try_for_each(|entry| anyhow::Ok(give_to_folder_owner(&entry?.path())?))?;
+        }
         set_aside(self.directory)?;
         fs::rename(&self.path, Layout(self.directory).data())?;
         Ok(File::open(self.directory)?.sync_all()?)

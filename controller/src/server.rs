@@ -72,6 +72,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         () = mesh::shut_out_former(&controller) => Ok(()),
         () = membership::keep_in_order(&controller) => Ok(()),
         () = clouds::keep_images_collected(&controller, image_age) => Ok(()),
+        never = steading_proto::service::keep_reporting(|| controller.store.ping()) => match never {},
         () = stopping => Ok(()),
         () = idle(&controller, clients.subscribe(), idle_exit) => Ok(()),
         failure = controller.store.failure() => Err(failure.into()),

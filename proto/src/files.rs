@@ -3,7 +3,7 @@
 use prost::Message;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +79,19 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
 
 pub fn create_private_directory(path: &Path) -> Result<(), FileError> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| FileError::Write(path.into(), error))
+}
+
+/// Gives what root has made in another user's folder to that user, who could not read it otherwise.
+pub fn give_to_folder_owner(path: &Path) -> Result<(), FileError> {
+    let give = || {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path).metadata()?;
+        if path.symlink_metadata()?.uid() == 0 && folder.uid() != 0 && rustix::process::geteuid().is_root() {
+            lchown(&path, Some(folder.uid()), Some(folder.gid()))?;
+        }
+        Ok(())
+    };
+    give().map_err(|error| FileError::Write(path.into(), error))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Credentials that keep themselves current: they learn the controllers' addresses, and are renewed in time.
 
 use crate::daemon::{chain, now};
-use crate::files::FileError;
+use crate::files::{FileError, give_to_folder_owner};
 use crate::identity::{CREDENTIALS, controller_set};
 use crate::link::{self, Dialled, LinkError, Pace};
 use crate::rpc::enrolment_client::EnrolmentClient;
@@ -32,7 +32,8 @@ impl Keyring {
         let before = credentials.clone();
         change(&mut credentials);
         if *credentials != before
-            && let Err(error) = CREDENTIALS.write(&self.path, &*credentials)
+            && let Err(error) =
+                CREDENTIALS.write(&self.path, &*credentials).and_then(|()| give_to_folder_owner(&self.path))
         {
             tracing::warn!("{}", chain(&error));
         }

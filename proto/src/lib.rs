@@ -6,6 +6,7 @@ pub mod files;
 pub mod identity;
 pub mod keyring;
 pub mod link;
+pub mod service;
 pub mod streams;
 
 #[allow(clippy::large_enum_variant)]

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Keeps guest images up to date. Sourced from the top of the checkout, after deploy/packages.sh.
 
-# ensure_guest_image tiny|cloud|openrc|ignition FOLDER: builds FOLDER/KIND.qcow2, unless it is newer than its recipe.
+# ensure_guest_image KIND FOLDER: builds FOLDER/KIND.qcow2, unless it is newer than its recipe.
 ensure_guest_image() {
   local kind=$1 image=$2/$1.qcow2
   [[ $image -nt tests/lab/guest-image ]] && return

@@ -78,6 +78,6 @@ pub struct SeatOptions {
 #[derive(Clone, Args)]
 pub struct StateDirectory {
     /// Where the controller keeps its state and keys
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/steading")]
+    #[arg(long, value_name = "DIR", default_value = steading_proto::service::CONTROLLER.state_directory)]
     pub state_dir: PathBuf,
 }

@@ -105,6 +105,8 @@ pub enum DiskCommand {
 
 #[derive(Clone, Subcommand)]
 pub enum HostCommand {
+    /// Install the agent on a computer and enrol it, over ssh
+    Add(NewHost),
     /// Show the hosts
     List,
     /// Move a host's machines to other hosts, and place no more on it
@@ -121,6 +123,22 @@ pub enum HostCommand {
         #[arg(long, short)]
         yes: bool,
     },
+}
+
+#[derive(Clone, Args)]
+pub struct NewHost {
+    /// As ssh takes it. The user is root, or may use sudo
+    #[arg(value_name = "USER@HOST")]
+    pub destination: String,
+    /// The place that the host is in
+    #[arg(long)]
+    pub site: String,
+    /// Its name in specs [default: its host name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The agent's Debian package, or a folder to choose it from. Not needed if the host has it
+    #[arg(long, value_name = "PATH")]
+    pub package: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Args)]

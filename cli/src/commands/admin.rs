@@ -30,21 +30,23 @@ pub async fn secret(command: SecretCommand, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn create_token(role: TokenRole) -> anyhow::Result<()> {
+/// A token for another computer.
+pub async fn invite(role: Role) -> anyhow::Result<String> {
     ensure!(
         Home::find()?.context().exists(),
         "the local controller listens only on loopback, so nobody else could use a token; `steading controller init` makes it one that they can reach"
     );
+    Ok(client::connect().await?.invite(Text { text: role.as_str().into() }).await?.into_inner().to_string())
+}
+
+pub async fn create_token(role: TokenRole) -> anyhow::Result<()> {
     let role = match role {
         TokenRole::Agent => Role::Agent,
         TokenRole::Controller => Role::Controller,
         TokenRole::Admin => Role::Admin,
         TokenRole::Viewer => Role::Viewer,
     };
-    view::print(&format!(
-        "{}\n",
-        client::connect().await?.invite(Text { text: role.as_str().into() }).await?.into_inner()
-    ))
+    view::print(&format!("{}\n", invite(role).await?))
 }
 
 pub async fn login(token: &str, name: Option<String>) -> anyhow::Result<()> {

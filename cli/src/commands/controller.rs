@@ -14,11 +14,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use steading_controller::{Origin, Seat};
 use steading_model::state::command::Resume;
-use steading_proto::daemon;
 use steading_proto::files::{self, Format};
 use steading_proto::identity::{Role, controller_set};
 use steading_proto::link::Pace;
 use steading_proto::rpc::{Backup, Empty, Text, Token};
+use steading_proto::{daemon, service};
 
 const BACKUP: Format = Format { kind: "backup", version: 1 };
 /// A backup made on a fast computer must open on a slow one. This much scrypt work takes 4 GiB.
@@ -32,7 +32,7 @@ pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
         ControllerCommand::Join { token, seat } => {
             let token = Token::from_argument(&token, &[Role::Controller])?;
             steading_controller::join(&seat.state.state_dir, seat.seat()?, token).await?;
-            eprintln!("Enrolled. {} It becomes a voter once it has caught up.", how_to_start(&seat));
+            eprintln!("Enrolled. {} It becomes a voter once it has caught up.", start(&seat)?);
             Ok(())
         }
         ControllerCommand::Run { state, idle_exit } => {
@@ -67,14 +67,28 @@ impl SeatOptions {
     }
 }
 
-fn how_to_start(seat: &SeatOptions) -> String {
-    format!("`steading controller run --state-dir {}` starts it.", seat.state.state_dir.display())
+/// Starts the packaged service if this is its folder. Returns a sentence on how things stand.
+fn start(seat: &SeatOptions) -> anyhow::Result<String> {
+    let directory = &seat.state.state_dir;
+    let Some(unit) = service::CONTROLLER.serving(directory) else {
+        return Ok(format!("`steading controller run --state-dir {}` starts it.", directory.display()));
+    };
+    unit.start().context("the controller is set up, but does not start")?;
+    Ok(format!("It runs as the service {}.", unit.name))
+}
+
+/// The admin's name, and the homes to log in. Under sudo that is the user's and root's, so commands work either way.
+fn founder() -> anyhow::Result<(String, Vec<Home>)> {
+    Ok(match Home::behind_sudo() {
+        Some((user, home)) => (steading_model::name_from(&user), vec![home, Home::find()?]),
+        None => (client::user_name(), vec![Home::find()?]),
+    })
 }
 
 async fn init(options: SeatOptions, certificate_lifetime: Duration) -> anyhow::Result<()> {
-    let (home, seat) = (Home::find()?, options.seat()?);
-    home.check_login_is_free(None)?;
-    let local = Local::new(&home);
+    let ((user, homes), seat) = (founder()?, options.seat()?);
+    homes.iter().try_for_each(|home| home.check_login_is_free(None))?;
+    let local = homes.iter().map(Local::new).find(Local::exists).unwrap_or_else(|| Local::new(&homes[0]));
     let grows = local.exists();
     local.stop().await?;
     let origin = if grows {
@@ -82,13 +96,16 @@ async fn init(options: SeatOptions, certificate_lifetime: Duration) -> anyhow::R
     } else {
         Origin::Nothing { certificate_lifetime }
     };
-    let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
-    home.log_in(&admin)?;
+    let admin = steading_controller::found(&options.state.state_dir, seat, &user, origin).await?;
+    homes.iter().try_for_each(|home| home.log_in(&admin))?;
     if grows {
         local.point_agent_at(&admin.controllers)?;
-        eprintln!("It has taken over the local controller's stacks, secrets and host.");
+        eprintln!(
+            "It has taken over the local controller's stacks, secrets and host, from {}.",
+            local.controller_folder().display()
+        );
     }
-    eprintln!("You are its admin. {}", how_to_start(&options));
+    eprintln!("You are its admin. {}", start(&options)?);
     Ok(())
 }
 
@@ -112,6 +129,12 @@ async fn remove(name: String, yes: bool) -> anyhow::Result<()> {
 }
 
 async fn back_up(path: &Path) -> anyhow::Result<()> {
+    // Connecting would make an empty local controller, and its backup would pass for the real one.
+    let home = Home::find()?;
+    ensure!(
+        home.context().exists() || Local::new(&home).exists(),
+        "this account is logged in to no controller; use one that is, or `steading login`"
+    );
     let passphrase = read_secret("Passphrase")?;
     ensure!(
         !std::io::stdin().is_terminal() || read_secret("Passphrase again")? == passphrase,
@@ -127,6 +150,7 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
     );
     let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
     files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
+    files::give_to_folder_owner(path)?;
     eprintln!("Wrote {}. With the passphrase it opens every secret; without, nothing.", path.display());
     Ok(())
 }
@@ -141,21 +165,23 @@ fn read_backup(path: &Path, passphrase: &str) -> anyhow::Result<Backup> {
 }
 
 async fn recover(options: SeatOptions, from: Option<&Path>) -> anyhow::Result<()> {
-    let (home, seat) = (Home::find()?, options.seat()?);
+    let ((user, homes), seat) = (founder()?, options.seat()?);
     let origin = from
         .map(|path| read_backup(path, &read_secret("Passphrase")?))
         .transpose()?
         .map_or(Origin::Survivor, |backup| Origin::Backup(backup.into()));
-    let admin = steading_controller::found(&options.state.state_dir, seat, &client::user_name(), origin).await?;
-    match home.check_login_is_free(Some(&controller_set(&admin.ca_certificate))) {
-        Ok(()) => home.log_in(&admin)?,
-        Err(error) => {
-            view::notices(&[format!("{error}; your credentials for this one are in data/admin in its state folder")])
+    let admin = steading_controller::found(&options.state.state_dir, seat, &user, origin).await?;
+    for home in homes {
+        match home.check_login_is_free(Some(&controller_set(&admin.ca_certificate))) {
+            Ok(()) => home.log_in(&admin)?,
+            Err(error) => view::notices(&[format!(
+                "{error}; your credentials for this one are in data/admin in its state folder"
+            )]),
         }
     }
     eprintln!(
         "Recovered. {} It is paused until you have checked `steading status` and run `steading controller resume`.",
-        how_to_start(&options)
+        start(&options)?
     );
     Ok(())
 }

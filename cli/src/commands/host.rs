@@ -16,6 +16,7 @@ pub async fn host(command: HostCommand, json: bool) -> anyhow::Result<Exit> {
     match command {
         HostCommand::Drain(options) => return set_drained(options, true, json).await,
         HostCommand::Resume(options) => return set_drained(options, false, json).await,
+        HostCommand::Add(host) => super::host_add::add(host).await?,
         HostCommand::List => {
             let overview = client::connect().await?.list_hosts(Empty {}).await?.into_inner();
             let hosts = json!({"hosts": machines::hosts_json(&overview)});

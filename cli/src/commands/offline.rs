@@ -42,6 +42,11 @@ pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     view::print(&String::from_utf8_lossy(&script))
 }
 
+pub fn manual(folder: &std::path::Path) -> anyhow::Result<()> {
+    clap_mangen::generate_to(Arguments::command(), folder)
+        .with_context(|| format!("cannot write to {}", folder.display()))
+}
+
 pub fn validate(file: &SpecFile, json: bool) -> anyhow::Result<()> {
     let mut loaded = specs::load(file)?;
     images::identify(&mut loaded, false)?;

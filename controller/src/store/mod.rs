@@ -233,6 +233,11 @@ impl Store {
         }
     }
 
+    /// Returns once Raft's own task has taken a turn, or has ended.
+    pub async fn ping(&self) {
+        let _ = self.raft.with_raft_state(|_| ()).await;
+    }
+
     /// Releases the file, so that the next start has nothing to repair.
     pub async fn close(&self) {
         if let Err(error) = self.raft.shutdown().await {
