@@ -13,8 +13,8 @@ pub const BOUND: &str = "#part";
 /// Annotates a disk that is given by pool and volume with its path.
 const RESOLVED: &str = "#path";
 
-fn read(domain: &Domain, flags: sys::virDomainXMLFlags) -> Result<Element, Fault> {
-    let mut definition = Element::parse(&domain.xml_desc(flags)?)?;
+pub fn parse(domain: &Domain, xml: &str) -> Result<Element, Fault> {
+    let mut definition = Element::parse(xml)?;
     for disk in devices_mut(&mut definition).filter(|it| it.is("disk") && it.attribute("", "type") == "volume") {
         disk.set("", RESOLVED, volumes::resolve(&domain.connect()?, &location(disk)));
     }
@@ -26,12 +26,12 @@ fn read(domain: &Domain, flags: sys::virDomainXMLFlags) -> Result<Element, Fault
 
 /// For the next start. It holds the secrets too, such as a VNC password, which an edit would otherwise lose.
 pub fn saved(domain: &Domain) -> Result<Element, Fault> {
-    read(domain, sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE)
+    parse(domain, &domain.xml_desc(sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE)?)
 }
 
 /// `None` if the domain is off.
 pub fn live(domain: &Domain) -> Result<Option<Element>, Fault> {
-    Ok(Some(read(domain, 0)?).filter(|live| live.attribute("", "id").parse::<u32>().is_ok()))
+    Ok(Some(parse(domain, &domain.xml_desc(0)?)?).filter(|live| live.attribute("", "id").parse::<u32>().is_ok()))
 }
 
 pub fn save(domain: &Domain, definition: &Element) -> Result<(), Fault> {

@@ -32,6 +32,8 @@ pub struct Description {
     /// As a spec names them.
     pub host_devices: Vec<String>,
     pub guest_agent_connected: bool,
+    /// What all this was read from.
+    pub xml: String,
     is_stand_in: bool,
 }
 
@@ -138,6 +140,7 @@ fn description(domain: Node<'_, '_>) -> Description {
             .map(|device| host_device(&device))
             .collect(),
         is_stand_in: domain.descendants().any(|node| node.tag_name().namespace() == Some(STAND_IN_NAMESPACE)),
+        xml: domain.document().input_text().into(),
         guest_agent_connected: select(domain, "devices/channel/target").iter().any(connected),
         id,
     }

@@ -6,10 +6,10 @@ use super::disks::Disk;
 use super::domain_xml::{self, Paths};
 use super::notes::Notes;
 use super::tree::Element;
-use super::{Fault, adopted_disks, firmware, machines, pools};
+use super::{Fault, adopted_disks, firmware, machines};
 use steading_model::Size;
-use steading_model::inventory::Difference;
-use steading_model::target::{Machine, Object};
+use steading_model::inventory::{Difference, Storage};
+use steading_model::target::{Machine, Object, Reference};
 use virt::connect::Connect;
 use virt::domain::Domain;
 
@@ -19,16 +19,7 @@ fn difference(key: &str, found: impl ToString, wanted: impl ToString) -> Differe
 
 pub fn differences(
     libvirt: &Connect,
-    domain: &Domain,
-    saved: Element,
-    object: &Object,
-    machine: &Machine,
-) -> Result<Vec<Difference>, Fault> {
-    between(libvirt, domain, saved, definition::live(domain)?, object, machine)
-}
-
-pub fn between(
-    libvirt: &Connect,
+    storages: &[Storage],
     domain: &Domain,
     saved: Element,
     live: Option<Element>,
@@ -53,7 +44,7 @@ pub fn between(
             let path = adopted_disks::in_place_of(&disk, &saved).unwrap_or(disk.name.clone());
             too_small(&disk, adopted_disks::size(libvirt, &path, Some(domain)).ok().flatten())
         } else {
-            of_disk(libvirt, &disk, live.iter().chain([&saved]))?
+            of_disk(libvirt, storages, &disk, live.iter().chain([&saved]))
         });
     }
 
@@ -75,23 +66,25 @@ pub fn between(
 /// The size is read from the volume, since QEMU may be too busy to answer.
 fn of_disk<'a>(
     libvirt: &Connect,
+    storages: &[Storage],
     disk: &Disk<'_>,
     definitions: impl Iterator<Item = &'a Element>,
-) -> Result<Option<Difference>, Fault> {
+) -> Option<Difference> {
     let drives = definitions.flat_map(devices).filter(|device| holds(device, &disk.name));
     let paths: Vec<_> = drives.map(definition::source).collect();
-    let Some(in_use) = paths.first() else { return Ok(None) };
-    if !disk.stays
-        && let Some(pool) = pools::lookup(libvirt, disk.storage)?
-    {
-        let wanted = format!("{}/{}", pools::folder(&pool)?, disk.name);
+    let in_use = paths.first()?;
+    let Reference { id, platform_name } = disk.storage;
+    let is_its_own =
+        |pool: &&Storage| if id.is_empty() { pool.platform_name == *platform_name } else { pool.id == *id };
+    if let Some(pool) = storages.iter().find(is_its_own).filter(|_| !disk.stays) {
+        let wanted = format!("{}/{}", pool.path, disk.name);
         if let Some(elsewhere) = paths.iter().find(|path| **path != wanted) {
             let key = if disk.part == definition::Part::Boot { "storage".into() } else { disk.part.key_of("storage") };
-            return Ok(Some(difference(&key, elsewhere, &disk.storage.platform_name)));
+            return Some(difference(&key, elsewhere, platform_name));
         }
     }
     let size = libvirt.lookup_storage_vol_by_path(in_use).and_then(|volume| volume.info()).ok().map(|it| it.capacity);
-    Ok(too_small(disk, size))
+    too_small(disk, size)
 }
 
 fn too_small(disk: &Disk<'_>, size: Option<u64>) -> Option<Difference> {

@@ -16,6 +16,8 @@ use virt::sys;
 
 const USUAL_POOL: &str = "default";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
+/// The daemon serves five calls at a time on one connection.
+const THREADS: usize = 4;
 /// libvirt sets up VLANs on a Linux bridge from this version on.
 pub const VLANS_SINCE: u32 = 11_000_000;
 
@@ -35,10 +37,10 @@ pub fn observe(
     let unreserved =
         |domain: &&Description| domain.active && domain.nics.iter().any(|nic| !reserved.contains(nic.mac.as_str()));
     let unaddressed = domains.iter().filter(unreserved).map(|domain| domain.id.clone()).collect();
-    let machines = handles.iter().zip(&domains).filter_map(|(domain, description)| {
-        let object =
-            objects.iter().find(|object| object.id == description.id && description.marked && !object.tombstone);
-        match machine(libvirt, domain, description, object, query.for_plan) {
+    let by_id: BTreeMap<_, _> = objects.iter().filter(|it| !it.tombstone).map(|it| (it.id.as_str(), it)).collect();
+    let machines = side_by_side(&Vec::from_iter(handles.iter().zip(&domains)), |&(domain, description)| {
+        let object = by_id.get(description.id.as_str()).copied().filter(|_| description.marked);
+        match machine(libvirt, &storages, domain, description, object, query.for_plan) {
             // It has gone meanwhile.
             Err(_) if matches!(found(domain.state()), Ok(None)) => None,
             other => Some(other),
@@ -49,7 +51,7 @@ pub fn observe(
         memory: node.memory << 10,
         emulation: context.acceleration.obstacle(libvirt)?.unwrap_or_default().into(),
         volumes: volumes.collect::<Result<_, _>>()?,
-        machines: machines.collect::<Result<_, _>>()?,
+        machines: machines.into_iter().flatten().collect::<Result<_, _>>()?,
         lacks: if query.for_plan { lacks(libvirt)? } else { BTreeMap::new() },
         devices: if query.for_plan { passthrough::devices(&query.host_disks, &domains) } else { Vec::new() },
         free_space: query
@@ -65,6 +67,16 @@ pub fn observe(
         ..Default::default()
     };
     Ok((inventory, unaddressed))
+}
+
+/// Each call waits for the daemon, which meanwhile could serve another.
+fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let share = items.len().div_ceil(THREADS).max(1);
+    std::thread::scope(|scope| {
+        let threads =
+            Vec::from_iter(items.chunks(share).map(|it| scope.spawn(|| Vec::from_iter(it.iter().map(&work)))));
+        threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
 }
 
 fn lacks(libvirt: &Connect) -> Result<BTreeMap<String, String>, Fault> {
@@ -94,6 +106,7 @@ fn lacks(libvirt: &Connect) -> Result<BTreeMap<String, String>, Fault> {
 
 fn machine(
     libvirt: &Connect,
+    storages: &[Storage],
     domain: &Domain,
     description: &Description,
     object: Option<&Object>,
@@ -118,10 +131,9 @@ fn machine(
     {
         let saved = definition::saved(domain)?;
         machine.snapshots = Notes::of(&saved).whole_snapshots().map(|snapshot| snapshot.name.clone()).collect();
-        if for_plan && description.active {
-            machine.free_ports = definition::live(domain)?.map(|live| slots::free_ports(&saved, &live) as u32);
-        }
-        machine.differences = drift::differences(libvirt, domain, saved, object, wanted)?;
+        let live = description.active.then(|| definition::parse(domain, &description.xml)).transpose()?;
+        machine.free_ports = live.as_ref().filter(|_| for_plan).map(|live| slots::free_ports(&saved, live) as u32);
+        machine.differences = drift::differences(libvirt, storages, domain, saved, live, object, wanted)?;
         machine.compared_with = object.generation;
     }
     Ok(machine)

@@ -124,7 +124,10 @@ fn done(result: Result<(), DriverError>) -> Result<Empty, DriverError> {
 #[tonic::async_trait]
 impl Moves for Service {
     async fn follow(&self, request: Request<MoveCall>) -> Reply<MoveStanding> {
-        self.call(request, &[Passage::Leaving], |it| Box::pin(async move { it.carrier.follow(&it.task).await })).await
+        self.call(request, &[Passage::Leaving], |it| {
+            Box::pin(async move { it.carrier.follow(&it.task, it.request.uri).await })
+        })
+        .await
     }
 
     async fn describe(&self, request: Request<MoveCall>) -> Reply<Manifest> {

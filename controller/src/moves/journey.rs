@@ -116,7 +116,8 @@ impl Journey<'_> {
     async fn carry(&self) -> Result<bool, Status> {
         let (old, new) =
             &tokio::try_join!(End::open(self.controller, &self.origin), End::open(self.controller, &self.machine))?;
-        if ask!(old, follow).await?.stage() == Stage::Here {
+        let follow = async || ask!(old, follow, uri: self.entry.uri.clone()).await;
+        if follow().await?.stage() == Stage::Here {
             let manifest = self.prepare(old, new).await?;
             if manifest.landed {
                 return Ok(true);
@@ -133,7 +134,7 @@ impl Journey<'_> {
             ask!(old, migrate, uri: self.entry.uri.clone(), manifest: Some(manifest)).await?;
         }
         loop {
-            let standing = ask!(old, follow).await?;
+            let standing = follow().await?;
             match standing.stage() {
                 Stage::Migrating => self.report("migrating".into(), standing.bytes_done, standing.bytes_total),
                 Stage::Gone => return ask!(new, land).await.map(|_| false),

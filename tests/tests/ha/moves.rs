@@ -114,8 +114,6 @@ lab_tests! {
         writer.check();
 
         let mut apply = begin_move(&desk, &b, &a);
-        // Otherwise TCP takes a quarter of an hour to give up.
-        b.run("echo 4 >/proc/sys/net/ipv4/tcp_retries2").ok();
         a.cut_off_from(&[&b]);
         b.throttle(None);
         apply.wait_for_line(&["out of reach"]);

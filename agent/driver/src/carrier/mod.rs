@@ -29,7 +29,8 @@ pub trait Carrier: Send + Sync {
     /// Whether machines can be migrated from here to another host's migration URI.
     async fn can_reach(&self, uri: &str) -> bool;
 
-    async fn follow(&self, task: &Task) -> Result<MoveStanding, DriverError>;
+    /// `uri` is where a migration would be going.
+    async fn follow(&self, task: &Task, uri: String) -> Result<MoveStanding, DriverError>;
 
     /// With `live`, a running machine is described for a migration.
     async fn describe(&self, task: &Task, live: bool) -> Result<Manifest, DriverError>;

@@ -91,7 +91,7 @@ impl Carrier for Proxmox {
         false
     }
 
-    async fn follow(&self, _: &Task) -> Result<MoveStanding> {
+    async fn follow(&self, _: &Task, _: String) -> Result<MoveStanding> {
         Ok(MoveStanding::default())
     }
 

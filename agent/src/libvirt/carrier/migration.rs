@@ -6,6 +6,7 @@
 use super::departure;
 use super::fence::Fence;
 use super::roles::Role;
+use super::witness::{self, Witness};
 use crate::libvirt::definition::devices;
 use crate::libvirt::power::has_left;
 use crate::libvirt::tree::Element;
@@ -20,8 +21,7 @@ use steading_model::target::Object;
 use steading_proto::rpc::move_standing::Stage;
 use steading_proto::rpc::{Manifest, MoveStanding};
 use virt::connect::Connect;
-use virt::domain::{Domain, MigrateParameters};
-use virt::error::Error;
+use virt::domain::{Domain, JobStats, MigrateParameters};
 use virt::sys;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -36,12 +36,9 @@ const FLAGS: u32 = sys::VIR_MIGRATE_LIVE
     | sys::VIR_MIGRATE_ABORT_ON_ERROR
     | sys::VIR_MIGRATE_AUTO_CONVERGE;
 
-/// Seconds, and tries.
-const WITNESS_KEEPALIVE: (i32, u32) = (2, 4);
-
 type Thread = JoinHandle<Result<(), Fault>>;
 
-/// Those that this process has begun, by the machine's ID and generation.
+/// Those that this process has begun or taken over, by the machine's ID and generation.
 #[derive(Default)]
 pub struct Migrations(Mutex<BTreeMap<(String, u64), Thread>>);
 
@@ -54,16 +51,43 @@ pub fn can_reach(uri: &str) -> bool {
     check_migration_uri(uri).is_ok() && Connect::open(Some(&unattended(uri))).is_ok()
 }
 
-/// A failure is worth another attempt if the link was to blame. libvirt has many words for that, so a second
-/// connection, which gives up sooner than libvirt's own, is kept as a witness.
+/// Returns when the migration has ended, or has been given up because the link is broken.
+fn watch(domain: &Domain, witness: Result<Witness, Fault>, has_ended: impl Fn() -> bool) -> Result<(), Fault> {
+    let watched = witness.and_then(|witness| {
+        loop {
+            let has_ended = has_ended();
+            witness.check()?;
+            if has_ended {
+                return Ok(());
+            }
+            sleep(REPORT_INTERVAL);
+        }
+    });
+    if watched.is_err() && !has_ended() {
+        witness::give_up(domain);
+    }
+    watched
+}
+
 fn migrate(domain: &Domain, uri: &str, parameters: MigrateParameters) -> Result<(), Fault> {
-    let cut_off = |error: Error| DriverError::Unavailable(format!("the new host is out of reach: {}", error.message()));
-    let witness = Connect::open(Some(uri)).map_err(cut_off)?;
-    let _ = witness.set_keep_alive(WITNESS_KEEPALIVE.0, WITNESS_KEEPALIVE.1);
-    domain.migrate_to_uri3(Some(uri), parameters, FLAGS).map_err(|error| match witness.lib_version() {
-        Ok(_) => Fault::failed(format!("the migration failed: {}", error.message().trim())),
-        Err(_) => cut_off(error).into(),
+    let witness = Witness::call(uri)?;
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| domain.migrate_to_uri3(Some(uri), parameters, FLAGS));
+        let link = watch(domain, Ok(witness), || call.is_finished());
+        match call.join() {
+            Ok(Err(error)) => link.and(Err(Fault::failed(format!("the migration failed: {}", error.message().trim())))),
+            _ => Ok(()),
+        }
     })
+}
+
+fn is_at_work(job: &JobStats) -> bool {
+    job.r#type != sys::VIR_DOMAIN_JOB_NONE as i32
+}
+
+/// Its calls last as long as the migration, so it has a connection to itself.
+fn own_handle(own_uri: &str, object: &Object) -> Result<Domain, Fault> {
+    Ok(Connect::open(Some(own_uri))?.lookup_domain_by_uuid_string(&object.id)?)
 }
 
 impl Migrations {
@@ -95,16 +119,25 @@ impl Migrations {
             return Err(DriverError::Unavailable("it has just stopped".into()).into());
         }
         departure::hold(libvirt, object, Fence::Migrating)?;
-        // The call lasts as long as the migration, so it has a connection to itself.
-        let domain = Connect::open(Some(own_uri))?.lookup_domain_by_uuid_string(&object.id)?;
+        let domain = own_handle(own_uri, object)?;
         let thread = std::thread::spawn(move || migrate(&domain, &unattended(&uri), parameters));
         self.threads().insert((object.id.clone(), object.generation), thread);
         Ok(())
     }
 
     /// Fails, once, if a migration has.
-    pub fn follow(&self, libvirt: &Connect, object: &Object) -> Result<MoveStanding, Fault> {
+    pub fn follow(&self, own_uri: &str, libvirt: &Connect, object: &Object, uri: &str) -> Result<MoveStanding, Fault> {
         let (standing, failure) = self.look(&domains::existing(libvirt, object)?.0, object)?;
+        let key = (object.id.clone(), object.generation);
+        // An earlier process began it, and its witness ended with that.
+        if standing.stage() == Stage::Migrating && !self.threads().contains_key(&key) {
+            check_migration_uri(uri).map_err(Fault::failed)?;
+            let (domain, uri) = (own_handle(own_uri, object)?, unattended(uri));
+            let thread = std::thread::spawn(move || {
+                watch(&domain, Witness::call(&uri), || !domain.job_info().is_ok_and(|job| is_at_work(&job)))
+            });
+            self.threads().insert(key, thread);
+        }
         failure.filter(|_| standing.stage() == Stage::Here).map_or(Ok(standing), Err)
     }
 
@@ -123,7 +156,7 @@ impl Migrations {
         // The job is looked at first: had it ended after the second look, the machine would seem to be here.
         let is_called = has_ended() == Some(false);
         let job = match domain.job_info() {
-            Ok(job) => Some(job).filter(|job| job.r#type != sys::VIR_DOMAIN_JOB_NONE as i32),
+            Ok(job) => Some(job).filter(is_at_work),
             Err(_) if !domain.is_active()? => None,
             Err(error) => return Err(DriverError::Unavailable(error.message().into()).into()),
         };

@@ -12,6 +12,7 @@ mod files;
 mod migration;
 mod remnants;
 mod roles;
+mod witness;
 
 pub use fence::{admit, is_fenced};
 pub use migration::Migrations;
@@ -42,8 +43,11 @@ impl Carrier for Libvirt {
         tokio::task::spawn_blocking(move || migration::can_reach(&uri)).await.unwrap_or(false)
     }
 
-    async fn follow(&self, task: &Task) -> Result<MoveStanding, DriverError> {
-        self.call(task.clone(), |context, libvirt, task| context.migrations.follow(libvirt, task.object())).await
+    async fn follow(&self, task: &Task, uri: String) -> Result<MoveStanding, DriverError> {
+        self.call((task.clone(), uri), |context, libvirt, (task, uri)| {
+            context.migrations.follow(&context.connections.uri, libvirt, task.object(), &uri)
+        })
+        .await
     }
 
     async fn describe(&self, task: &Task, live: bool) -> Result<Manifest, DriverError> {

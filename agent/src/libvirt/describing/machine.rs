@@ -70,7 +70,7 @@ pub fn describe(host: &Host<'_>, networks: &Networks, domain: &Domain) -> Result
         }
         remarks = remarks::of_machine(host, domain, &saved)?;
         obstacles.extend(live.iter().find_map(|live| swapped_disk(&saved, live)));
-        let differences = drift::between(host.libvirt, domain, saved, live, &object, &machine)?;
+        let differences = drift::differences(host.libvirt, host.storages, domain, saved, live, &object, &machine)?;
         obstacles.extend(differences.iter().map(|it| waiting(&it.key, &it.found, &it.wanted)));
     }
     let obstacle = obstacles.into_iter().next().unwrap_or_default();

@@ -30,6 +30,9 @@ const VOLUME_LIMITS: [[&str; 3]; 2] = [
 
 impl OpenStack {
     pub(super) async fn offer(&self, query: &Query, objects: &[&Object]) -> Result<(Region, Vec<Storage>)> {
+        if query.for_destroy {
+            return Ok((Region { load_balancers: self.balancers(objects).await?, ..Default::default() }, Vec::new()));
+        }
         let (flavors, images, quotas, availability_zones, load_balancers, storages) = futures::try_join!(
             self.visible::<Flavor>(true),
             try_join_all(query.glance_images.iter().map(|name| self.find_images(name))),
