@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2154 # tests/run sets $target
+# The parts of `tests/run bench`, which sources this. docs/performance.md says what each measures.
+
+benchmarks=(libvirt links console fleet failover proxmox talos openstack)
+
+# bench_script SCRIPT ARGUMENT...: runs it as root, with the settings.
+bench_script() {
+  local name settings=()
+  for name in "${!BENCH_@}" "${!STEADING_TEST_@}"; do settings+=("$name=${!name}"); done
+  as_root env PATH="$PATH" "${settings[@]}" "$@"
+}
+
+bench_tests() { lab_tests "$@" --nocapture --test-threads=1; }
+
+install_slow_links() { install_packages nftables vde-switch vde-wirefilter iputils-ping; }
+
+bench_libvirt() {
+  prepare_importers
+  PATH=$PATH:$target/lab/kcli/bin bench_script tests/lab/bench
+}
+
+bench_links() {
+  install_slow_links
+  install_packages curl python3 libwrap0
+  update_package_lists
+  tests/lab/sshd unpack
+  bench_tests links
+}
+
+bench_console() { bench_tests keystrokes; }
+
+bench_fleet() { bench_tests fleet --skip=asking::; }
+
+bench_failover() {
+  install_slow_links
+  bench_tests failover
+}
+
+bench_proxmox() {
+  has_recordings Proxmox || return 0
+  install_packages curl
+  bench_tests calls
+}
+
+bench_talos() {
+  can_get_tools && has_recordings Talos || return 0
+  prepare_tools
+  bench_tests overhead
+}
+
+bench_openstack() {
+  can_get_tools || return 0
+  bench_script tests/lab/openstack-bench "$target/lab"
+}
+
+suite_bench() {
+  local part
+  prepare_lab release tiny
+  cargo build --release --locked --package steading --package steading-agent
+  for part in ${BENCH_PARTS:-${benchmarks[*]}}; do
+    declare -F "bench_$part" >/dev/null || die "there is no benchmark \`$part\`; they are: ${benchmarks[*]}"
+    say "Benchmark $part"
+    "bench_$part"
+  done
+}
