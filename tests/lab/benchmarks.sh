@@ -29,7 +29,14 @@ bench_links() {
 
 bench_console() { bench_tests keystrokes; }
 
-bench_fleet() { bench_tests fleet --skip=asking::; }
+# The agents of the simulated hosts are in the test program, so that is a release build too.
+bench_fleet() {
+  install_packages dropbear-bin nftables
+  local features=(--release --no-default-features)
+  if has_recordings Proxmox; then bench_tests fleet idle::on_proxmox; fi
+  features=(--release)
+  bench_tests fleet --skip=asking:: --skip=idle::on_proxmox
+}
 
 bench_failover() {
   install_slow_links

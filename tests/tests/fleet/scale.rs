@@ -60,7 +60,7 @@ impl Bench<'_> {
         let (fleet, file, before) = (self.fleet, format!("{name}.yaml"), self.fleet.machines());
         fleet.desk().write(&file, spec(name, &machines(size, 0)));
         self.command(&format!("validate {file}"), "", None);
-        self.command(&format!("render {file}"), "", None);
+        self.command(&format!("render {file} one"), "", None);
         self.command(&format!("plan {file}"), ", all new", target);
         self.once(&format!("apply {file} --yes"), ", all new");
         assert_eq!(fleet.machines(), before + size);
@@ -121,7 +121,7 @@ fn measure(fleet: &Fleet<'_>) -> Vec<Row> {
     // One SSH server answers for every machine.
     fleet
         .desk()
-        .run("ip route add local 198.18.0.0/15 dev lo; dropbearkey -t ed25519 -f key; dropbear -r key -P pid -sw")
+        .run("ip route add local 198.18.0.0/15 dev lo; dropbearkey -t ed25519 -f key; dropbear -r $PWD/key -P $PWD/pid -sw &>/dev/null")
         .ok();
     let (mut bench, size) = (Bench { fleet, rows: Vec::new() }, fleet.platforms.len() * MACHINES_PER_HOST / STACKS);
     for index in 1..STACKS {
