@@ -3,6 +3,7 @@
 use crate::home::Home;
 use crate::local::Local;
 use steading_proto::MAX_MESSAGE;
+use steading_proto::identity::{Identity, Role};
 use steading_proto::keyring::Keyring;
 use steading_proto::link::Pace;
 use steading_proto::rpc::control_client::ControlClient;
@@ -44,6 +45,13 @@ pub fn over(channel: Channel) -> Client {
 pub fn is_lost(error: &anyhow::Error) -> bool {
     let lost = |status: &Status| std::error::Error::source(status).is_some() || status.code() == Code::Unavailable;
     error.downcast_ref::<Status>().is_some_and(lost)
+}
+
+/// The name and role under which commands are now given.
+pub fn user() -> anyhow::Result<(String, Role)> {
+    let login = Keyring::open(Home::find()?.context())?;
+    let identity = login.and_then(|login| Identity::of_certificate(&login.credentials().certificate));
+    Ok(identity.map_or_else(|| (user_name(), Role::Admin), |identity| (identity.name, identity.role)))
 }
 
 /// Who is typing, for the history of runs.

@@ -14,6 +14,7 @@ mod local;
 mod openssh;
 mod specs;
 mod timeline;
+mod ui;
 mod view;
 
 use arguments::{Arguments, Command, ControllerCommand};

@@ -84,18 +84,23 @@ pub async fn carry_out(
     }
 
     let interrupts = follow::catch_interrupts()?;
-    let request = ApplyRequest {
-        // The controller checks this against the sealed plan, so it holds even if the readable part was altered.
-        allow_destroy: !doomed(&plan).is_empty(),
-        ready_timeout_seconds: options.timeout.unwrap_or(READY_TIMEOUT).as_secs() as u32,
-        sealed_proposal: plan.sealed_proposal,
-    };
-    let id = client.apply(request).await?.into_inner().id;
+    let id = begin(client, &plan, options.timeout).await?;
     if !options.detach {
         return follow::follow(client, id, options.timeout, interrupts).await;
     }
     eprintln!("Run {id} has begun. `steading run watch {id}` follows it.");
     Ok(Ending::Detached { id, stack: plan.stack })
+}
+
+/// Starts the run of a plan that has its consent, and returns the run's ID.
+pub async fn begin(client: &mut Client, plan: &Plan, ready_timeout: Option<Duration>) -> anyhow::Result<u64> {
+    let request = ApplyRequest {
+        // The controller checks this against the sealed plan, so it holds even if the readable part was altered.
+        allow_destroy: !doomed(plan).is_empty(),
+        ready_timeout_seconds: ready_timeout.unwrap_or(READY_TIMEOUT).as_secs() as u32,
+        sealed_proposal: plan.sealed_proposal.clone(),
+    };
+    Ok(client.apply(request).await?.into_inner().id)
 }
 
 /// A whole command whose plan the controller makes from its record alone.

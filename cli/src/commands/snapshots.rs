@@ -10,7 +10,7 @@ use steading_proto::link::Pace;
 use steading_proto::rpc::{SnapshotRequest, snapshot_request::Action};
 
 /// Returns the snapshots that the machine then has, oldest first.
-async fn call(machine: &str, action: Option<Action>) -> anyhow::Result<Vec<Snapshot>> {
+pub async fn call(machine: &str, action: Option<Action>) -> anyhow::Result<Vec<Snapshot>> {
     let request = SnapshotRequest { machine: machine.into(), action };
     Ok(client::connect_at(Pace::Patient).await?.snapshot(request).await?.into_inner().snapshots)
 }
@@ -38,8 +38,12 @@ pub async fn list(machine: &str, json: bool) -> anyhow::Result<()> {
     view::print(&view::table(["SNAPSHOT", "TAKEN"], rows))
 }
 
+pub fn default_name() -> String {
+    jiff::Timestamp::now().strftime("snap-%Y%m%d-%H%M%S").to_string()
+}
+
 pub async fn take(machine: &str, name: Option<String>, json: bool) -> anyhow::Result<()> {
-    let name = name.unwrap_or_else(|| jiff::Timestamp::now().strftime("snap-%Y%m%d-%H%M%S").to_string());
+    let name = name.unwrap_or_else(default_name);
     let snapshots = call(machine, Some(Action::Take(name.clone()))).await?;
     report(&name, &snapshots, &format!("Took snapshot {name} of {machine}.\n"), json)
 }
