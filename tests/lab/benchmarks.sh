@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # tests/run sets $target
+# shellcheck shell=bash disable=SC2154,SC2034 # tests/run sets $target, and reads $features
 # The parts of `tests/run bench`, which sources this. docs/performance.md says what each measures.
 
 benchmarks=(libvirt links console fleet failover proxmox talos openstack)
