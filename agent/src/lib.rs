@@ -2,11 +2,13 @@
 //!
 //! `session` dials the controller and serves a [`Worker`] on that connection, again and again.
 
+mod doctor;
 mod join;
 #[cfg(feature = "libvirt")]
 mod libvirt;
 mod session;
 
+pub use doctor::doctor;
 pub use join::join;
 
 use anyhow::Context;
@@ -21,6 +23,7 @@ use steading_proto::keyring::Keyring;
 use steading_worker::{Journal, Passages, Worker, collection};
 
 const CREDENTIALS_FILE: &str = "credentials";
+const JOURNAL_FILE: &str = "journal";
 
 pub async fn run(
     directory: &Path,
@@ -53,10 +56,10 @@ pub async fn run_with(
     let controller_set = controller_set(&keyring.credentials().ca_certificate);
     let images = Arc::new(Cache::open(&directory.join("images"))?);
     let driver = driver(&controller_set, images.clone())?;
-    let session = Arc::new(Session { keyring, address_file });
+    let session = Arc::new(Session { keyring, directory: directory.into(), address_file });
     let worker = Arc::new(Worker {
         driver,
-        journal: Journal::open(directory.join("journal"), controller_set)?,
+        journal: Journal::open(directory.join(JOURNAL_FILE), controller_set)?,
         passages: Passages::new(migration_uri),
         uplink: Some(session.clone()),
         images: images.clone(),

@@ -28,6 +28,8 @@ enum Command {
         #[arg(long)]
         name: Option<String>,
     },
+    /// Look for faults on this host, with or without a controller, and say how to mend them
+    Doctor,
     /// Connect to the controllers and do what they assign
     Run {
         /// Where other hosts reach this one's libvirt to migrate running machines here, such as qemu+ssh://HOST/system
@@ -66,6 +68,7 @@ async fn run(Arguments { state_dir, command, proxmox }: Arguments) -> anyhow::Re
             steading_agent::join(&state_dir, &token, site, name, proxmox.is_on_node()).await
         }
         Command::Manual { folder } => clap_mangen::generate_to(Arguments::command(), folder).map_err(Into::into),
+        Command::Doctor => steading_agent::doctor(&state_dir, proxmox).await,
         Command::Run { migration_uri, local, detach } => {
             if detach {
                 daemon::detach();

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use steading_model::inventory::Finding;
 use steading_proto::daemon::{chain, now};
 use steading_proto::keyring::Keyring;
-use steading_proto::link::{CONTROL_TICKET, Connection, Dialled, LinkError, Pace};
+use steading_proto::link::{CONTROL_TICKET, Connection, Dialled, LinkError, Pace, checkup};
 use steading_proto::rpc::{Greeting, Hello};
 use steading_worker::{Uplink, Worker};
 use tokio::time::{Instant, sleep};
@@ -22,6 +23,8 @@ const LONGEST_SLEEP: i64 = 600;
 
 pub struct Session {
     pub keyring: Keyring,
+    /// The state folder.
+    pub directory: PathBuf,
     /// Where a local controller, whose port changes with each start, writes its address.
     pub address_file: Option<PathBuf>,
 }
@@ -32,6 +35,10 @@ impl Uplink for Session {
         self.keyring.add_addresses(addresses);
     }
 
+    fn examine(&self) -> Vec<Finding> {
+        checkup::folder(&self.directory).into_iter().chain(checkup::certificate(&self.keyring.credentials())).collect()
+    }
+
     /// Only a leader with a quorum is of any use to an agent.
     async fn dial(&self, ticket: u64) -> Result<Connection, LinkError> {
         self.follow_local_controller();
@@ -40,7 +47,8 @@ impl Uplink for Session {
         if greeting.quorum {
             Ok(connection)
         } else {
-            Err(LinkError::Refused { address, greeting: Greeting { refusal: "it has no quorum".into(), ..greeting } })
+            let greeting = Greeting { refusal: "it has no quorum".into(), ..greeting }.into();
+            Err(LinkError::Refused { address, greeting })
         }
     }
 }

@@ -66,6 +66,9 @@ pub fn message(error: &anyhow::Error) -> String {
                 "the controller was lost before it answered, so this may or may not have been done: {}",
                 status.message()
             ),
+            false if status.code() == tonic::Code::Unimplemented && status.message().is_empty() => {
+                "the controller is too old for this command; upgrade the controllers".into()
+            }
             false => status.message().into(),
         },
     )

@@ -4,6 +4,7 @@ use crate::arguments::SpecFile;
 use crate::client::{self, Client};
 use crate::images;
 use prost::Message;
+use steading_proto::link::versions;
 use steading_proto::rpc::{Plan, PlanRequest, plan_request::Goal};
 use steading_spec::Loaded;
 
@@ -29,7 +30,9 @@ pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
 }
 
 pub async fn plan(client: &mut Client, loaded: &Loaded) -> anyhow::Result<Plan> {
-    let plan =
-        client.plan(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false }).await?.into_inner();
+    let plan = client
+        .plan(versions::pack(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false }))
+        .await?
+        .into_inner();
     if plan.problems.is_empty() { Ok(plan) } else { Err(loaded.explain(&plan.problems).into()) }
 }

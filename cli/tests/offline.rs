@@ -1,8 +1,11 @@
 //! The commands that need no controller, run as a user runs them.
 
 use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use tempfile::TempDir;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 struct Folder(TempDir);
 
@@ -53,16 +56,37 @@ machines:
     cloud_init: {password: {secret: root}, runcmd: [date]}
 ";
 
+fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|file| file.unwrap().path())
+}
+
 #[test]
 fn every_example_is_valid_and_never_overwrites_a_spec() {
-    // `okd` needs the installer's files.
-    for example in
-        "single cluster bridged proxmox appliances load-balancer openstack talos three-sites k0s coreos".split(' ')
-    {
-        let folder = Folder::new();
-        folder.result(&format!("init {example}"));
+    for file in files_in("examples") {
+        let (example, folder) = (file.file_stem().unwrap().to_str().unwrap(), Folder::new().with("tiny.qcow2", [0, 1]));
+        // What `okd` needs from its installer.
+        std::os::unix::fs::symlink(Path::new(ROOT).join("tests/specs/install"), folder.0.path().join("install"))
+            .unwrap();
+        // That one is for `deploy/quickstart`, and not offered by `init`.
+        if example == "quickstart" {
+            std::fs::copy(&file, folder.0.path().join("steading.yaml")).unwrap();
+        } else {
+            folder.result(&format!("init {example}"));
+        }
         assert!(folder.result("validate steading.yaml").contains("is valid"));
         assert!(folder.refusal("init").contains("here already"));
+    }
+}
+
+#[test]
+fn every_whole_spec_in_the_docs_is_valid() {
+    let pages = files_in("docs").chain(files_in("")).filter(|file| file.extension().is_some_and(|it| it == "md"));
+    let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let specs: Vec<_> = blocks.filter(|block| block.lines().any(|line| line.starts_with("version:"))).collect();
+    assert!(specs.len() >= 4);
+    for spec in specs {
+        Folder::new().with("s.yaml", spec).result("validate s.yaml");
     }
 }
 

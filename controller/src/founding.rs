@@ -15,7 +15,7 @@ use steading_model::state::{Controller, Member, State, command};
 use steading_proto::daemon::{StateLock, now};
 use steading_proto::files::{Format, create_private_directory, give_to_folder_owner};
 use steading_proto::identity::{CREDENTIALS, Role};
-use steading_proto::rpc::{Backup, ControllerSettings, Credentials, EnrolRequest, Hello, Token};
+use steading_proto::rpc::{Backup, Build, ControllerSettings, Credentials, EnrolRequest, Hello, Token};
 use steading_proto::{keyring, link};
 
 pub(crate) const SETTINGS: Format = Format { kind: "controller", version: 1 };
@@ -27,7 +27,7 @@ const ADMIN_FILE: &str = "admin";
 pub struct Layout<'a>(pub &'a Path);
 
 impl Layout<'_> {
-    fn data(&self) -> PathBuf {
+    pub(crate) fn data(&self) -> PathBuf {
         self.0.join("data")
     }
 
@@ -199,6 +199,7 @@ pub async fn found(directory: &Path, seat: Seat, admin: &str, origin: Origin<'_>
     };
     let mut state =
         state.filter(|state| !state.ca_certificate.is_empty()).context("there is no state to start from")?;
+    crate::state::check_capabilities(&state)?;
     if recovers {
         if let Some(address) = quorum_lives(&state).await {
             bail!(
@@ -224,6 +225,9 @@ pub async fn found(directory: &Path, seat: Seat, admin: &str, origin: Origin<'_>
         leaving: false,
     };
     state.controllers = [(seat.name.clone(), record)].into();
+    if state.capabilities.is_empty() {
+        state.capabilities.clone_from(&Build::own().capabilities);
+    }
     state.identities.insert(admin.to_string(), admin.public_key);
     let store =
         Store::found(&staging.path.join(STORE_FILE), settings.node_id, Member { name: seat.name, address }).await?;

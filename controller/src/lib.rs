@@ -5,22 +5,28 @@
 //! - `mesh` keeps the connections between controllers, and `membership` makes Raft's members follow the state.
 //! - `rollout` runs once for each connected agent: assignments go down, and reports come up into Raft.
 //! - `moves`, `repair`, `balancers` and `clusters` are the leader's own work. `guests`, `ssh` and `shell` reach into machines.
+//! - `backups` takes those that are scheduled, `versions` keeps older controllers and agents safe, and `doctor` finds faults.
 //! - `clouds` stands in for an agent in each OpenStack site.
 //! - `store` is Raft on disk, and `state` is what its commands mean.
 #![forbid(unsafe_code)]
 
 mod api;
 mod authority;
+mod backups;
 mod balancers;
 mod chronicle;
 mod clouds;
 mod clusters;
+mod doctor;
+#[cfg(test)]
+mod formats;
 mod founding;
 mod guests;
 mod host_clock;
 mod links;
 mod membership;
 mod mesh;
+mod metrics;
 mod moves;
 mod quorum;
 mod reception;
@@ -32,9 +38,12 @@ mod shell;
 mod ssh;
 mod state;
 mod store;
+mod versions;
 
+pub use backups::{AGE_START, BACKUP, decode_backup};
 pub use clusters::{BrokenSnapshot, SnapshotCheck, visit_node};
 pub use founding::{Layout, Origin, Seat, found, join};
+pub use metrics::MetricsOptions;
 pub use server::run;
 
 use links::Links;
@@ -50,6 +59,8 @@ struct Controller {
     name: String,
     /// Where others reach it; empty if they cannot.
     address: String,
+    /// The state folder.
+    directory: std::path::PathBuf,
     settings: watch::Sender<ControllerSettings>,
     store: Store,
     sealer: Sealer,
@@ -60,8 +71,11 @@ struct Controller {
     shortcuts: guests::Shortcuts,
     restores: clusters::Restores,
     balancers: balancers::Balancers,
+    backups: backups::Memory,
     /// Shared by the snapshot calls that are under way, during which a machine may look as if it had drifted.
     snapshots: RwLock<()>,
+    /// Only if they were asked for.
+    metrics: Option<metrics::Metrics>,
 }
 
 impl Controller {

@@ -3,13 +3,13 @@
 use crate::random;
 use futures::future::join_all;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use steading_model::inventory::Query;
 use steading_planner::Inventories;
 use steading_proto::MAX_MESSAGE;
 use steading_proto::link::{Connection, LinkError};
-use steading_proto::rpc::{Ticket, agent_client::AgentClient};
+use steading_proto::rpc::{Build, Ticket, agent_client::AgentClient};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,7 @@ pub fn agent(channel: Channel) -> Agent {
 #[derive(Clone)]
 pub struct Link {
     pub agent: Agent,
+    pub build: Arc<Build>,
     /// Fires when the connection is lost or replaced.
     pub ended: CancellationToken,
 }
@@ -79,6 +80,10 @@ impl Links {
 
     pub fn is_online(&self, host: &str) -> bool {
         self.by_host.borrow().contains_key(host)
+    }
+
+    pub fn build(&self, host: &str) -> Option<Arc<Build>> {
+        self.by_host.borrow().get(host).map(|link| link.build.clone())
     }
 
     /// A new connection replaces the old one, which may be dead without our knowing yet.

@@ -59,6 +59,7 @@ pub async fn keep_in_order(controller: &Controller) {
                 () = crate::clusters::keep_converging(controller) => {}
                 () = crate::clouds::keep_working(controller) => {}
                 () = crate::repair::keep_mending(controller) => {}
+                () = crate::backups::keep_backing_up(controller) => {}
             }
         } else if standing.changed().await.is_err() {
             return std::future::pending().await;
@@ -100,6 +101,10 @@ async fn step(
     // An earlier leader got halfway through a change.
     if let [_, goal] = members.get_joint_config().as_slice() {
         return Ok(change(ChangeMembers::ReplaceAllVoters(goal.clone())).await?);
+    }
+    if let Some(capability) = store.peek(|state| crate::versions::ripe(controller, state)) {
+        tracing::info!(capability, "every controller has it now");
+        store.write(command::Kind::Enable(capability)).await?;
     }
     for (name, record) in controllers {
         let id = record.node_id;

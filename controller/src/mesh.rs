@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 use steading_proto::daemon::chain;
 use steading_proto::link::{self, LinkError};
@@ -21,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 const FORMER_PAUSE: Duration = Duration::from_secs(30);
 
-pub async fn keep_connected(controller: &Controller) {
+pub async fn keep_connected(controller: &Arc<Controller>) {
     let mut metrics = controller.store.raft.metrics();
     let (mut kept, mut running) = (BTreeMap::new(), FuturesUnordered::new());
     loop {
@@ -64,7 +65,7 @@ pub async fn keep_connected(controller: &Controller) {
     }
 }
 
-async fn keep_one(controller: &Controller, address: String, serves: bool, lane: Lane) {
+async fn keep_one(controller: &Arc<Controller>, address: String, serves: bool, lane: Lane) {
     // Of the connections to one address, this one speaks for all.
     let is_first = !serves && lane == Lane::Control;
     let hello = Hello {
@@ -79,7 +80,7 @@ async fn keep_one(controller: &Controller, address: String, serves: bool, lane: 
             Ok(Ok(link::Dialled { connection, greeting, .. })) => {
                 let _on_drop = connection.closed().drop_guard();
                 let _ = if serves {
-                    connection.serve(controller.store.peer_routes()).await
+                    connection.serve(crate::doctor::peer_routes(controller)).await
                 } else {
                     controller.store.peers.hold(greeting.node_id, lane, connection).await
                 };

@@ -12,7 +12,7 @@ use std::time::Duration;
 use steading_model::state::State;
 use steading_proto::identity::{Identity, Role};
 use steading_proto::link::{self, CONTROL_TICKET, Connection, LinkError};
-use steading_proto::rpc::{Greeting, Hello};
+use steading_proto::rpc::{Build, Greeting, Hello};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -37,14 +37,8 @@ async fn revoked(controller: &Controller, peer: Option<&Identity>) {
 
 fn greeting(controller: &Controller, quorum: bool) -> Greeting {
     let (epoch, node_id) = (controller.credentials().epoch, controller.settings.borrow().node_id);
-    Greeting {
-        refusal: String::new(),
-        quorum,
-        epoch,
-        node_id,
-        controllers: membership::addresses(controller),
-        ..Default::default()
-    }
+    let (controllers, build) = (membership::addresses(controller), Some(Build::own().clone()));
+    Greeting { refusal: String::new(), quorum, epoch, node_id, controllers, build, time: steading_proto::daemon::now() }
 }
 
 async fn refuse(controller: &Controller, mut connection: Connection, refusal: String) -> anyhow::Result<()> {
@@ -78,7 +72,7 @@ pub async fn receive(
         connection.send(&greeting(&controller, false)).await?;
         match hello.ticket {
             Some(ticket) => Ok(controller.store.peers.hold(hello.node_id, Lane::of_ticket(ticket), connection).await?),
-            None => Ok(connection.serve(controller.store.peer_routes()).await?),
+            None => Ok(connection.serve(crate::doctor::peer_routes(&controller)).await?),
         }
     };
     tokio::select! {
@@ -192,10 +186,11 @@ async fn serve_agent(controller: &Controller, host: &str, connection: Connection
         ended.cancelled().await;
         return Ok(());
     }
+    let build = Arc::new(connection.build.clone());
     let agent = agent_on(connection).await?;
     let session = async {
         rollout::readopt(controller, host, agent.clone()).await?;
-        let _entry = controller.links.enter(host, Link { agent: agent.clone(), ended: ended.clone() });
+        let _entry = controller.links.enter(host, Link { agent: agent.clone(), build, ended: ended.clone() });
         rollout::serve(controller, host, agent).await
     };
     ended

@@ -3,10 +3,12 @@
 use crate::authority::Authority;
 use crate::founding::{Layout, SETTINGS};
 use crate::links::Links;
+use crate::metrics::{self, Metrics, MetricsOptions};
 use crate::seal::Sealer;
 use crate::store::{Peers, Store};
-use crate::{Controller, clouds, membership, mesh, reception};
+use crate::{Controller, chronicle, clouds, membership, mesh, reception};
 use anyhow::{Context, bail, ensure};
+use futures::future::OptionFuture;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +32,12 @@ const SUPERSEDED: &str =
     "a recovery has replaced this controller; to use this computer again, join with an empty state folder";
 
 /// Serves until `stop` is ready or, given `idle_exit`, until nothing has needed the controller for that long.
-pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Future) -> anyhow::Result<()> {
+pub async fn run(
+    directory: &Path,
+    idle_exit: Option<Duration>,
+    metrics: Option<MetricsOptions>,
+    stop: impl Future,
+) -> anyhow::Result<()> {
     let layout = Layout(directory);
     ensure!(layout.is_founded(), "{} holds no controller; `steading controller init` makes one", directory.display());
     let _lock = StateLock::acquire(directory)?;
@@ -41,6 +48,7 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         listen => Some(TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?),
     };
     let bound = listener.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.to_string());
+    let (metrics, scrapes) = OptionFuture::from(metrics.map(Metrics::open)).await.transpose()?.unzip();
     let controller = Arc::new(Controller {
         store: Store::open(&layout.store(), settings.node_id, Peers::default()).await?,
         sealer: Sealer::new(&settings.sealing_key),
@@ -50,7 +58,10 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
         shortcuts: Default::default(),
         restores: Default::default(),
         balancers: Default::default(),
+        backups: Default::default(),
+        directory: directory.into(),
         snapshots: Default::default(),
+        metrics,
         name: settings.name.clone(),
         address: if settings.advertise.is_empty() { bound.unwrap_or_default() } else { settings.advertise.clone() },
         settings: watch::Sender::new(settings),
@@ -68,6 +79,8 @@ pub async fn run(directory: &Path, idle_exit: Option<Duration>, stop: impl Futur
     let ended = tokio::select! {
         failed = accept(&controller, listener, &mut connections, &clients) => failed,
         failed = keep_settings(&controller, &layout) => failed,
+        failed = metrics::serve(&controller, scrapes) => failed,
+        () = chronicle::keep_logging(&controller) => Ok(()),
         () = mesh::keep_connected(&controller) => Ok(()),
         () = mesh::shut_out_former(&controller) => Ok(()),
         () = membership::keep_in_order(&controller) => Ok(()),
@@ -108,8 +121,9 @@ async fn accept(
             else {
                 return;
             };
+            metrics::note_connection(&controller, &connection, &hello);
             if let Err(error) = reception::receive(controller, connection, hello, clients).await {
-                tracing::warn!("{error:#}");
+                chronicle::log_connection_failure(&error);
             }
         });
         while connections.try_join_next().is_some() {}

@@ -12,7 +12,7 @@ use tonic::{Code, Request};
 
 const CONTROLLER: &str = include_str!("../../proto/steading/v1/controller.proto");
 const PEER: &str = include_str!("../../proto/steading/v1/peer.proto");
-const FOR_VIEWERS: [&str; 10] = [
+const FOR_VIEWERS: [&str; 11] = [
     "WatchRun",
     "ListRuns",
     "Status",
@@ -21,6 +21,7 @@ const FOR_VIEWERS: [&str; 10] = [
     "ListSecrets",
     "ListIdentities",
     "GetRun",
+    "ListBackups",
     "ShowMachine",
     "ClusterHealth",
 ];
@@ -39,7 +40,7 @@ impl Running {
         let admin =
             steading_controller::found(&path, seat, "root", Origin::Nothing { certificate_lifetime }).await.unwrap();
         let address = Layout(&path).address();
-        tokio::spawn(async move { steading_controller::run(&path, None, std::future::pending::<()>()).await });
+        tokio::spawn(async move { steading_controller::run(&path, None, None, std::future::pending::<()>()).await });
         while !address.exists() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

@@ -37,6 +37,8 @@ use tokio::io::DuplexStream;
 use vm::Vm;
 use work::Job;
 
+const FOLDER: &str = "proxmox";
+
 pub struct Proxmox {
     node: Node,
     images: Arc<Cache>,
@@ -51,9 +53,18 @@ pub struct Proxmox {
 }
 
 impl Proxmox {
+    /// For looking only, beside the agent whose folder is `state_directory`.
+    pub fn onlooker(mut options: Options, state_directory: &Path, scratch: &Path, images: Arc<Cache>) -> Result<Self> {
+        if options.token_file.is_none() {
+            // Making a token would end the agent's own.
+            options.token_file = Some(Node::new(options.clone(), &state_directory.join(FOLDER))?.lend_token(scratch)?);
+        }
+        Self::new(options, scratch, images)
+    }
+
     /// Does not wait for Proxmox, which may still be starting.
     pub fn new(options: Options, state_directory: &Path, images: Arc<Cache>) -> Result<Self> {
-        let directory = std::path::absolute(state_directory.join("proxmox")).map_err(failed)?;
+        let directory = std::path::absolute(state_directory.join(FOLDER)).map_err(failed)?;
         let (scratch, births) = (directory.join("scratch"), directory.join("births"));
         // What a crash left there holds secrets.
         let _ = std::fs::remove_dir_all(&scratch);

@@ -14,7 +14,8 @@ const PROGRAM_FOLDERS: [&str; 6] = ["/usr/sbin", "/usr/bin", "/sbin", "/bin", "/
 pub fn unreachable(error: &DriverError) -> Finding {
     let message = error.to_string();
     let help = if ["denied", "authentication", "polkit"].iter().any(|word| message.contains(word)) {
-        "add the agent's user to the libvirt group, log in again, and run `steading local stop`"
+        "add the agent's user to the libvirt group, and restart the agent: for a local one, log in again and run \
+         `steading local stop`"
     } else {
         "install and start it: `apt install libvirt-daemon-system`, `systemctl start libvirtd`"
     };
@@ -49,7 +50,11 @@ pub fn examine(context: &Context, libvirt: &Connect) -> Result<Vec<Finding>, Fau
         Some(why) => Finding::new(
             Severity::Notice,
             format!("machines are emulated, and so slow: {why}"),
-            "turn on virtualisation in the firmware, or nesting on the host below",
+            if why == host::NO_KVM_DEVICE {
+                "`modprobe kvm_intel` or `kvm_amd`, and check that /dev/kvm is open to the group kvm"
+            } else {
+                "turn on virtualisation in the firmware, or nesting on the host below"
+            },
         ),
     });
     findings.extend(host::ipv6_obstacle().map(|(obstacle, remedy)| Finding::new(Severity::Notice, obstacle, remedy)));

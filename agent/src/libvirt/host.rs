@@ -8,6 +8,8 @@ use std::sync::OnceLock;
 use steading_model::inventory::Interface;
 use virt::connect::Connect;
 
+pub const NO_KVM_DEVICE: &str = "libvirt cannot use /dev/kvm";
+
 #[derive(Default)]
 pub struct Acceleration {
     cpu_offers_it: OnceLock<bool>,
@@ -32,7 +34,7 @@ impl Acceleration {
                     .any(|domain| domain.attribute("type") == Some("kvm"))
             };
             if !xml::read(&libvirt.capabilities()?, offers_kvm)? {
-                return Ok(Some("libvirt cannot use /dev/kvm"));
+                return Ok(Some(NO_KVM_DEVICE));
             }
             let _ = self.confirmed.set(());
         }

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use steading_model::CAPABILITIES;
 use steading_model::target::{Assignment, Object, Outcome, Progress, Task};
 use steading_proto::daemon::chain;
 use steading_proto::files::{FileError, Format};
-use steading_proto::rpc;
+use steading_proto::rpc::{self, Build};
 use tokio::sync::{Mutex, Notify, watch};
 
 const FORMAT: Format = Format { kind: "journal", version: 1 };
@@ -18,7 +17,7 @@ pub enum AcceptError {
     Stranger,
     #[error("assignment {offered:?} is older than {held:?}, which this host has accepted already")]
     Superseded { offered: (u64, u64), held: (u64, u64) },
-    #[error("this agent is too old: it lacks `{0}`")]
+    #[error("this agent is {0}; upgrade it")]
     Lacks(String),
     #[error(transparent)]
     File(#[from] FileError),
@@ -71,8 +70,8 @@ impl Journal {
         if offered < held {
             return Err(AcceptError::Superseded { offered, held });
         }
-        if let Some(lacking) = assignment.needs.iter().find(|need| !CAPABILITIES.contains(&need.as_str())) {
-            return Err(AcceptError::Lacks(lacking.clone()));
+        if let Some(lacking) = Build::own().shortfall(assignment.needs.iter().map(String::as_str)) {
+            return Err(AcceptError::Lacks(lacking));
         }
         if let Some(path) = &*path {
             tokio::task::block_in_place(|| FORMAT.write(path, &self.stored(&assignment)))?;

@@ -107,7 +107,12 @@ impl agent_server::Agent for Service {
     }
 
     async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
-        Ok(Response::new(Findings { findings: self.0.driver.diagnose().await, time: steading_proto::daemon::now() }))
+        let (driver, assignment) = (&*self.0.driver, self.0.journal.assignments().borrow().clone());
+        let findings = match &self.0.uplink {
+            Some(uplink) => [crate::examine(driver, &assignment).await, uplink.examine()].concat(),
+            None => driver.diagnose().await,
+        };
+        Ok(Response::new(Findings { findings, time: steading_proto::daemon::now() }))
     }
 
     async fn console_log(&self, request: Request<LogRequest>) -> Reply<Text> {

@@ -30,6 +30,9 @@ pub enum ClusterCommand {
     Restore {
         #[command(flatten)]
         snapshot: SnapshotFile,
+        /// The age key that opens a scheduled backup
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
         /// Do not ask for the cluster's name
         #[arg(long, short)]
         yes: bool,

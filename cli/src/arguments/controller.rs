@@ -38,9 +38,12 @@ pub enum ControllerCommand {
     Recover {
         #[command(flatten)]
         seat: SeatOptions,
-        /// A backup; its passphrase is read from standard input [default: the stopped survivor in --state-dir]
+        /// A backup; a passphrase is read from standard input [default: the stopped survivor in --state-dir]
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
+        /// The age key that opens a scheduled backup
+        #[arg(long, value_name = "FILE", requires = "from")]
+        key: Option<PathBuf>,
     },
     /// End the pause that follows a recovery
     Resume {
@@ -52,6 +55,12 @@ pub enum ControllerCommand {
     Run {
         #[command(flatten)]
         state: StateDirectory,
+        /// Serve Prometheus metrics at /metrics here, in plain HTTP and to anyone
+        #[arg(long, value_name = "IP:PORT", env = "STEADING_METRICS")]
+        metrics: Option<SocketAddr>,
+        /// How often the leader asks hosts and clouds for what the metrics say of them
+        #[arg(long, value_name = "DURATION", env = "STEADING_METRICS_INTERVAL", default_value = "1m", value_parser = duration)]
+        metrics_interval: Duration,
         /// Leave the terminal, and exit when idle for this long
         #[arg(long, hide = true, value_parser = duration)]
         idle_exit: Option<Duration>,

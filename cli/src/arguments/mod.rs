@@ -1,14 +1,16 @@
 //! The command line.
 
+mod backups;
 mod clusters;
 mod controller;
 mod import;
 mod machines;
 
+pub use backups::BackupsCommand;
 pub use clusters::{ClusterCommand, ConfigOptions, SnapshotFile};
 pub use controller::{ControllerCommand, SeatOptions};
 pub use import::{Handback, ImportOptions};
-pub use machines::{DiskCommand, HostCommand, MachineCommand, Ports, Rehousing};
+pub use machines::{DiskCommand, HostCommand, MachineCommand, NewHost, Ports, Rehousing};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
@@ -36,6 +38,9 @@ pub enum Command {
     Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Check a spec, offline
     Validate(SpecFile),
     /// Print a machine's first-boot data, offline, with stand-ins for what only a controller knows
@@ -89,6 +94,15 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
+    /// Serve the dashboard to a browser on this computer
+    Ui {
+        /// The port on 127.0.0.1 [default: a free one]
+        #[arg(long)]
+        port: Option<u16>,
+        /// Only print its address, and start no browser
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Log in to a machine, or run a command in it
     Ssh {
         /// STACK/NAME, or NAME where that is unique
@@ -133,7 +147,7 @@ pub enum Command {
     /// List or delete the disks that have outlived their machines
     #[command(subcommand)]
     Disk(DiskCommand),
-    /// List, drain or remove hosts
+    /// Add, list, drain or remove hosts
     #[command(subcommand)]
     Host(HostCommand),
     /// Enrol as a user of other controllers
@@ -155,6 +169,9 @@ pub enum Command {
     /// Set up, run and recover controllers
     #[command(subcommand)]
     Controller(ControllerCommand),
+    /// Back up the controllers and the clusters on a schedule
+    #[command(subcommand)]
+    Backups(BackupsCommand),
     /// Look for faults in the set-up, and say how to mend them
     Doctor,
     /// Manage the controller and agent that start on demand

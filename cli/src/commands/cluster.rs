@@ -1,5 +1,6 @@
 //! `steading cluster`: the way into a cluster, its health, and snapshots of its etcd.
 
+use super::encrypted;
 use super::prompt::confirm_by_name;
 use crate::arguments::{ClusterCommand, ConfigOptions, SnapshotFile};
 use crate::client::{self, Client};
@@ -8,6 +9,7 @@ use crate::view::progress::{Board, transfer_bar};
 use crate::view::{self, clusters};
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
+use indicatif::ProgressBar;
 use serde_json::json;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -15,9 +17,12 @@ use std::path::{Path, PathBuf};
 use steading_controller::SnapshotCheck;
 use steading_model::Size;
 use steading_proto::link::Pace;
-use steading_proto::rpc::Text;
+use steading_proto::rpc::{Chunk, Text};
 use steading_proto::{files, streams};
 use steading_talos_config::{Error, Merged, merge_kubeconfig, merge_talosconfig};
+use tokio_stream::wrappers::ReceiverStream;
+
+const CHUNK_SIZE: usize = 128 << 10;
 
 /// Another program's configuration, and where that program looks for it.
 struct Tool {
@@ -68,7 +73,7 @@ pub async fn cluster(command: ClusterCommand, json: bool) -> anyhow::Result<Exit
             return Ok(if clusters::is_healthy(&health) { Exit::Done } else { Exit::Error });
         }
         ClusterCommand::Backup(snapshot) => back_up(&snapshot, json).await?,
-        ClusterCommand::Restore { snapshot, yes } => restore(&snapshot, yes, json).await?,
+        ClusterCommand::Restore { snapshot, key, yes } => restore(&snapshot, key.as_deref(), yes, json).await?,
     }
     Ok(Exit::Done)
 }
@@ -114,11 +119,14 @@ fn hand_over(tool: &Tool, config: &str, options: &ConfigOptions, json: bool) -> 
     if json { view::json(&json!({"file": path.display().to_string(), "context": context})) } else { Ok(()) }
 }
 
+fn open(path: &Path, key: Option<&Path>) -> anyhow::Result<impl BufRead + Send + use<>> {
+    let not_etcd = || bail!("{} is no snapshot of etcd, as it has a passphrase", path.display());
+    Ok(BufReader::with_capacity(CHUNK_SIZE, encrypted::open(path, key, not_etcd)?))
+}
+
 /// Returns its size and its checksum.
-fn check_file(path: &Path) -> anyhow::Result<(u64, String)> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(path).with_context(unreadable)?);
-    ensure!(path.is_file(), "{} is not a file", path.display());
+fn check_file(path: &Path, key: Option<&Path>) -> anyhow::Result<(u64, String)> {
+    let (mut reader, unreadable) = (open(path, key)?, || format!("cannot read {}", path.display()));
     let (mut check, mut size) = (SnapshotCheck::default(), 0);
     while let bytes @ [_, ..] = reader.fill_buf().with_context(unreadable)? {
         let length = bytes.len();
@@ -131,7 +139,7 @@ fn check_file(path: &Path) -> anyhow::Result<(u64, String)> {
 
 async fn back_up(SnapshotFile { cluster, file }: &SnapshotFile, json: bool) -> anyhow::Result<()> {
     let path = destination(file)?;
-    if path.metadata().is_ok_and(|about| about.len() > 0) && check_file(&path).is_err() {
+    if path.metadata().is_ok_and(|about| about.len() > 0) && check_file(&path, None).is_err() {
         bail!("{} exists and is not an etcd snapshot, so it is left as it is", file.display());
     }
     let unwritable = || format!("cannot write {}", file.display());
@@ -167,10 +175,15 @@ async fn back_up(SnapshotFile { cluster, file }: &SnapshotFile, json: bool) -> a
     view::print(&format!("Saved {} ({}). It holds the cluster's secrets.\n", file.display(), Size(size)))
 }
 
-async fn restore(SnapshotFile { cluster, file }: &SnapshotFile, yes: bool, json: bool) -> anyhow::Result<()> {
+async fn restore(
+    SnapshotFile { cluster, file }: &SnapshotFile,
+    key: Option<&Path>,
+    yes: bool,
+    json: bool,
+) -> anyhow::Result<()> {
     /// One for each leader that it may lose.
     const ATTEMPTS: usize = 4;
-    let (size, sha256) = check_file(file)?;
+    let (size, sha256) = check_file(file, key)?;
     let full_name = client::connect().await?.cluster_health(named(cluster)).await?.into_inner().cluster;
     let warning = format!(
         "All that has changed in cluster {full_name} since the snapshot will be lost, and so will any volumes on its \
@@ -178,7 +191,10 @@ async fn restore(SnapshotFile { cluster, file }: &SnapshotFile, yes: bool, json:
     );
     confirm_by_name(&warning, cluster.as_deref().or(full_name.rsplit('/').next()).unwrap_or_default(), yes)?;
     let (board, mut attempts) = (Board::new(), 1..ATTEMPTS);
-    while let Err(error) = send(client::connect_at(Pace::Patient).await?, &full_name, file, size, &board).await {
+    let bar = || transfer_bar(format!("sending {}", file.display()), size);
+    while let Err(error) =
+        send(client::connect_at(Pace::Patient).await?, &full_name, open(file, key)?, bar(), &board).await
+    {
         if !client::is_lost(&error) || attempts.next().is_none() {
             return Err(error);
         }
@@ -191,10 +207,24 @@ async fn restore(SnapshotFile { cluster, file }: &SnapshotFile, yes: bool, json:
     view::print(&format!("Restored cluster {full_name} from {}.\n", file.display()))
 }
 
-async fn send(mut client: Client, cluster: &str, file: &Path, size: u64, board: &Board) -> anyhow::Result<()> {
-    let bar = transfer_bar(format!("sending {}", file.display()), size);
-    let chunks =
-        streams::chunks(tokio::fs::File::open(file).await?).inspect(move |chunk| bar.inc(chunk.data.len() as u64));
+/// An error in reading ends the stream, and the controller then finds the snapshot cut short.
+async fn send(
+    mut client: Client,
+    cluster: &str,
+    mut snapshot: impl BufRead + Send + 'static,
+    bar: ProgressBar,
+    board: &Board,
+) -> anyhow::Result<()> {
+    let (sender, chunks) = tokio::sync::mpsc::channel(2);
+    tokio::task::spawn_blocking(move || {
+        while let Ok(bytes @ [_, ..]) = snapshot.fill_buf()
+            && sender.blocking_send(Chunk { data: bytes.to_vec().into() }).is_ok()
+        {
+            let length = bytes.len();
+            snapshot.consume(length);
+        }
+    });
+    let chunks = ReceiverStream::new(chunks).inspect(move |chunk| bar.inc(chunk.data.len() as u64));
     let mut reports =
         client.restore_cluster(streams::with_header(&Text { text: cluster.into() }, chunks)).await?.into_inner();
     while let Some(Text { text }) = reports.message().await? {

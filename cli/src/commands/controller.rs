@@ -1,5 +1,6 @@
 //! `controller`: setting controllers up, running them, and getting them back.
 
+use super::encrypted;
 use super::prompt::{confirm_by_name, read_secret};
 use crate::arguments::{ControllerCommand, SeatOptions};
 use crate::home::Home;
@@ -7,22 +8,19 @@ use crate::local::Local;
 use crate::view::machines;
 use crate::{client, view};
 use age::scrypt;
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use serde_json::json;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
-use steading_controller::{Origin, Seat};
+use steading_controller::{BACKUP, MetricsOptions, Origin, Seat};
 use steading_model::state::command::Resume;
-use steading_proto::files::{self, Format};
+use steading_proto::files;
 use steading_proto::identity::{Role, controller_set};
 use steading_proto::link::Pace;
 use steading_proto::rpc::{Backup, Empty, Text, Token};
 use steading_proto::{daemon, service};
 
-const BACKUP: Format = Format { kind: "backup", version: 1 };
-/// A backup made on a fast computer must open on a slow one. This much scrypt work takes 4 GiB.
-const MOST_WORK: u8 = 22;
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
 const REMOVAL_POLL: Duration = Duration::from_millis(100);
 
@@ -35,12 +33,13 @@ pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
             eprintln!("Enrolled. {} It becomes a voter once it has caught up.", start(&seat)?);
             Ok(())
         }
-        ControllerCommand::Run { state, idle_exit } => {
+        ControllerCommand::Run { state, metrics, metrics_interval, idle_exit } => {
             if idle_exit.is_some() {
                 daemon::detach();
             }
             daemon::init_logging()?;
-            steading_controller::run(&state.state_dir, idle_exit, daemon::stop_requested()).await
+            let metrics = metrics.map(|listen| MetricsOptions { listen, survey_interval: metrics_interval });
+            steading_controller::run(&state.state_dir, idle_exit, metrics, daemon::stop_requested()).await
         }
         ControllerCommand::List => {
             let overview = client::connect().await?.list_hosts(Empty {}).await?.into_inner();
@@ -49,7 +48,7 @@ pub async fn run(command: ControllerCommand, json: bool) -> anyhow::Result<()> {
         }
         ControllerCommand::Remove { name, yes } => remove(name, yes).await,
         ControllerCommand::Backup { file } => back_up(&file).await,
-        ControllerCommand::Recover { seat, from } => recover(seat, from.as_deref()).await,
+        ControllerCommand::Recover { seat, from, key } => recover(seat, from.as_deref(), key.as_deref()).await,
         ControllerCommand::Resume { without } => {
             Ok(client::connect().await?.resume(Resume { without }).await.map(drop)?)
         }
@@ -141,8 +140,9 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
         "the two passphrases differ"
     );
     // Any age file looks like a backup until it is opened.
-    let replaceable =
-        |about: std::fs::Metadata| about.is_file() && (about.len() == 0 || read_backup(path, &passphrase).is_ok());
+    let replaceable = |about: std::fs::Metadata| {
+        about.is_file() && (about.len() == 0 || read_backup(path, None, || Ok(passphrase.clone())).is_ok())
+    };
     ensure!(
         path.symlink_metadata().map_or(true, replaceable),
         "{} exists and is not a backup with this passphrase, so it is left as it is",
@@ -155,19 +155,22 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn read_backup(path: &Path, passphrase: &str) -> anyhow::Result<Backup> {
-    let encrypted = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut identity = scrypt::Identity::new(passphrase.to_owned().into());
-    identity.set_max_work_factor(MOST_WORK);
-    let bytes = age::decrypt(&identity, &encrypted)
-        .map_err(|error| anyhow!("cannot open {}, or the passphrase is wrong: {error}", path.display()))?;
-    Ok(BACKUP.decode(&bytes, path)?)
+fn read_backup(
+    path: &Path,
+    key: Option<&Path>,
+    passphrase: impl FnOnce() -> anyhow::Result<String>,
+) -> anyhow::Result<Backup> {
+    let mut bytes = Vec::new();
+    encrypted::open(path, key, passphrase)?
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    steading_controller::decode_backup(&bytes, path)
 }
 
-async fn recover(options: SeatOptions, from: Option<&Path>) -> anyhow::Result<()> {
+async fn recover(options: SeatOptions, from: Option<&Path>, key: Option<&Path>) -> anyhow::Result<()> {
     let ((user, homes), seat) = (founder()?, options.seat()?);
     let origin = from
-        .map(|path| read_backup(path, &read_secret("Passphrase")?))
+        .map(|path| read_backup(path, key, || read_secret("Passphrase")))
         .transpose()?
         .map_or(Origin::Survivor, |backup| Origin::Backup(backup.into()));
     let admin = steading_controller::found(&options.state.state_dir, seat, &user, origin).await?;

@@ -2,19 +2,23 @@
 
 mod admin;
 mod apply;
+mod backups;
 mod cluster;
 mod console;
 mod controller;
-mod execution;
+mod doctor;
+mod encrypted;
+pub mod execution;
 mod forward;
 mod host;
+mod host_add;
 mod import;
 mod k0sctl;
 mod machine;
 mod offline;
 mod prompt;
 mod release;
-mod snapshots;
+pub mod snapshots;
 mod ssh;
 mod ssh_config;
 mod status;
@@ -45,7 +49,7 @@ fn is_repeatable(command: &Command) -> bool {
         Command::Apply { run, .. } | Command::Destroy { run, .. } => run.yes,
         Command::Host(HostCommand::Drain(options) | HostCommand::Resume(options)) => options.yes,
         Command::Plan { .. } | Command::Status { .. } | Command::Doctor | Command::SshConfig { .. } => true,
-        Command::Import(_) => true,
+        Command::Import(_) | Command::Backups(_) => true,
         Command::Machine(command) => matches!(
             command,
             MachineCommand::Show(_)
@@ -71,6 +75,7 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Init { example } => offline::init(example).map(done),
         Command::Schema => crate::view::json(&steading_spec::schema()).map(done),
         Command::Completions { shell } => offline::completions(shell).map(done),
+        Command::Manual { folder } => offline::manual(&folder).map(done),
         Command::Validate(spec) => offline::validate(&spec, json).map(done),
         Command::Render { spec, machine, part } => offline::render(&spec, &machine, part, json).map(done),
         Command::Plan { spec, out } => apply::plan(&spec, out.as_deref(), json).await.map(done),
@@ -79,6 +84,7 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Import(options) => import::import(&options, json).await.map(done),
         Command::Release { stack, options } => release::release(stack, &options, json).await,
         Command::Status { stack, watch } => status::status(stack, watch, json).await.map(done),
+        Command::Ui { port, no_open } => crate::ui::serve(port.unwrap_or(0), !no_open, json).await.map(done),
         Command::Ssh { machine, forget_host_key, command } => ssh::ssh(machine, forget_host_key, &command).await,
         Command::Proxy { machine, port } => forward::proxy(machine, port).await.map(done),
         Command::Forward { machine, ports } => forward::forward(machine, ports, json).await.map(done),
@@ -86,7 +92,7 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Console { machine } => console::attach(machine).await.map(done),
         Command::Run(RunCommand::List) => status::list_runs(json).await.map(done),
         Command::Run(RunCommand::Watch { id, timeout }) => status::watch_run(id, timeout, json).await,
-        Command::Doctor => status::doctor(json).await,
+        Command::Doctor => doctor::doctor(json).await,
         Command::Secret(command) => admin::secret(command, json).await.map(done),
         Command::Run(RunCommand::Show { id }) => status::show_run(id, json).await.map(done),
         Command::Run(RunCommand::Cancel { id }) => status::cancel_run(id).await.map(done),
@@ -97,6 +103,7 @@ async fn run_once(command: Command, json: bool) -> anyhow::Result<Exit> {
         Command::Host(command) => host::host(command, json).await,
         Command::Machine(command) => machine::machine(command, json).await,
         Command::Cluster(command) => cluster::cluster(command, json).await,
+        Command::Backups(command) => backups::backups(command, json).await,
         Command::Disk(command) => machine::disk(command, json).await,
         Command::Controller(command) => controller::run(command, json).await.map(done),
         Command::Local(LocalCommand::Stop) => admin::stop_local().await.map(done),

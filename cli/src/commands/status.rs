@@ -1,14 +1,13 @@
-//! The commands that only look: `status`, `run` and `doctor`.
+//! The commands that only look: `status` and `run`.
 
 use crate::exit::Exit;
 use crate::timeline::{self, Timeline};
 use crate::view::{self, machines, runs};
 use crate::{client, follow};
 use anyhow::Context;
-use console::{Term, style};
+use console::Term;
 use serde_json::{Value, json};
 use std::time::Duration;
-use steading_model::inventory::{Finding, Severity};
 use steading_proto::rpc::{Empty, RunId, StatusRequest};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -72,47 +71,4 @@ pub async fn watch_run(id: Option<u64>, timeout: Option<Duration>, json: bool) -
         None => client.list_runs(Empty {}).await?.into_inner().runs.last().context("there has been no run")?.id,
     };
     follow::follow(&mut client, id, timeout, follow::catch_interrupts()?).await?.report(&mut client, json).await
-}
-
-pub async fn doctor(json: bool) -> anyhow::Result<Exit> {
-    let mut findings = match client::connect().await {
-        Ok(mut client) => {
-            let agentless = client::require_host(&mut client).await.err().map(|error| {
-                Finding::new(Severity::Notice, format!("{error:#}"), "only OpenStack sites work without an agent")
-            });
-            client.diagnose(Empty {}).await?.into_inner().findings.into_iter().chain(agentless).collect()
-        }
-        Err(error) => vec![Finding::new(
-            Severity::Fault,
-            format!("{error:#}"),
-            "nothing else can be checked without a controller",
-        )],
-    };
-    if std::process::Command::new("ssh").arg("-V").output().is_err() {
-        findings.push(Finding::new(
-            Severity::Notice,
-            "`steading ssh` needs an ssh program here",
-            "`apt install openssh-client`",
-        ));
-    }
-    if json {
-        let findings = findings.iter().map(
-            |found| json!({"severity": found.severity().to_string(), "message": found.message, "help": found.help}),
-        );
-        view::json(&json!({"findings": findings.collect::<Value>()}))?;
-    } else {
-        view::print(&findings.iter().map(finding_text).collect::<String>())?;
-    }
-    Ok(if findings.iter().any(|found| found.severity() == Severity::Fault) { Exit::Error } else { Exit::Done })
-}
-
-fn finding_text(finding: &Finding) -> String {
-    let word = style(format!("{:7}", finding.severity()));
-    let word = match finding.severity() {
-        Severity::Ok => word.green(),
-        Severity::Notice => word.yellow(),
-        Severity::Fault => word.red().bold(),
-    };
-    let help = if finding.help.is_empty() { String::new() } else { format!("{:8}{}\n", "", finding.help) };
-    format!("{word} {}\n{}", view::printable(&finding.message), view::printable(&help))
 }

@@ -131,6 +131,7 @@ pub fn status_text(overview: &Overview) -> String {
         hosts_text(overview),
         none.into(),
         stack_tables(overview),
+        overview.backups.as_ref().map(super::backups::failures).unwrap_or_default(),
         runs.collect(),
     ])
 }
@@ -172,6 +173,7 @@ pub fn status_json(overview: &Overview) -> Value {
         "machines": machines_json(overview),
         "load_balancers": balancers_json(overview),
         "clusters": clusters_json(overview),
+        "backups": overview.backups.as_ref().map(super::backups::json),
         "kept_disks": kept_disks_json(overview),
         "runs": overview.runs.iter().map(run_json).collect::<Value>(),
     })

@@ -1,5 +1,6 @@
 //! Everything that is shown. Results go to standard output, and the rest to standard error.
 
+pub mod backups;
 mod balancers;
 pub mod clusters;
 pub mod machine;

@@ -95,6 +95,29 @@ pub fn owned<'a, T: Marked>(all: &'a [T], owner: &str) -> Vec<&'a T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::resources::{Image, Network, Port, Server, ServerGroup, Volume};
+
+    fn read<T: Marked + serde::de::DeserializeOwned>(thing: &Value) -> Value {
+        let thing: T = serde_json::from_value(thing.clone()).unwrap();
+        thing.mark().map(|mark| json!([mark.owner, mark.part])).into()
+    }
+
+    #[test]
+    fn stored_marks_open_whole() {
+        let stored = include_str!("../../../tests/formats/openstack-marks.json");
+        for case in serde_json::from_str::<Vec<Value>>(stored).unwrap() {
+            let read = match case["kind"].as_str().unwrap() {
+                "server" => read::<Server>,
+                "volume" => read::<Volume>,
+                "image" => read::<Image>,
+                "network" => read::<Network>,
+                "port" => read::<Port>,
+                "server group" => read::<ServerGroup>,
+                other => panic!("{other}"),
+            };
+            assert_eq!(read(&case["thing"]), case["mark"], "{case}");
+        }
+    }
 
     #[test]
     fn a_description_is_given_back_exactly() {

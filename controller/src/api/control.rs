@@ -4,10 +4,11 @@ use super::{
     Api, Reply, access, admin, adoption, changes, clusters, enrolment, lookup, machines, planning, runs, status,
 };
 use crate::seal::Label;
+use crate::{backups, doctor};
 use futures::stream::BoxStream;
-use std::sync::Arc;
-use steading_model::state::command;
+use steading_model::state::{BackupSchedule, command};
 use steading_model::{MAX_SECRET, Size, is_name};
+use steading_proto::link::versions;
 use steading_proto::rpc::control_server::Control;
 use steading_proto::rpc::*;
 use tonic::{Request, Response, Status, Streaming};
@@ -31,7 +32,7 @@ impl Control for Api {
 
     async fn plan(&self, request: Request<PlanRequest>) -> Reply<Plan> {
         admin(&request)?;
-        planning::plan(&self.0, request.into_inner()).await.map(Response::new)
+        planning::plan(&self.0, versions::unpack(request, "the spec")?).await.map(Response::new)
     }
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<RunId> {
@@ -69,7 +70,7 @@ impl Control for Api {
     }
 
     async fn diagnose(&self, _: Request<Empty>) -> Reply<Findings> {
-        status::diagnose(&self.0).await.map(Response::new)
+        Ok(Response::new(doctor::diagnose(&self.0).await))
     }
 
     async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<Empty> {
@@ -165,18 +166,16 @@ impl Control for Api {
     async fn take_backup(&self, request: Request<Empty>) -> Reply<Backup> {
         admin(&request)?;
         self.0.store.write(command::Kind::NoteBackup(Default::default())).await?;
-        let state = Some(Arc::unwrap_or_clone(self.0.store.read().await?));
-        Ok(Response::new(Backup { state, sealing_key: self.0.settings.borrow().sealing_key.clone() }))
+        backups::take(&self.0).await.map(Response::new)
     }
 
-    async fn schedule_backups(&self, request: Request<steading_model::state::BackupSchedule>) -> Reply<Empty> {
+    async fn schedule_backups(&self, request: Request<BackupSchedule>) -> Reply<Empty> {
         admin(&request)?;
-        Err(Status::unimplemented("backups"))
+        backups::schedule(&self.0, request.into_inner()).await.map(|()| Response::new(Empty {}))
     }
 
-    async fn list_backups(&self, request: Request<Empty>) -> Reply<Backups> {
-        admin(&request)?;
-        Err(Status::unimplemented("backups"))
+    async fn list_backups(&self, _: Request<Empty>) -> Reply<Backups> {
+        Ok(Response::new(backups::overview(&self.0, &*self.0.store.read().await?)))
     }
 
     async fn resume(&self, request: Request<command::Resume>) -> Reply<Empty> {

@@ -10,6 +10,7 @@ use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Action, Change, Impact, Proposal, State, command};
 use steading_model::target::Object;
 use steading_planner::{Inputs, Operation, Presence, Sightings, World};
+use steading_proto::link::versions::whole;
 use steading_proto::rpc::{ApplyRequest, ImageUpload, Plan, PlanRequest, RunId, plan_request::Goal};
 use steading_spec::first_boot::Secrets;
 use tonic::Status;
@@ -106,6 +107,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
         Ok(plan) => plan,
         Err(problems) => return Ok(Plan { stack, problems, ..Default::default() }),
     };
+    crate::versions::check_plan(controller, &state, &proposal).map_err(Status::failed_precondition)?;
     proposal.command = command(&goal).into();
     let sealed_proposal = if proposal.changes.is_empty() {
         Vec::new()
@@ -207,9 +209,10 @@ fn open_secrets(sealer: &Sealer, state: &State) -> Result<BTreeMap<String, Strin
 }
 
 pub async fn apply(controller: &Controller, author: String, request: ApplyRequest) -> Result<RunId, Status> {
-    let proposal: Proposal = controller
-        .sealer
-        .open_message(Label::Proposal { epoch: controller.store.read().await?.epoch }, &request.sealed_proposal)?;
+    let epoch = controller.store.read().await?.epoch;
+    let bytes = controller.sealer.open(Label::Proposal { epoch }, &request.sealed_proposal)?;
+    let proposal = Proposal::decode(bytes.as_slice()).ok().and_then(|proposal| whole(proposal, bytes.len()).ok());
+    let proposal = proposal.ok_or_else(|| Status::aborted("a later version of Steading made this plan; plan again"))?;
     if let Some(change) =
         proposal.changes.iter().find(|change| change.impact() == Impact::Destroy && !request.allow_destroy)
     {

@@ -2,16 +2,15 @@
 
 use super::runs::heading;
 use super::{capacity, clusters, lookup, machines};
-use crate::store::StoreError;
 use crate::{Controller, balancers, clouds};
 use futures::future::join_all;
 use std::collections::BTreeSet;
-use steading_model::inventory::{Finding, Query, Severity};
+use steading_model::inventory::Query;
 use steading_model::natural_order;
 use steading_model::state::{RunState, Stack, State};
 use steading_model::target::{Object, Volume};
 use steading_planner::{Sightings, World};
-use steading_proto::rpc::{Empty, Findings, Overview, overview};
+use steading_proto::rpc::{Overview, overview};
 use tonic::Status;
 
 pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
@@ -65,6 +64,7 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
+    overview.backups = (!stale).then(|| crate::backups::overview(controller, &state));
     capacity::fill_in(&mut overview, world, &sightings);
     overview.load_balancers = balancers.into_iter().flatten().collect();
     overview.load_balancers.sort_by_cached_key(|balancer| (balancer.stack.clone(), balancer.name.clone()));
@@ -102,48 +102,4 @@ fn kept_disk(world: World<'_>, object: &Object) -> Option<overview::KeptDisk> {
         storage: found.map_or(&disk.storage().platform_name, |found| &found.pool).clone(),
         volume: location.unwrap_or(&object.platform_name).clone(),
     })
-}
-
-pub async fn diagnose(controller: &Controller) -> Result<Findings, Status> {
-    let (state, stale) = controller.store.glance().await;
-    let mut findings = vec![Finding::new(
-        Severity::Ok,
-        format!("controller {} answers at {}", controller.name, controller.address),
-        "",
-    )];
-    let absent = hosts(controller, &state, stale).controllers.into_iter().filter(|other| !other.online);
-    let help = "check that `steading controller run` is running there";
-    findings.extend(
-        absent.map(|other| Finding::new(Severity::Fault, format!("controller {} does not answer", other.name), help)),
-    );
-    if stale {
-        findings.push(Finding::new(
-            Severity::Fault,
-            StoreError::NoQuorum.to_string(),
-            "bring a controller back, or see `steading controller recover`",
-        ));
-        return Ok(Findings { findings, time: steading_proto::daemon::now() });
-    }
-    let clouds: Vec<_> = state.stacks.values().flat_map(clouds::of).collect();
-    if state.hosts.is_empty() && clouds.is_empty() {
-        findings.push(Finding::new(
-            Severity::Fault,
-            "no host is enrolled",
-            "`steading token create agent` and `steading-agent join` add one",
-        ));
-    }
-    let by_host = state.hosts.keys().chain(&clouds).map(|host| async move {
-        let (kind, help) = match steading_model::is_cloud(host) {
-            true => ("cloud", "check that the leader can reach the `auth_url` and the URLs of its catalog"),
-            false => ("host", "check that `steading-agent run` is running there"),
-        };
-        let asked = controller.links.call(host, |mut agent| async move { agent.diagnose(Empty {}).await }).await;
-        let unreachable = |status: Status| vec![Finding::new(Severity::Fault, status.message(), help)];
-        let findings = asked.map_or_else(unreachable, |answer| answer.findings);
-        findings
-            .into_iter()
-            .map(move |finding| Finding { message: format!("{kind} {host}: {}", finding.message), ..finding })
-    });
-    findings.extend(join_all(by_host).await.into_iter().flatten());
-    Ok(Findings { findings, time: steading_proto::daemon::now() })
 }

@@ -117,7 +117,9 @@ async fn session(
             sleep_until(not_before).await;
             steading_worker::supervise(&worker).await;
         }));
-        let _entry = controller.links.enter(cloud, Link { agent: agent.clone(), ended: CancellationToken::new() });
+        let build = steading_proto::rpc::Build::own().clone().into();
+        let _entry =
+            controller.links.enter(cloud, Link { agent: agent.clone(), build, ended: CancellationToken::new() });
         tokio::select! {
             served = rollout::serve(controller, cloud, agent) => return served,
             why = silence(controller, stack, &driver) => tracing::warn!(cloud, "its work waits: {why}"),

@@ -1,13 +1,15 @@
 //! A host's share of the state.
 
-use crate::Controller;
+use super::reports::record;
 use crate::links::Agent;
 use crate::seal::{Label, Sealer, Unsealable};
 use crate::state::{is_held, is_unsettled, moves, unpinned_url};
-use steading_model::CAPABILITIES;
+use crate::{Controller, versions};
+use std::collections::BTreeSet;
 use steading_model::state::{Stack, State};
-use steading_model::target::{Assignment, Handover, Object, Passage, StackKey, Task};
+use steading_model::target::{Assignment, Handover, Object, Outcome, Passage, Progress, StackKey, Task};
 use steading_proto::identity::controller_set;
+use steading_proto::rpc::Build;
 use tokio::sync::Notify;
 
 /// `overtaken` says that the leader has settled something that the agent is still waiting for.
@@ -25,12 +27,40 @@ pub async fn keep_sending(
             bell.mark_unchanged();
             assignment(state, share, sealer)
         });
-        agent.assign(assignment?).await?;
+        let mut assignment = assignment?;
+        let failures = fit(&mut assignment, controller.links.build(host).as_deref().unwrap_or(Build::own()));
+        agent.assign(assignment).await?;
+        if !failures.is_empty() {
+            record(controller, host, failures, false).await?;
+        }
         tokio::select! {
             rung = bell.changed() => rung?,
             () = overtaken.notified() => {}
         }
     }
+}
+
+/// Holds back the work that this agent is too old for, and returns its failures. The rest goes on.
+fn fit(assignment: &mut Assignment, build: &Build) -> Vec<Progress> {
+    let (mut needs, mut failures) = (BTreeSet::new(), Vec::new());
+    for task in assignment.tasks.iter_mut().filter(|task| !task.settled && !task.object().tombstone) {
+        let Some(message) = versions::agent_shortfall(build, task.object()) else {
+            needs.extend(task.object().needs());
+            continue;
+        };
+        let Object { id, stack, generation, .. } = task.object().clone();
+        failures.push(Progress {
+            id,
+            stack,
+            generation,
+            outcome: Outcome::Failed.into(),
+            message,
+            ..Default::default()
+        });
+        (task.settled, task.held, task.first_boot) = (true, true, None);
+    }
+    assignment.needs = needs.into_iter().map(String::from).collect();
+    failures
 }
 
 /// Without first-boot data.
@@ -76,7 +106,7 @@ fn assignment(state: &State, share: &[(&Stack, &Object)], sealer: &Sealer) -> Re
         controller_set: controller_set(&state.ca_certificate),
         epoch: state.epoch,
         generation: state.revision,
-        needs: CAPABILITIES.map(String::from).into(),
+        needs: Vec::new(),
         tasks: share.iter().copied().map(task).collect::<Result<_, _>>()?,
     })
 }

@@ -22,6 +22,7 @@ pub use runs::{is_to_boot, subject, unpinned_url};
 
 use steading_model::state::command::{Kind, SetHostKey, SetSecret};
 use steading_model::state::{Command, State};
+use steading_proto::rpc::Build;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejected {
@@ -53,17 +54,28 @@ pub enum Rejected {
 /// The run that carries a command out, or 0.
 pub type Answer = Result<u64, Rejected>;
 
-/// A command from a later version, which must stop this controller rather than be skipped.
+/// Something from a later version, which must stop this controller rather than be skipped.
 #[derive(Debug, thiserror::Error)]
-#[error("the log holds a command that this version of Steading does not know")]
-pub struct UnknownCommand;
+pub enum TooOld {
+    #[error("the log holds a command that this version of Steading does not know")]
+    UnknownCommand,
+    #[error("the controllers' state needs a later version than this {0}; upgrade it")]
+    Lacks(String),
+}
 
-pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownCommand> {
+pub fn check_capabilities(state: &State) -> Result<(), TooOld> {
+    Build::own().shortfall(state.capabilities.iter().map(String::as_str)).map(TooOld::Lacks).map_or(Ok(()), Err)
+}
+
+pub fn apply(state: &mut State, command: Command) -> Result<Answer, TooOld> {
     let (time, mut run) = (command.time, 0);
-    let time_ms = time * 1000 + i64::from(command.millisecond);
-    let done = match command.kind.ok_or(UnknownCommand)? {
+    let time_ms = time.saturating_mul(1000).saturating_add(command.millisecond.into());
+    let done = match command.kind.ok_or(TooOld::UnknownCommand)? {
         Kind::Accept(accepted) => runs::accept(state, accepted, time_ms).map(|id| run = id),
-        Kind::Found(first) => state.ca_certificate.is_empty().then(|| *state = first).ok_or(Rejected::Founded),
+        Kind::Found(first) => {
+            check_capabilities(&first)?;
+            state.ca_certificate.is_empty().then(|| *state = first).ok_or(Rejected::Founded)
+        }
         Kind::Invite(invite) => {
             state.invitations.retain(|_, invitation| invitation.expires > time);
             state.invitations.insert(invite.hash, invite.invitation.unwrap_or_default());
@@ -84,11 +96,20 @@ pub fn apply(state: &mut State, command: Command) -> Result<Answer, UnknownComma
         Kind::ForgetMachine(machine) => forgetting::forget_machine(state, machine, time),
         Kind::Readopt(held) => recovery::readopt(state, held, time),
         Kind::Resume(resume) => recovery::resume(state, &resume.without),
-        Kind::Enable(_) | Kind::ScheduleBackups(_) => return Err(UnknownCommand),
+        Kind::Enable(capability) => {
+            state.capabilities.retain(|on| *on != capability);
+            state.capabilities.push(capability);
+            check_capabilities(state)?;
+            Ok(())
+        }
+        Kind::ScheduleBackups(schedule) => {
+            state.backup_schedule = Some(schedule).filter(|schedule| !schedule.folder.is_empty());
+            Ok(())
+        }
         Kind::Drain(drain) => members::drain(state, drain),
         Kind::EndMove(end) => moves::end(state, &end, time_ms),
         Kind::CallOffMove(end) => moves::fail(state, &end),
-        Kind::NoteCluster(noted) => clusters::note(state, noted.note.clone().ok_or(UnknownCommand)?, &noted),
+        Kind::NoteCluster(noted) => clusters::note(state, noted.note.clone().ok_or(TooOld::UnknownCommand)?, &noted),
         Kind::NoteBackup(backup) => history::note_backup(state, &backup, time),
     };
     state.revision += u64::from(done.is_ok());

@@ -11,6 +11,7 @@ use redb::ReadableTable;
 use std::io;
 use std::ops::RangeBounds;
 use steading_model::state::Entry;
+use steading_proto::link::versions::whole;
 
 const VOTE: &str = "vote";
 const COMMITTED: &str = "committed";
@@ -20,7 +21,8 @@ impl RaftLogReader<Types> for Disk {
     async fn try_get_log_entries<R: RangeBounds<u64>>(&mut self, range: R) -> io::Result<Vec<EntryOf<Types>>> {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
         self.read(move |transaction| {
-            transaction.open_table(LOG)?.range(range)?.map(|row| decode_entry(Entry::decode(row?.1.value())?)).collect()
+            let decode = |bytes: &[u8]| decode_entry(whole(Entry::decode(bytes)?, bytes.len())?);
+            transaction.open_table(LOG)?.range(range)?.map(|row| decode(row?.1.value())).collect()
         })
         .await
     }

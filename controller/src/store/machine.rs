@@ -12,6 +12,7 @@ use prost::Message;
 use std::io;
 use std::sync::Arc;
 use steading_model::state::State;
+use steading_proto::link::versions::whole;
 use tokio::sync::{broadcast, watch};
 
 const SNAPSHOT: &str = "snapshot";
@@ -42,7 +43,7 @@ impl Machine {
             disk,
             applied,
             room: bytes.len(),
-            state: watch::Sender::new(Arc::new(State::decode(bytes)?)),
+            state: watch::Sender::new(Arc::new(decode_state(&bytes)?)),
         })
     }
 
@@ -61,6 +62,12 @@ impl Machine {
     }
 }
 
+fn decode_state(bytes: &[u8]) -> io::Result<State> {
+    let state = State::decode(bytes)?;
+    crate::state::check_capabilities(&state).map_err(io::Error::other)?;
+    whole(state, bytes.len()).map_err(|later| io::Error::other(format!("the state cannot be used: {later}")))
+}
+
 async fn load(disk: &Disk) -> io::Result<Option<Snapshot>> {
     disk.read(|transaction| get(transaction, SNAPSHOT)?.map(decode_snapshot).transpose()).await
 }
@@ -68,7 +75,7 @@ async fn load(disk: &Disk) -> io::Result<Option<Snapshot>> {
 /// The state with the whole log applied. An entry that is not known to be committed may have been acknowledged.
 pub async fn salvage(mut disk: Disk) -> io::Result<State> {
     let (applied, bytes) = load(&disk).await?.map(|it| (it.meta.last_log_id, it.snapshot)).unwrap_or_default();
-    let mut state = State::decode(bytes)?;
+    let mut state = decode_state(&bytes)?;
     let (committed, mut revision) = (disk.read_committed().await?, state.revision);
     for entry in disk.try_get_log_entries(applied.map_or(0, |last| last.index + 1)..).await? {
         if let EntryPayload::Normal(Logged(command)) = entry.payload {
@@ -144,7 +151,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, bytes: Bytes) -> io::Result<()> {
-        let state = State::decode(bytes.clone())?;
+        let state = decode_state(&bytes)?;
         self.room = bytes.len();
         save(&self.disk, Snapshot { meta: meta.clone(), snapshot: bytes }).await?;
         self.applied = meta.clone();

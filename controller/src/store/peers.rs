@@ -14,12 +14,13 @@ use openraft::raft::{
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use prost::Message;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 use steading_model::state::{self as stored, Member};
-use steading_proto::link::{Connection, LinkError};
+use steading_proto::link::{Connection, LinkError, versions};
 use steading_proto::rpc::peer_client::PeerClient;
 use steading_proto::rpc::peer_server::{self, PeerServer};
-use steading_proto::rpc::{self, Chunk, Empty};
+use steading_proto::rpc::{self, Build, Chunk, Empty};
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
@@ -55,7 +56,8 @@ impl Lane {
 
 #[derive(Clone)]
 struct Line {
-    client: PeerClient<Channel>,
+    channel: Channel,
+    build: Arc<Build>,
     closed: CancellationToken,
 }
 
@@ -68,7 +70,8 @@ impl Peers {
     pub async fn hold(&self, node_id: u64, lane: Lane, connection: Connection) -> Result<(), LinkError> {
         let closed = connection.closed();
         let _on_drop = closed.clone().drop_guard();
-        let line = Line { client: PeerClient::new(connection.into_channel().await?), closed: closed.clone() };
+        let build = Arc::new(connection.build.clone());
+        let line = Line { channel: connection.into_channel().await?, build, closed: closed.clone() };
         self.0.send_modify(|lines| {
             if let Some(old) = lines.insert((node_id, lane), line) {
                 old.closed.cancel();
@@ -78,8 +81,20 @@ impl Peers {
         Ok(())
     }
 
+    fn open_line(&self, node_id: u64) -> Option<Line> {
+        self.0.borrow().get(&(node_id, Lane::Control)).filter(|line| !line.closed.is_cancelled()).cloned()
+    }
+
     pub fn is_connected(&self, node_id: u64) -> bool {
-        self.0.borrow().get(&(node_id, Lane::Control)).is_some_and(|line| !line.closed.is_cancelled())
+        self.open_line(node_id).is_some()
+    }
+
+    pub fn build(&self, node_id: u64) -> Option<Arc<Build>> {
+        self.open_line(node_id).map(|line| line.build)
+    }
+
+    pub fn channel(&self, node_id: u64) -> Option<Channel> {
+        self.open_line(node_id).map(|line| line.channel)
     }
 }
 
@@ -102,7 +117,7 @@ impl Peer {
         let line =
             self.peers.0.borrow().get(&(self.node_id, lane)).cloned().ok_or_else(|| unreachable("not connected"))?;
         let deadline = DEADLINE + Duration::from_secs(size as u64 / BYTES_PER_SECOND);
-        match tokio::time::timeout(deadline, call(line.client)).await {
+        match tokio::time::timeout(deadline, call(PeerClient::new(line.channel))).await {
             Ok(answer) => answer.map(Response::into_inner).map_err(|status| unreachable(status.message())),
             Err(_) => {
                 line.closed.cancel();
@@ -160,7 +175,7 @@ impl RaftNetworkV2<Types> for Peer {
             entries: entries.collect(),
             committed: request.leader_commit.as_ref().map(encode_log_id),
         };
-        let reply = self.call(size, |mut peer| async move { peer.append(request).await }).await?;
+        let reply = self.call(size, |mut peer| async move { peer.append(versions::pack(request)).await }).await?;
         Ok(match (reply.higher_vote, reply.conflict) {
             (Some(vote), _) => Err(AppendError::HigherVote(decode_vote(vote))),
             (None, Some(id)) => Err(AppendError::Conflict { log_id: decode_log_id(id), hint: None }),
@@ -227,7 +242,8 @@ fn failed(error: impl ToString) -> Status {
 #[tonic::async_trait]
 impl peer_server::Peer for Service {
     async fn append(&self, request: Request<rpc::AppendRequest>) -> Result<Response<rpc::AppendReply>, Status> {
-        let rpc::AppendRequest { vote, previous, entries, committed } = request.into_inner();
+        // An entry that has lost a field must be neither stored nor acknowledged.
+        let rpc::AppendRequest { vote, previous, entries, committed } = versions::unpack(request, "a log entry")?;
         let request = AppendEntriesRequest {
             vote: decode_vote(vote.unwrap_or_default()),
             prev_log_id: previous.map(decode_log_id),

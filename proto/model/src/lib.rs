@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod balancers;
+mod capabilities;
 mod clouds;
 mod clusters;
 mod digest;
@@ -16,15 +17,12 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/messages.rs"));
 }
 
+pub use capabilities::{BACKUPS, CAPABILITIES};
 pub use clouds::{cloud_host, cloud_of, is_cloud};
 pub use digest::{BadDigest, Hasher, normalise_digest};
 pub use generated::steading::{inventory::v1 as inventory, spec::v1 as spec, state::v1 as state, target::v1 as target};
 pub use names::{is_name, name_from, natural_order};
 pub use size::{GIB, MIB, Size};
-
-/// What an assignment can ask of an agent. Protobuf drops unknown fields silently, so a field that an agent must not
-/// ignore gets a name here. Names are only ever added.
-pub const CAPABILITIES: [&str; 7] = ["machines", "edits", "ignition", "portgroups", "xslt", "dns-names", "handovers"];
 
 pub const MAX_SECRET: u64 = MIB;
 

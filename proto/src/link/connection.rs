@@ -1,5 +1,6 @@
 use super::LinkError;
 use crate::identity::Identity;
+use crate::rpc::Build;
 use hyper_util::rt::TokioIo;
 use prost::Message;
 use std::io;
@@ -35,6 +36,8 @@ pub struct Connection {
     stream: TlsStream<TcpStream>,
     /// `None` for a client without a certificate.
     pub peer: Option<Identity>,
+    /// Of the other end.
+    pub build: Build,
     closed: CancellationToken,
     /// Wakes a reader when `closed` is fired from outside.
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -49,6 +52,7 @@ impl Connection {
         Self {
             stream,
             peer,
+            build: Build::default(),
             cut: Box::pin(closed.clone().cancelled_owned()),
             _signal_on_drop: closed.clone().drop_guard(),
             closed,

@@ -1,12 +1,14 @@
 //! The mTLS link. Whoever can dial does, and says in a `Hello` which end is to serve gRPC: that is how an agent or a
 //! controller behind NAT is called without listening on anything. The other end answers with a `Greeting`.
 
+pub mod checkup;
 mod connection;
+pub mod versions;
 
 pub use connection::{Connection, Pace};
 
 use crate::identity::CONTROLLER_NAME;
-use crate::rpc::{Credentials, Greeting, Hello};
+use crate::rpc::{Build, Credentials, Greeting, Hello};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use rustls::crypto::CryptoProvider;
@@ -42,7 +44,7 @@ pub enum LinkError {
         cause: io::Error,
     },
     #[error("the controller at {address} refuses: {}", greeting.refusal)]
-    Refused { address: String, greeting: Greeting },
+    Refused { address: String, greeting: Box<Greeting> },
     #[error("our certificate has expired; enrol again with a token from `steading token create`")]
     Expired,
     #[error("no controller's address is known")]
@@ -98,8 +100,11 @@ pub async fn dial(credentials: &Credentials, address: &str, hello: &Hello) -> Re
         socket.set_nodelay(true)?;
         let name = ServerName::try_from(CONTROLLER_NAME).map_err(io::Error::other)?;
         let mut connection = Connection::new(TlsConnector::from(Arc::new(config)).connect(name, socket).await?.into());
-        connection.send(&Hello { epoch: credentials.epoch, ..hello.clone() }).await?;
+        // A relay speaks for its caller.
+        let build = if hello.on_behalf_of.is_some() { hello.build.clone() } else { Some(Build::own().clone()) };
+        connection.send(&Hello { epoch: credentials.epoch, build, ..hello.clone() }).await?;
         let greeting: Greeting = connection.receive().await?;
+        connection.build = greeting.build.clone().unwrap_or_default();
         Ok((connection, greeting))
     });
     let (connection, mut greeting) = handshake.await.map_err(|cause| {
@@ -119,7 +124,7 @@ pub async fn dial(credentials: &Credentials, address: &str, hello: &Hello) -> Re
     if greeting.refusal.is_empty() {
         Ok(Dialled { connection, greeting, address })
     } else {
-        Err(LinkError::Refused { address, greeting })
+        Err(LinkError::Refused { address, greeting: greeting.into() })
     }
 }
 
@@ -145,7 +150,8 @@ impl Acceptor {
         within_deadline(async {
             socket.set_nodelay(true)?;
             let mut connection = Connection::new(self.0.accept(socket).await?.into());
-            let hello = connection.receive().await?;
+            let hello: Hello = connection.receive().await?;
+            connection.build = hello.build.clone().unwrap_or_default();
             Ok((connection, hello))
         })
         .await

@@ -57,6 +57,8 @@ pub struct Options {
     pub real_guests: bool,
     /// Of each node.
     pub cpus: u32,
+    /// Whether the nodes report hardware virtualisation.
+    pub virtualisation: bool,
     /// Of each node, in bytes.
     pub memory: u64,
     /// An empty folder with a short path, as sockets live below it. By default a temporary one.
@@ -81,6 +83,7 @@ impl Options {
             guest: Guest::default(),
             real_guests: false,
             cpus: 32,
+            virtualisation: true,
             memory: 256 << 30,
             dir: None,
             first_port: None,

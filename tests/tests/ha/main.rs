@@ -17,6 +17,8 @@ macro_rules! lab_tests {
 }
 
 mod access;
+mod backups;
+mod doctor;
 mod faults;
 mod guests;
 mod hosts;
@@ -26,6 +28,7 @@ mod membership;
 mod moves;
 mod quorum;
 mod recovery;
+mod upgrades;
 
 use serde_json::Value;
 use steading_tests::{Host, halting_spec};

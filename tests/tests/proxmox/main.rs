@@ -33,6 +33,7 @@ mod appliances;
 mod crashes;
 mod crossing;
 mod day_two;
+mod doctor;
 mod guests;
 mod ignition;
 mod load_balancers;

@@ -25,13 +25,19 @@ talos_tests! {
         let spec = site.found(3, 1);
         host.kubectl("create namespace before");
         host.steading("cluster backup saved.db").exits(0);
+        let listed = host.steading("backups schedule $PWD/backups --key key --json").json();
+        let scheduled = listed["series"][1]["file"].as_str().unwrap();
+        host.run(&format!("grep -c /registry/ saved.db; [[ $(grep -c /registry/ {scheduled}) == 0 ]]")).ok();
         host.kubectl("create namespace after");
 
         host.run("cp saved.db damaged.db; printf damage | dd of=damaged.db bs=1 seek=9000 conv=notrunc").ok();
         let story = site.during(|| _ = host.steading("cluster restore damaged.db --yes").exits(1).says("nothing was changed"));
         assert_eq!(story.who(&call("Reset")), [""; 0]);
 
-        let story = site.during(|| _ = host.steading("cluster restore saved.db --yes").exits(0));
+        host.steading(&format!("cluster restore {scheduled} --yes")).exits(1).says("--key");
+        host.run(&format!("head -c -1 {scheduled} >short; steading cluster restore short --key key --yes")).exits(1);
+
+        let story = site.during(|| _ = host.steading(&format!("cluster restore {scheduled} --key key --yes")).exits(0));
         assert_eq!((story.who(&Fact::FoundedEtcd).len(), story.who(&Fact::Down).contains(&"w-0")), (1, false));
         // A restore takes all control planes down as they are.
         let is_expected = |it: &Violation| matches!(it, Violation::TwoControlPlanesDown | Violation::Undrained);

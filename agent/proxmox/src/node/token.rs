@@ -2,9 +2,10 @@
 
 use super::{Loose, Method, Node, Parameters, Result, parameters, unless};
 use serde_json::Value;
+use std::path::{Path, PathBuf};
 use steading_driver::DriverError;
 use steading_proto::daemon::chain;
-use steading_proto::files::Format;
+use steading_proto::files::{self, Format};
 use steading_proto::rpc::Text;
 
 const USER: &str = "steading@pve";
@@ -70,6 +71,15 @@ impl Node {
 
     pub(super) async fn forget_token(&self, refused: &str) {
         self.session.lock().await.token.take_if(|token| token == refused);
+    }
+
+    /// Copies the agent's own token into `folder`, as one that is given.
+    pub fn lend_token(&self, folder: &Path) -> Result<PathBuf> {
+        let (failed, path) = (|error| DriverError::Failed(chain(&error)), folder.join("api-token"));
+        let stored = FORMAT.read::<Text>(&self.own_token_file).map_err(failed)?;
+        let why = "the agent has no API token yet; it makes one when it runs as root, on a node with a quorum";
+        let stored = stored.ok_or_else(|| DriverError::Failed(why.into()))?;
+        files::replace(&path, stored.text.as_bytes()).map_err(failed).map(|()| path)
     }
 
     /// As Proxmox shows it in tasks.

@@ -153,9 +153,12 @@ mod tests {
     }
 
     #[test]
-    fn format_1_still_opens() {
-        let notes = r#"<!-- steading:1 {"id":"a","vmid":7,"built":true,"disks":{"boot":{"serial":"BOOT"}}} -->"#;
-        let mark = Mark::split(notes).1.unwrap();
-        assert_eq!((mark.vmid, mark.built, &*mark.disks[BOOT].serial), (7, true, "BOOT"));
+    fn stored_marks_open_whole() {
+        for notes in include_str!("../../../../tests/formats/proxmox-marks.txt").lines() {
+            let (stored, mark) = (notes.strip_prefix(OPENING).unwrap(), Mark::split(notes).1.unwrap());
+            let stored: serde_json::Value = serde_json::from_str(stored.strip_suffix(CLOSING).unwrap()).unwrap();
+            let read = serde_json::to_value(mark).unwrap();
+            assert!(stored.as_object().unwrap().iter().all(|(key, value)| read[key] == *value), "{read}\n{stored}");
+        }
     }
 }

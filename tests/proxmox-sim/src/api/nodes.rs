@@ -54,7 +54,7 @@ pub fn status(call: &Call) -> Result<Value> {
         "uptime": uptime(call), "cpu": 0, "wait": 0, "idle": 0, "loadavg": ["0.10", "0.10", "0.10"],
         "cpuinfo": present(json!({
             "cpus": options.cpus, "cores": options.cpus, "sockets": 1, "model": "AMD EPYC", "mhz": "2445.414",
-            "hvm": "1", "user_hz": 100, "flags": "fpu sse2 svm aes avx2",
+            "hvm": if options.virtualisation { "1" } else { "" }, "user_hz": 100, "flags": "fpu sse2 svm aes avx2",
             "vendor": on_9.map(|()| "AuthenticAMD"), "family": on_9.map(|()| "25"),
         })),
         "memory": present(json!({

@@ -160,11 +160,12 @@ cluster_tests! {
         host.run("steading cluster health").exits(1).says("has no k0s running");
         host.run("steading cluster backup saved.tar.gz && tar -xOf saved.tar.gz k0s.yaml").exits(0).says(host.machine("c-1")["addresses"][0].as_str().unwrap());
         host.run("head -c -1 saved.tar.gz >short; steading cluster restore short --yes").exits(1).says("nothing was changed");
+        host.run("steading backups schedule $PWD/backups --key key").exits(0);
         rig.ssh("c-0", "rc-service k0scontroller start");
         steading_tests::wait_until("it is back", || host.run("steading cluster health").code == Some(0));
         rig.kubectl("create configmap later");
         rig.events(&[]);
-        host.run("steading cluster restore saved.tar.gz --yes").exits(0);
+        host.run("steading cluster restore backups/*-etcd-* --key key --yes").exits(0);
         let events = rig.events(&["founds", "restored", "joins"]);
         assert_eq!(events, ["c-0 is restored", "c-1 joins etcd", "c-2 joins etcd"]);
         assert!(!rig.names("configmaps").contains("later") && rig.names("namespaces").contains("mine"));
