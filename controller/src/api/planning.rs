@@ -73,6 +73,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let spec = if let Aim::Spec(spec) = aim { Some(spec) } else { None };
     let fresh_secrets = clusters::planning::make_secrets(spec, &state).map(Result::unwrap_or_default).shared();
     let mut query = steading_planner::query(stack, spec, &state);
+    query.for_destroy = matches!(aim, Aim::Destroy { .. });
     let may_stay_put = matches!(aim, Aim::Spec(_) | Aim::Operate(Operation::Stop(_) | Operation::Reboot(_)));
     let stored = state.stacks.get(stack).filter(|it| may_stay_put && it.target().clouds.is_empty());
     let mut corner =
