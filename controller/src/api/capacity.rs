@@ -16,6 +16,8 @@ pub fn fill_in(overview: &mut Overview, world: World<'_>, sightings: &Sightings<
         host.cpus_in_use = cpus.get(host.name.as_str()).copied().unwrap_or(0);
         let running = seen.machines.iter().filter(|found| sightings.runs_on(&host.name, found));
         host.memory_in_use = running.map(|found| found.memory).fold(0, u64::saturating_add);
-        host.storage_free = seen.storages.iter().find(|storage| storage.usual).map_or(0, |storage| storage.free);
+        let storages = seen.storages.iter().filter(|storage| storage.active && storage.holds_disks);
+        // The usual one, or else the fullest. 0 stands for having none, which a full one must not be taken for.
+        host.storage_free = storages.min_by_key(|it| (!it.usual, it.free)).map_or(0, |it| it.free.max(1));
     }
 }

@@ -3,7 +3,7 @@
 use crate::authority::Authority;
 use crate::state::invited_role;
 use crate::store::StoreError;
-use crate::{Controller, membership, random};
+use crate::{Controller, membership, metrics, random};
 use ring::digest::{SHA256, digest};
 use steading_model::is_name;
 use steading_model::state::{Invitation, State, command};
@@ -35,6 +35,7 @@ pub async fn invite(controller: &Controller, role: String) -> Result<Token, Stat
 
 pub fn certify(controller: &Controller, state: &State, identity: &Identity) -> Result<Certificate, Status> {
     let certified = Authority::of(state, &controller.sealer).and_then(|authority| Ok(authority.certify(identity)?));
+    let certified = certified.inspect(|it| metrics::note_certificate(controller, &it.der));
     certified.map_err(|error| Status::invalid_argument(format!("cannot issue a certificate: {error}")))
 }
 

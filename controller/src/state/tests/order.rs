@@ -2,10 +2,11 @@
 
 use super::host::report;
 use super::lab::{Lab, spec};
+use crate::state::history::SPANS_PER_STEP;
 use crate::state::is_held;
 use steading_model::state::command::{ForgetMachine, Kind, Record};
 use steading_model::state::{Facts, RunState};
-use steading_model::target::{Outcome, Progress};
+use steading_model::target::{Outcome, Progress, Span};
 
 const NAMES: [&str; 3] = ["first", "second", "third"];
 
@@ -44,6 +45,19 @@ fn each_is_held_until_the_one_before_it_is_done() {
     assert_eq!(held(&lab), [false, false, true]);
     lab.record("b", vec![report(&lab.object("second"), Outcome::Reached)]);
     assert_eq!(held(&lab), [false; 3]);
+}
+
+#[test]
+fn a_step_keeps_what_it_waited_for_and_a_bounded_number_of_spans() {
+    let (mut lab, run) = chain();
+    let (first, second) = (lab.object("first"), lab.object("second"));
+    let span = |began_ms, ended_ms| Span { began_ms, ended_ms, ..Default::default() };
+    lab.time = 10;
+    lab.record("a", vec![Progress { spans: vec![span(1000, 2000); 500], ..report(&first, Outcome::Reached) }]);
+    lab.record("b", vec![Progress { spans: vec![span(3000, 0)], ..report(&second, Outcome::Reached) }]);
+    let steps = &lab.state.runs[&run].steps;
+    assert_eq!((steps[&first.id].spans.len(), steps[&first.id].ended_ms), (SPANS_PER_STEP, 2000));
+    assert_eq!((&steps[&second.id].waited_for, &steps[&second.id].spans), (&first.id, &vec![span(3000, 10_000)]));
 }
 
 #[test]
