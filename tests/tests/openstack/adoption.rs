@@ -56,7 +56,7 @@ fn adopt(desk: &Host<'_>) -> (String, Vec<String>) {
 
 /// With `keep: false` on the boot disk of `web`.
 fn letting_go(spec: &str) -> String {
-    let (head, web) = spec.split_at(spec.find("\n  web:\n    adopt").unwrap());
+    let (head, web) = spec.split_at(spec.rfind("\n  web:\n").unwrap());
     let size = web.lines().find_map(|line| line.strip_prefix("    disk: ")).unwrap();
     format!("{head}{}", web.replacen(&format!("disk: {size}"), &format!("disk: {{size: {size}, keep: false}}"), 1))
 }

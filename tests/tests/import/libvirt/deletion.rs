@@ -57,7 +57,11 @@ import_tests! {
         furnish(&host, "vault");
         define(&host, "vault", &uefi("vault.fd"), "");
         host.run(&format!("touch {NVRAM}/vault.fd")).ok();
-        assert!(adopt(&host, "").contains("network: none"));
+        let spec = adopt(&host, "");
+        host.converge(&(edited(&spec, "network: none", "network: lan") + "\nnetworks: {lan: {mode: existing}}\n"));
+        assert_eq!(host.list("virsh -q domiflist vault").len(), 1);
+        host.converge(&spec);
+        assert_eq!(host.list("virsh -q domiflist vault").len(), 0);
         host.run("steading destroy s --yes").exits(0).says("Every disk is kept").says(&format!("its UEFI variables stay at {NVRAM}/vault.fd"));
         assert_eq!((host.defined(), host.list(&format!("ls {NVRAM}"))), (vec![], vec!["vault.fd".into()]));
     }
