@@ -24,7 +24,14 @@ talos_tests! {
         let site = Site::new(host);
         let spec = site.found(3, 1);
         host.kubectl("create namespace before");
+        let cluster = || host.steading("status --json").json()["clusters"][0].take();
+        assert!(cluster()["backed_up"].is_null());
         host.steading("cluster backup saved.db").exits(0);
+        let seen = cluster();
+        assert!(seen["backed_up"].is_string() && seen["running"] == 4, "{seen}");
+        assert!(seen["quorum"].as_str().unwrap().starts_with("It loses etcd's quorum with host "), "{seen}");
+        let shown = host.steading("run show 1 --json").json();
+        assert_eq!(shown["critical_path"].as_array().unwrap().last().unwrap()["kind"], "cluster", "{shown:#}");
         let listed = host.steading("backups schedule $PWD/backups --key key --json").json();
         let scheduled = listed["series"][1]["file"].as_str().unwrap();
         host.run(&format!("grep -c /registry/ saved.db; [[ $(grep -c /registry/ {scheduled}) == 0 ]]")).ok();
