@@ -3,17 +3,19 @@
 use std::time::Duration;
 use steading_controller::{Layout, Origin, Seat};
 use steading_proto::keyring::{self, EnrolError};
-use steading_proto::link::{self, LinkError};
+use steading_proto::link::{self, LinkError, versions};
 use steading_proto::rpc::control_client::ControlClient;
 use steading_proto::rpc::{Credentials, Empty, EnrolRequest, Hello, Text, Token};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 use tonic::{Code, Request};
+use tonic_prost::ProstCodec;
 
 const CONTROLLER: &str = include_str!("../../proto/steading/v1/controller.proto");
 const PEER: &str = include_str!("../../proto/steading/v1/peer.proto");
-const FOR_VIEWERS: [&str; 11] = [
+const FOR_VIEWERS: [&str; 12] = [
     "WatchRun",
+    "WatchChanges",
     "ListRuns",
     "Status",
     "ListHosts",
@@ -81,14 +83,14 @@ async fn open_calls(channel: &Channel, file: &str, service: &str) -> Vec<String>
     let definition = file.split(&format!("service {service} {{")).nth(1).unwrap().split('}').next().unwrap();
     let calls: Vec<_> =
         definition.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()).collect();
-    assert!(calls.len() > 1);
+    assert!(!calls.is_empty());
     let mut open = Vec::new();
     for call in calls {
         let mut client = tonic::client::Grpc::new(channel.clone());
         client.ready().await.unwrap();
         let path = format!("/steading.rpc.v1.{service}/{call}").parse().unwrap();
-        let answer =
-            client.unary(Request::new(Empty {}), path, tonic_prost::ProstCodec::<Empty, Empty>::default()).await;
+        // It returns with the headers, and some streams never end.
+        let answer = client.server_streaming(Request::new(Empty {}), path, ProstCodec::<Empty, Empty>::default()).await;
         let refused = [Code::Unauthenticated, Code::PermissionDenied, Code::Unimplemented];
         if !answer.is_err_and(|status| refused.contains(&status.code())) {
             open.push(call.to_owned());
@@ -100,7 +102,7 @@ async fn open_calls(channel: &Channel, file: &str, service: &str) -> Vec<String>
 async fn all_open_calls(credentials: &Credentials) -> Vec<String> {
     let channel = connect(credentials).await.unwrap();
     let mut open = Vec::new();
-    for (file, service) in [(CONTROLLER, "Enrolment"), (CONTROLLER, "Control"), (PEER, "Peer")] {
+    for (file, service) in [(CONTROLLER, "Enrolment"), (CONTROLLER, "Control"), (PEER, "Peer"), (PEER, "Colleague")] {
         open.extend(open_calls(&channel, file, service).await);
     }
     open
@@ -176,5 +178,24 @@ async fn an_expired_certificate_is_refused() {
     while !matches!(connect(&running.admin).await, Err(LinkError::Expired)) {
         assert!(steading_proto::daemon::now() < running.admin.expires + 60, "it is still accepted");
         tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_spec_or_a_log_entry_with_a_field_of_a_later_version_is_refused() {
+    #[derive(prost::Message)]
+    struct Later {
+        #[prost(bool, tag = "999")]
+        is_set: bool,
+    }
+    let running = Running::lasting().await;
+    let controller = running.enrolled("controller").await;
+    for (credentials, call) in [(&running.admin, "Control/Plan"), (&controller, "Peer/Append")] {
+        let mut client = tonic::client::Grpc::new(connect(credentials).await.unwrap());
+        client.ready().await.unwrap();
+        let (request, path) =
+            (versions::pack(Later { is_set: true }), format!("/steading.rpc.v1.{call}").parse().unwrap());
+        let refusal = client.unary(request, path, ProstCodec::<Later, Empty>::default()).await.unwrap_err();
+        assert!(refusal.message().contains("from a later version"), "{refusal}");
     }
 }

@@ -100,7 +100,7 @@ fn source(node: Node<'_, '_>) -> Option<Source> {
     Some(Source { location, writable, qcow2: attribute(parent, "driver", "type") == "qcow2" })
 }
 
-fn description(domain: Node<'_, '_>) -> Description {
+pub fn description(domain: Node<'_, '_>) -> Description {
     let id = text(domain, "uuid");
     let is_mark = |node: Node<'_, '_>| node.has_tag_name((MARK_NAMESPACE, "mark")) && node.attribute("id") == Some(&id);
     let nic = |interface: Node<'_, '_>| {

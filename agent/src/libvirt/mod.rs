@@ -24,6 +24,8 @@ mod drives;
 mod edits;
 mod ffi;
 mod firmware;
+#[cfg(test)]
+mod formats;
 mod freezing;
 mod handover;
 mod host;
