@@ -53,7 +53,7 @@ function bar() {
     h('a.brand', { href: '#/', tabindex: -1 }, h('img', { src: 'icon.svg', alt: '' }), h('span', 'Steading')),
     h('nav', tab('#/', 'Overview', !inRuns), tab('#/runs', 'Runs', inRuns)),
     h('span.standing', { role: 'status' }, state(standing)),
-    user && h('span.user', user.name, h('span.tag', user.role)),
+    user && h('span.user', user.name !== user.role && user.name, h('span.tag', user.role)),
     h('button.theme', { onclick: switchTheme, 'aria-label': 'Switch between light and dark', title: 'Light or dark (t)' }),
   ];
 }

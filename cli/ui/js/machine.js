@@ -25,6 +25,11 @@ export function machinePage(redraw, stack, name) {
     feed.refresh();
   }
 
+  function dismiss() {
+    outcome = {};
+    redraw();
+  }
+
   function draw(view) {
     const mayAct = view.user.role === 'admin';
     const button = (label, action, { isApt = true, snapshot } = {}) =>
@@ -43,7 +48,7 @@ export function machinePage(redraw, stack, name) {
         ),
       ),
       h('div.summary', facts([['Site', view.site], ['Host', view.host], ['Addresses', view.addresses.join(', ')], ['vCPUs', view.cpus], ['Memory', size(view.memory)]])),
-      report(outcome, view.history),
+      report(outcome, view.history, dismiss),
       remarksOn(view).map(([tone, text]) => h('div.banner', { key: text, 'data-tone': tone }, prose(sentence(text)))),
       h(
         'div.columns',
@@ -56,12 +61,16 @@ export function machinePage(redraw, stack, name) {
   return { name: fullName(machine), feed, draw, close: () => serial.close() };
 }
 
-function report({ isPending, refusal, run, notices = [] }, history) {
-  if (refusal) return banner('bad', prose(sentence(refusal)));
-  if (isPending) return banner('busy', 'Working…');
-  if (!run && !notices.length) return null;
+/** It floats, as the button that was pressed may be anywhere on the page. */
+function report({ isPending, refusal, run, notices = [] }, history, dismiss) {
   const known = history.find((it) => it.id === run) ?? { state: 'running' };
-  return banner('idle', run && h('span.outcome', runLink(run), runState(known)), notices.map((it) => h('p', prose(sentence(it)))));
+  const lines = [
+    isPending && 'Working…',
+    run && h('span.outcome', runLink(run), runState(known)),
+    [refusal, ...notices].filter(Boolean).map((text) => h('p', prose(sentence(text)))),
+  ];
+  const close = !isPending && h('button', { onclick: dismiss }, 'Dismiss');
+  return lines.flat().some(Boolean) && h('div.report', banner(refusal ? 'bad' : 'idle', h('div', lines), close));
 }
 
 function disksPanel(disks) {

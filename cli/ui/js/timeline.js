@@ -57,6 +57,6 @@ function row(run, step, share, backgroundSize) {
     h('div.track', { style: { backgroundSize } }, step.spans.map(bar)),
     h('div.took.quiet', step.spans.length > 0 && duration(step.spans.at(-1).ended_ms - step.spans[0].began_ms)),
     outcome,
-    step.outcome !== 'failed' && step.message && h('div.message.clipped.quiet', { title: step.message }, step.message),
+    step.outcome !== 'failed' && step.message && step.message !== step.spans.at(-1)?.activity && h('div.message.clipped.quiet', { title: step.message }, step.message),
   );
 }

@@ -2,7 +2,8 @@
 
 export const count = (number, noun) => `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
 
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A first word that is a name, such as `viewer/ann`, stays as it is. */
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]*:?( |$))/, (letter) => letter.toUpperCase());
 
 export const sentence = (text) => capital(text).replace(/(?<![.!?])$/, '.');
 

@@ -76,7 +76,12 @@ impl<'a> Browser<'a> {
     #[track_caller]
     pub fn click(&self, scope: &str, name: &str) {
         let controls = json!(format!("{scope} :is(a, label, button:enabled)"));
-        let find = format!("[...document.querySelectorAll({controls})].find((it) => it.innerText === {})", json!(name));
+        // WebDriver takes what is under the page's bar to be in view.
+        let find = format!(
+            "[...document.querySelectorAll({controls})].filter((it) => it.innerText === {})
+                .find((it) => (it.scrollIntoView({{block: 'center'}}), true))",
+            json!(name)
+        );
         wait_until(&format!("`{name}` in `{scope}` is clicked"), || {
             let found = self.evaluate(&find);
             found[ELEMENT].as_str().is_some_and(|id| self.attempt(&format!("/element/{id}/click"), json!({})).is_ok())

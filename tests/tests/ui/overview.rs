@@ -17,7 +17,7 @@ lab_tests! {
             host.start_foreign_network("lan", "10.40.0");
             cluster.add_agent(host);
         }
-        home.apply(&lan_spec("db: {host: home}, web: {count: 2, host: barn}"), "").exits(0);
+        home.apply(&lan_spec("db: {host: home, description: Orders}, web: {count: 2, host: barn}"), "").exits(0);
         let (mut dashboard, url) = start_dashboard(&home, "");
         let browser = Browser::open(&home, &url);
         browser.wait_for("h1", "Everything is all right");
@@ -56,7 +56,8 @@ lab_tests! {
         host.start_foreign_network("lan", "10.40.0");
         cluster.add_agent(&host);
         // Their host is away by the time that they are to be made, so they cost nothing.
-        host.write("s.yaml", lan_spec("node: {count: 1000, power: stopped, disk: 1MiB}"));
+        let spec = lan_spec("node: {count: 1000, power: stopped, disk: 1MiB}");
+        host.write("s.yaml", spec.replace("halt.img", "'http://127.0.0.1/never.img'"));
         host.steading("plan s.yaml --out plan").exits(0);
         cluster.agent(&host).stop();
         host.steading("apply plan --yes --detach").exits(0);
@@ -76,7 +77,7 @@ lab_tests! {
         browser.wait_for("h1", "s/node-730");
         browser.press("r");
         browser.click("main", "Run 1");
-        browser.wait_for(".banner", "host host");
+        browser.wait_for(".banner", "Work is waiting for host host");
         browser.assert_sound();
     }
 }

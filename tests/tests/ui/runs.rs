@@ -29,7 +29,7 @@ lab_tests! {
         host.apply(&spec, "--detach").exits(0);
         browser.wait_for(".recent li", "in progress");
         browser.click(".recent", "Run 1");
-        browser.wait_for(".step .message", "downloading the image: ");
+        browser.wait_for(".step .message", "downloading the image");
         wait_until("the server has the request", || server.requests_for("/stalled/tiny.qcow2") > 0);
         browser.wait_for(".masthead", "in progress");
         server.release();
