@@ -148,6 +148,9 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
         "{} exists and is not a backup with this passphrase, so it is left as it is",
         path.display()
     );
+    // The controller counts a backup as taken once it has handed it over.
+    tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path))
+        .with_context(|| format!("cannot write {}", path.display()))?;
     let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
     files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
     files::give_to_folder_owner(path)?;
