@@ -53,7 +53,8 @@ function element(node, { selector, props, children }) {
 
 function set(node, name, value) {
   if (name === 'key' || name === 'foreign') return;
-  if (name.startsWith('on')) node[name] = value;
+  // A handler that returned false would cancel its event.
+  if (name.startsWith('on')) node[name] = value && ((event) => void value(event));
   else if (name === 'style') Object.assign(node.style, value);
   else if (value === false || value === undefined || value === null) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? '' : value);

@@ -42,7 +42,11 @@ export function machinesPanel(machines, redraw) {
     placeholder: 'Filter  ( / )',
     'aria-label': 'Filter machines',
     oninput: ({ target }) => change({ words: target.value }),
-    onkeydown: ({ key }) => key === 'Enter' && document.querySelector('.machines tbody a')?.focus(),
+    onkeydown: (event) => {
+      if (event.key !== 'Enter') return;
+      event.preventDefault();
+      document.querySelector('.machines tbody a')?.focus();
+    },
   });
   return panel(
     'machines',

@@ -47,11 +47,12 @@ export function overviewPage(redraw) {
 
 function verdict(view, sites, concerns, doubt) {
   const needs = `${count(concerns.length, 'thing')} need${concerns.length === 1 ? 's' : ''} attention`;
-  const running = view.machines.filter((machine) => machine.state === 'running').length;
+  const states = [...Map.groupBy(view.machines, (machine) => machine.state)].sort(([one], [other]) => one.localeCompare(other));
   const totals = [
     count(sites.length, 'site'),
     count(view.hosts.length, 'host'),
-    `${running.toLocaleString('en')} of ${count(view.machines.length, 'machine')} running`,
+    count(view.machines.length, 'machine'),
+    states.map(([state, machines]) => `${machines.length.toLocaleString('en')} ${state}`).join(', '),
     view.runs.length && `${count(view.runs.length, 'run')} in progress`,
   ];
   const list = (some) =>
