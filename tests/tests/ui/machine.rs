@@ -15,6 +15,7 @@ lab_tests! {
         browser.wait_for(".settings", MARKUP);
         browser.wait_for(".disks tr", "data 16 MiB");
 
+        wait_until("the guest has booted", || host.steading("machine log box").stdout.contains("tiny: ready"));
         browser.click(".console", "Attach");
         browser.wait_for(".console .state", "attached");
         browser.wait_for(".xterm-rows", "tiny: ready");

@@ -2,7 +2,7 @@
 
 use crate::browser::{Browser, ENTER};
 use crate::{MARKUP, start_dashboard};
-use steading_tests::{Cluster, Reach, halting_spec};
+use steading_tests::{Cluster, Reach, halting_spec, wait_until};
 
 fn lan_spec(machines: &str) -> String {
     halting_spec(&format!("networks: {{lan: {{mode: existing}}}}\nmachines: {{{machines}}}"))
@@ -23,7 +23,9 @@ lab_tests! {
         browser.wait_for("h1", "Everything is all right");
         browser.wait_for(".host", "barn 2 machines Memory 64 MiB of");
         browser.wait_for(".quorum", "Losing site barn loses quorum");
-        browser.wait_for(".controllers li", &format!("{}leader", cluster.leader().host.name));
+        wait_until("the leader is marked", || {
+            browser.texts(".controllers li:has(.leader) b") == [cluster.leader().host.name]
+        });
         assert!(!browser.evaluate("location.href").to_string().contains("key"));
         browser.screenshot("overview");
 

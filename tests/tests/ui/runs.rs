@@ -56,7 +56,10 @@ lab_tests! {
         browser.wait_for(".history tr:nth-child(1)", "Run 2 failed other");
         browser.screenshot("history");
         browser.click(".history", "Run 2");
-        browser.wait_for(".failure .reason", "SSH");
+        let failed = host.steading("run show 2 --json").json();
+        let step = failed["steps"].as_array().unwrap().iter().find(|step| step["outcome"] == "failed").unwrap();
+        // The page begins it with a capital.
+        browser.wait_for(".failure .reason", &step["message"].as_str().unwrap()[1..].replace('`', ""));
         browser.wait_for(".failure pre", MARKUP);
         browser.screenshot("failure");
         browser.assert_sound();
