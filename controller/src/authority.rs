@@ -9,7 +9,7 @@ use rcgen::{
 use std::time::Duration;
 use steading_model::state::State;
 use steading_proto::daemon::now;
-use steading_proto::identity::{CONTROLLER_NAME, Identity, Role};
+use steading_proto::identity::{CONTROLLER_NAME, Identity, Role, generate_key};
 use steading_proto::rpc::{Certificate, Credentials};
 
 const CA_SECONDS: u64 = 30 * 365 * 24 * 3600;
@@ -35,7 +35,7 @@ impl Authority {
         let mut parameters = parameters(Vec::new(), "Steading CA", now().saturating_add_unsigned(CA_SECONDS))?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let certificate = parameters.self_signed(&key)?.der().to_vec();
         Ok(Self { certificate, issuer: Issuer::new(parameters, key), lifetime })
     }
@@ -76,7 +76,7 @@ impl Authority {
 
     /// For a new identity on this machine.
     pub fn credentials(&self, role: Role, name: &str) -> Result<(Identity, Credentials), rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let identity = Identity { role, name: name.into(), public_key: key.subject_public_key_info() };
         let mut credentials =
             Credentials { ca_certificate: self.certificate.clone(), key: key.serialize_der(), ..Default::default() };

@@ -121,3 +121,8 @@ macro_rules! debug_redacted {
     };
 }
 debug_redacted!(Token, Credentials, EnrolRequest, Certificate, Backup, SshLogin, Secret, ControllerSettings);
+
+/// rcgen's own choice is P-384, with which a handshake costs many times as much.
+pub fn generate_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}

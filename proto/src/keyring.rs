@@ -2,7 +2,7 @@
 
 use crate::daemon::{chain, now};
 use crate::files::{FileError, give_to_folder_owner};
-use crate::identity::{CREDENTIALS, controller_set};
+use crate::identity::{CREDENTIALS, controller_set, generate_key};
 use crate::link::{self, Dialled, LinkError, Pace};
 use crate::rpc::enrolment_client::EnrolmentClient;
 use crate::rpc::{Certificate, Credentials, Empty, EnrolRequest, Hello, Token};
@@ -120,7 +120,7 @@ pub async fn enrol(
             return Err(EnrolError::Stranger);
         }
         Some(earlier) => KeyPair::try_from(earlier.key)?,
-        None => KeyPair::generate()?,
+        None => generate_key()?,
     };
     let mut credentials = Credentials { controllers, ca_certificate, epoch, ..Default::default() };
     let dialled = link::dial_any(&credentials, &Hello::default()).await?;

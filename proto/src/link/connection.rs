@@ -15,8 +15,9 @@ use tonic::service::Routes;
 use tonic::transport::server::Connected;
 use tonic::transport::{Channel, Endpoint, Server};
 
-/// With its deadline, this is how long an agent takes to leave a leader that has gone silent.
 const KEEPALIVE: Duration = Duration::from_secs(5);
+/// With the deadline, this is how long an agent takes to leave a leader that has gone silent.
+const SERVER_KEEPALIVE: Duration = Duration::from_secs(2);
 const KEEPALIVE_DEADLINE: Duration = Duration::from_secs(10);
 /// Fills 200 Mbit/s at a round trip of 150 ms.
 const WINDOW: u32 = 4 << 20;
@@ -121,7 +122,7 @@ impl Connection {
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(2 * WINDOW)
             .max_frame_size(FRAME)
-            .http2_keepalive_interval(Some(KEEPALIVE))
+            .http2_keepalive_interval(Some(SERVER_KEEPALIVE))
             .http2_keepalive_timeout(Some(KEEPALIVE_DEADLINE))
             .add_routes(routes)
             .serve_with_incoming(tokio_stream::once(io::Result::Ok(self)))

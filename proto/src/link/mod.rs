@@ -164,7 +164,9 @@ async fn within_deadline<T>(handshake: impl Future<Output = io::Result<T>>) -> i
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative is aws-lc")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The default begins with P-384, which is too slow for a fleet that dials all at once after a failover.
+    Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519, kx_group::SECP256R1], ..default_provider() })
 }
 
 fn roots(credentials: &Credentials) -> Result<Arc<RootCertStore>, rustls::Error> {
