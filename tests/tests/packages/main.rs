@@ -32,9 +32,10 @@ fn the_services_outlast_reboots_and_upgrades_and_a_machine_outlasts_the_packages
     make_a_machine(&guest);
     let machine = machine_process(&guest);
     upgrade(&guest);
+    restart_on_trial(&guest);
     freeze_the_services(&guest);
     recover_from_a_backup(&guest);
-    remove_and_come_back(&guest);
+    purge_the_agent(&guest);
     turn_to_proxmox_and_purge(&guest);
     assert_eq!(machine_process(&guest), machine);
 }
@@ -60,8 +61,15 @@ fn wait_for_services(guest: &Guest) -> [String; 2] {
     [CONTROLLER, AGENT].map(|unit| guest.property(unit, "MainPID"))
 }
 
+fn wait_until_the_machine_is_seen(guest: &Guest) {
+    wait_until("the machine is seen running", || {
+        guest.host.run("steading status --json").json_or_null()["machines"][0]["state"] == "running"
+    });
+}
+
 fn set_up_the_controller(guest: &Guest) {
-    guest.apt("install /mnt/old/steading_*.deb");
+    // apt would first take four checksums, which is slow here. `host add` uses it.
+    guest.run("sudo dpkg --install /mnt/old/steading_*.deb").ok();
     assert_eq!(guest.property(CONTROLLER, "ActiveState"), "inactive");
     guest.run("echo 1 | steading secret set earlier").ok();
 
@@ -77,6 +85,8 @@ fn set_up_the_controller(guest: &Guest) {
 /// In a pool that is mounted under /home while the agent runs, and with a stylesheet, for which it starts a program.
 fn make_a_machine(guest: &Guest) {
     guest.run("sudo mkdir /home/disk; sudo mount -t tmpfs -o mode=755 disk /home/disk").ok();
+    // libvirt probes QEMU at the first such call, which is slow here.
+    guest.run("sudo virsh domcapabilities").ok();
     guest.host.write("same.xsl", STYLESHEET);
     let spec = halting_spec("machines: {a: {libvirt: {xslt: {file: same.xsl}}}}");
     guest.host.apply(&spec.replace("/var/lib/libvirt/p", "/home/disk/p"), "").ok();
@@ -88,40 +98,48 @@ fn make_a_machine(guest: &Guest) {
 
 fn upgrade(guest: &Guest) {
     let before = wait_for_services(guest);
-    guest.apt("install /mnt/new/steading_*.deb /mnt/new/steading-agent_*.deb");
+    guest.run("sudo dpkg --install /mnt/new/steading_*.deb /mnt/new/steading-agent_*.deb").ok();
     assert_eq!(guest.run("dpkg-query -W -f '${Version} ' steading steading-agent").ok(), "2 2");
     assert!(wait_for_services(guest).iter().all(|process| !before.contains(process)));
-    assert_eq!(guest.host.machine("a")["state"], "running");
+    wait_until_the_machine_is_seen(guest);
 }
 
-/// Each feeds the watchdog, and is replaced once it no longer does. The agent's sandbox is also tried on qemu-img.
-fn freeze_the_services(guest: &Guest) {
-    let both = format!("{CONTROLLER} {AGENT}");
+/// With a hasty watchdog, and with the programs that moves need tried in the agent's sandbox.
+fn restart_on_trial(guest: &Guest) {
     guest
         .run(&format!(
-            "cd /run/systemd/system; sudo mkdir steading-.service.d {AGENT}.service.d
-             printf '[Service]\\nWatchdogSec=8s\\n' | sudo tee steading-.service.d/hasty.conf
-             printf '[Service]\\nExecStartPre=qemu-img create -f qcow2 /home/disk/tried 1M\\n' | sudo tee {AGENT}.service.d/try.conf
-             sudo systemctl daemon-reload; sudo systemctl restart {both}; sudo rm /home/disk/tried"
+            "sudo mkdir -p /root/.ssh; sudo ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/id_ed25519
+             sudo cp /root/.ssh/id_ed25519.pub /root/.ssh/authorized_keys
+             cd /run/systemd/system; sudo mkdir steading-.service.d {AGENT}.service.d
+             printf '%s\\n' [Service] WatchdogSec=15s | sudo tee steading-.service.d/hasty.conf
+             printf '%s\\n' [Service] TimeoutStartSec=5min 'ExecStartPre=qemu-img create -f qcow2 /home/disk/tried 1M' \
+                 'ExecStartPre=virsh -c qemu+ssh://127.0.0.1/system?no_tty=1&no_verify=1 uri' |
+                 sudo tee {AGENT}.service.d/try.conf
+             sudo systemctl daemon-reload; sudo systemctl restart {CONTROLLER} {AGENT}; sudo rm /home/disk/tried"
         ))
         .ok();
+}
+
+/// Each feeds the watchdog, and is replaced once it no longer does. That also ends the trial.
+fn freeze_the_services(guest: &Guest) {
     for unit in [CONTROLLER, AGENT] {
         let fed = guest.property(unit, "WatchdogTimestampMonotonic");
         wait_until("it feeds the watchdog", || guest.property(unit, "WatchdogTimestampMonotonic") != fed);
     }
     let frozen = wait_for_services(guest);
     guest.run(&format!("sudo kill -STOP {}", frozen.join(" "))).ok();
-    guest.run("sudo rm -r /run/systemd/system/steading-*.d").ok();
+    guest.run("sudo rm -r /run/systemd/system/steading-*.d; sudo systemctl daemon-reload").ok();
     for (unit, process) in [CONTROLLER, AGENT].into_iter().zip(frozen) {
         wait_until("it has been replaced", || guest.property(unit, "MainPID") != process);
         let journal = format!("sudo journalctl --unit {unit}");
         wait_until("the watchdog is named", || guest.run(&journal).ok().contains("Watchdog timeout"));
     }
-    guest.run(&format!("sudo systemctl daemon-reload; sudo systemctl restart {both}")).ok();
     wait_for_services(guest);
 }
 
 fn recover_from_a_backup(guest: &Guest) {
+    guest.host.run("steading backups schedule --key backup.key").ok();
+    guest.run("sudo ls /var/backups/steading").exits(0).says("-controllers-");
     guest
         .run(&format!(
             "backup=/var/backups/steading/by-hand.age
@@ -138,19 +156,15 @@ fn recover_from_a_backup(guest: &Guest) {
     wait_until("it resumes", || guest.host.run("steading controller resume").code == Some(0));
 }
 
-fn remove_and_come_back(guest: &Guest) {
+fn purge_the_agent(guest: &Guest) {
     // As on a host where they came with the agent.
     guest.run("sudo apt-mark auto libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils").ok();
-    guest.apt("remove --autoremove steading-agent");
+    guest.apt("purge --autoremove steading-agent");
     assert_eq!(guest.property(AGENT, "ActiveState"), "inactive");
-    guest.apt("install /mnt/new/steading-agent_*.deb");
-    wait_for_services(guest);
-    assert_eq!(guest.host.machine("a")["state"], "running");
 }
 
 /// There is no Proxmox here. An agent and `host add` know a node by its pvesh, and the agent waits for the rest.
 fn turn_to_proxmox_and_purge(guest: &Guest) {
-    guest.apt("purge steading-agent");
     guest.run("sudo ln -s /bin/false /usr/bin/pvesh").ok();
     add_host(guest, &format!("--package {}/new", packages())).ok();
     assert_eq!(guest.property(AGENT, "KillMode"), "process");
