@@ -32,7 +32,8 @@ enum Command {
     Doctor,
     /// Connect to the controllers and do what they assign
     Run {
-        /// Where other hosts reach this one's libvirt to migrate running machines here, such as qemu+ssh://HOST/system
+        /// Where other hosts reach this one's libvirt to migrate running machines here, such as qemu+ssh://HOST/system.
+        /// Whatever the scheme, their memory and disks travel unencrypted
         #[arg(long, env = "STEADING_MIGRATION_URI", value_name = "URI", value_parser = migration_uri)]
         migration_uri: Option<String>,
         /// Serve the local controller whose address is in this file, and exit soon after it does

@@ -47,6 +47,8 @@ impl Drop for Interrupts {
 pub enum Ending {
     NothingToDo {
         stack: String,
+        /// If the plan came with one.
+        overview: Option<Box<Overview>>,
     },
     Detached {
         id: u64,
@@ -72,8 +74,9 @@ impl Ending {
     /// Prints the command's result.
     pub async fn report(self, client: &mut Client, json: bool) -> anyhow::Result<Exit> {
         match &self {
-            Self::NothingToDo { stack } | Self::Seen(_, Run { stack, .. }) => {
-                report(client, stack, self.run(), json).await?
+            Self::NothingToDo { overview: Some(overview), .. } => report(overview, None, json)?,
+            Self::NothingToDo { stack, .. } | Self::Seen(_, Run { stack, .. }) => {
+                report(&status(client, stack).await?, self.run(), json)?
             }
             Self::Detached { id, stack } if json => view::json(&json!({"run": {"id": id, "stack": stack}}))?,
             Self::Detached { .. } | Self::OutOfSight(_) => {}
@@ -149,22 +152,25 @@ fn duration(run: &Run, watched: Duration) -> f64 {
 }
 
 /// The stack as it now is.
-async fn report(client: &mut Client, stack: &str, run: Option<&Run>, json: bool) -> anyhow::Result<()> {
+async fn status(client: &mut Client, stack: &str) -> anyhow::Result<Overview> {
     let ask = async |client: &mut Client| match client.status(StatusRequest { stack: stack.into() }).await {
         Err(status) if status.code() == Code::NotFound => anyhow::Ok(Overview::default()),
         other => Ok(other?.into_inner()),
     };
-    let overview = match ask(client).await {
-        Err(error) if client::is_lost(&error) => ask(&mut client::connect().await?).await?,
-        other => other?,
-    };
+    match ask(client).await {
+        Err(error) if client::is_lost(&error) => ask(&mut client::connect().await?).await,
+        other => other,
+    }
+}
+
+fn report(overview: &Overview, run: Option<&Run>, json: bool) -> anyhow::Result<()> {
     if json {
-        let (machines, kept_disks) = (machines::machines_json(&overview), machines::kept_disks_json(&overview));
-        let (run, clusters) = (run.map(view::runs::run_json), view::clusters::clusters_json(&overview));
+        let (machines, kept_disks) = (machines::machines_json(overview), machines::kept_disks_json(overview));
+        let (run, clusters) = (run.map(view::runs::run_json), view::clusters::clusters_json(overview));
         return view::json(&json!({"run": run, "machines": machines, "clusters": clusters, "kept_disks": kept_disks}));
     }
-    view::print(&machines::stack_tables(&overview))?;
-    run.inspect(|run| view::notices(&view::clusters::advice(&overview, run)));
+    view::print(&machines::stack_tables(overview))?;
+    run.inspect(|run| view::notices(&view::clusters::advice(overview, run)));
     Ok(())
 }
 

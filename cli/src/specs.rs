@@ -29,9 +29,9 @@ pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
     Ok((loaded, client))
 }
 
-pub async fn plan(client: &mut Client, loaded: &Loaded) -> anyhow::Result<Plan> {
+pub async fn plan(client: &mut Client, loaded: &Loaded, with_overview: bool) -> anyhow::Result<Plan> {
     let plan = client
-        .plan(versions::pack(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false }))
+        .plan(versions::pack(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false, with_overview }))
         .await?
         .into_inner();
     if plan.problems.is_empty() { Ok(plan) } else { Err(loaded.explain(&plan.problems).into()) }

@@ -29,7 +29,7 @@ pub async fn plan(file: &SpecFile, out: Option<&Path>, json: bool) -> anyhow::Re
         ensure!(!in_the_way, "{} exists and is not a saved plan, so it is left as it is", out.display());
     }
     let (loaded, mut client) = specs::prepare(file).await?;
-    let plan = specs::plan(&mut client, &loaded).await?;
+    let plan = specs::plan(&mut client, &loaded, false).await?;
     out.map(|out| PLAN_FILE.write(out, &plan)).transpose()?;
     if json {
         view::json(&view::plan::json(&plan))?
@@ -57,7 +57,7 @@ pub async fn apply(file: &SpecFile, allow_destroy: bool, options: &RunOptions, j
         return carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await;
     }
     let (loaded, mut client) = specs::prepare(file).await?;
-    let plan = async |client: &mut Client| specs::plan(client, &loaded).await;
+    let plan = async |client: &mut Client| specs::plan(client, &loaded, true).await;
     plan_and_carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await
 }
 

@@ -5,9 +5,10 @@ use crate::arguments::BackupsCommand;
 use crate::client;
 use crate::exit::Exit;
 use crate::view::{self, backups};
+use anyhow::Context;
 use std::time::Duration;
 use steading_model::state::BackupSchedule;
-use steading_proto::rpc::{Backups, Empty};
+use steading_proto::rpc::{Backups, Empty, StatusRequest, Text};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -44,4 +45,29 @@ fn show(listed: &Backups, json: bool) -> anyhow::Result<Exit> {
         view::print(&backups::text(listed))?
     }
     Ok(if listed.series.iter().all(|series| series.failure.is_empty()) { Exit::Done } else { Exit::Error })
+}
+
+pub enum Subject<'a> {
+    Controllers,
+    /// With no name, the only one.
+    Cluster(Option<&'a str>),
+}
+
+/// Has a backup that is on disk counted, for status and alerts.
+pub async fn note(subject: Subject<'_>) {
+    let tell = async {
+        let mut client = client::connect().await?;
+        let text = match subject {
+            Subject::Controllers => String::new(),
+            Subject::Cluster(Some(name)) if !name.is_empty() => name.into(),
+            Subject::Cluster(_) => {
+                let mut clusters = client.status(StatusRequest::default()).await?.into_inner().clusters;
+                clusters.pop().map(|it| format!("{}/{}", it.stack, it.name)).context("the cluster has gone")?
+            }
+        };
+        anyhow::Ok(client.note_backup(Text { text }).await?)
+    };
+    if let Err(error) = tell.await {
+        view::notices(&[format!("the backup is whole, but the controllers have no record of it: {error:#}")]);
+    }
 }

@@ -1,5 +1,6 @@
 //! `steading cluster`: the way into a cluster, its health, and snapshots of its etcd.
 
+use super::backups::{self, Subject};
 use super::encrypted;
 use super::prompt::confirm_by_name;
 use crate::arguments::{ClusterCommand, ConfigOptions, SnapshotFile};
@@ -169,6 +170,7 @@ async fn back_up(SnapshotFile { cluster, file }: &SnapshotFile, json: bool) -> a
             .and_then(|_| File::open(directory)?.sync_all())
     };
     keep().with_context(unwritable)?;
+    backups::note(Subject::Cluster(cluster.as_deref())).await;
     if json {
         return view::json(&json!({"file": path.display().to_string(), "size": size, "sha256": sha256}));
     }

@@ -1,5 +1,6 @@
 //! `controller`: setting controllers up, running them, and getting them back.
 
+use super::backups::{self, Subject};
 use super::encrypted;
 use super::prompt::{confirm_by_name, read_secret};
 use crate::arguments::{ControllerCommand, SeatOptions};
@@ -154,6 +155,7 @@ async fn back_up(path: &Path) -> anyhow::Result<()> {
     let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
     files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
     files::give_to_folder_owner(path)?;
+    backups::note(Subject::Controllers).await;
     eprintln!("Wrote {}. With the passphrase it opens every secret; without, nothing.", path.display());
     Ok(())
 }

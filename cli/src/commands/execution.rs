@@ -18,7 +18,7 @@ const ATTEMPTS: usize = 3;
 
 /// For a goal that has no spec file in which to show its problems.
 pub async fn plan_for(client: &mut Client, goal: Goal, force: bool) -> anyhow::Result<Plan> {
-    let plan = client.plan(PlanRequest { goal: Some(goal), force }).await?.into_inner();
+    let plan = client.plan(PlanRequest { goal: Some(goal), force, with_overview: false }).await?.into_inner();
     let problems = plan.problems.iter().map(|problem| format!("\n  {}\n    {}", problem.message, problem.help));
     let problems: String = problems.map(|problem| problem.trim_end().to_owned()).collect();
     ensure!(problems.is_empty(), "nothing was changed:{problems}");
@@ -73,7 +73,7 @@ pub async fn carry_out(
     }
     view::notices(&plan.notices);
     if plan.changes.is_empty() {
-        return Ok(Ending::NothingToDo { stack: plan.stack });
+        return Ok(Ending::NothingToDo { stack: plan.stack, overview: plan.overview.map(Box::new) });
     }
     consent(&plan)?;
     // Images go first, since after the commit the run must not need this computer.

@@ -35,7 +35,7 @@ pub async fn forget(machine: String, options: &Handback, json: bool) -> anyhow::
         // The answer may have taken longer than a connection lasts.
         client = client::connect().await?;
         client.forget_machine(Text { text: machine }).await?;
-        Ending::NothingToDo { stack: plan.stack }
+        Ending::NothingToDo { stack: plan.stack, overview: None }
     } else {
         let ending = hand_back(&mut client, goal, (warning, &machine), options, json).await?;
         let is_out_of_reach = matches!(ending, Ending::NothingToDo { .. });
@@ -64,7 +64,7 @@ async fn hand_back(
 }
 
 async fn keys(client: &mut Client, goal: Goal) -> anyhow::Result<Keys> {
-    Ok(client.take_keys(PlanRequest { goal: Some(goal), force: false }).await?.into_inner())
+    Ok(client.take_keys(PlanRequest { goal: Some(goal), ..Default::default() }).await?.into_inner())
 }
 
 /// A file that holds something else is never replaced.

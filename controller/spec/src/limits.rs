@@ -1,4 +1,4 @@
-//! The stated limits. `docs/spec.md` lists them for users.
+//! The stated limits. `docs/limits.md` lists them for users.
 
 use std::ops::RangeInclusive;
 use steading_model::{GIB, MIB};

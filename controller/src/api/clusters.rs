@@ -10,7 +10,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use steading_model::inventory::Power;
 use steading_model::state::Stack;
-use steading_model::state::command::{Kind, NoteBackup};
 use steading_model::target::{self, EndpointKind, Object, Outcome, Role, cluster::Distribution};
 use steading_model::{GIB, Size, is_cloud};
 use steading_planner::{Sightings, World};
@@ -53,19 +52,9 @@ pub async fn health(controller: &Controller, name: &str) -> Result<Health, Statu
 }
 
 /// It is noted as a backup once all of it has been read. An error ends a stream, so after one it is not.
-pub async fn back_up(
-    controller: Arc<Controller>,
-    name: &str,
-) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
-    let snapshot = Work::on(&open(&controller, name).await?)?.back_up().await?;
-    let Object { stack, id, .. } = lookup::cluster(&controller.store.latest(), name)?.clone();
-    let noting = futures::stream::once(async move {
-        if let Err(error) = controller.store.write(Kind::NoteBackup(NoteBackup { stack, id })).await {
-            tracing::warn!("a cluster's backup was not noted: {error}");
-        }
-    });
-    let chunks = snapshot.map_ok(|data| Chunk { data }).err_into();
-    Ok(chunks.chain(noting.filter_map(|()| std::future::ready(None))).boxed())
+pub async fn back_up(controller: &Controller, name: &str) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
+    let snapshot = Work::on(&open(controller, name).await?)?.back_up().await?;
+    Ok(snapshot.map_ok(|data| Chunk { data }).err_into().boxed())
 }
 
 /// Once it has the whole snapshot it goes on without the client, for as long as this controller leads.

@@ -165,8 +165,19 @@ impl Control for Api {
 
     async fn take_backup(&self, request: Request<Empty>) -> Reply<Backup> {
         admin(&request)?;
-        self.0.store.write(command::Kind::NoteBackup(Default::default())).await?;
         backups::take(&self.0).await.map(Response::new)
+    }
+
+    async fn note_backup(&self, request: Request<Text>) -> Reply<Empty> {
+        admin(&request)?;
+        let mut note = command::NoteBackup::default();
+        if !request.get_ref().text.is_empty() {
+            let state = self.0.store.read().await?;
+            let cluster = super::lookup::cluster(&state, &request.get_ref().text)?;
+            (note.stack, note.id) = (cluster.stack.clone(), cluster.id.clone());
+        }
+        self.0.store.write(command::Kind::NoteBackup(note)).await?;
+        Ok(Response::new(Empty {}))
     }
 
     async fn schedule_backups(&self, request: Request<BackupSchedule>) -> Reply<Empty> {
@@ -222,7 +233,7 @@ impl Control for Api {
 
     async fn back_up_cluster(&self, request: Request<Text>) -> Reply<Self::BackUpClusterStream> {
         admin(&request)?;
-        clusters::back_up(self.0.clone(), &request.get_ref().text).await.map(Response::new)
+        clusters::back_up(&self.0, &request.get_ref().text).await.map(Response::new)
     }
 
     async fn restore_cluster(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RestoreClusterStream> {

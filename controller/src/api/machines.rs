@@ -173,12 +173,24 @@ fn check_snapshot(state: &State, stack: &Stack, object: &Object, action: &Action
         crate::state::Rejected::Paused.to_string()
     } else if is_protected && matches!(action, Action::RollBackTo(_)) {
         format!("machine {} has `protect: true`, and a rollback discards what it has written since", object.name)
+    } else if shares_etcd(stack, object) && matches!(action, Action::RollBackTo(_)) {
+        format!(
+            "machine {} is one of several control planes, and a rollback would take its copy of etcd back in time; \
+             use `steading machine replace`, or `steading cluster restore` for them all",
+            object.name
+        )
     } else if object.tombstone || moves::travellers(stack.target(), object).any(|it| is_unsettled(stack, it)) {
         format!("machine {} has unfinished work; wait for run {} to end, or cancel it", object.name, stack.run)
     } else {
         return Ok(());
     };
     Err(Status::failed_precondition(refusal))
+}
+
+fn shares_etcd(stack: &Stack, machine: &Object) -> bool {
+    let cluster = machine.membership().and_then(|it| stack.target().objects.get(&it.cluster)?.cluster());
+    let planes: Vec<_> = cluster.iter().flat_map(|cluster| cluster.control_planes()).collect();
+    planes.len() > 1 && planes.iter().any(|plane| plane.id == machine.id)
 }
 
 /// What every platform accepts. Proxmox keeps two names for itself.
@@ -216,5 +228,24 @@ mod tests {
         assert!(refusal(&protected, Action::RollBackTo("good".into())).unwrap().contains("protect: true"));
         let unfinished = Object { generation: 1, ..protected };
         assert!(refusal(&unfinished, Action::Delete("good".into())).unwrap().contains("unfinished work"));
+    }
+
+    #[test]
+    fn a_control_plane_is_rolled_back_only_if_it_is_alone() {
+        use steading_model::target::{Cluster, Member, Membership, Role};
+        let member = |id: &str, role: Role| Member { id: id.into(), role: role.into(), ..Default::default() };
+        let may_roll_back = |id: &str, members| {
+            let membership = Some(Membership { cluster: "c".into(), ..Default::default() });
+            let body = Some(Body::Machine(Machine { membership, ..Default::default() }));
+            let machine = Object { id: id.into(), body, ..Default::default() };
+            let cluster =
+                Object { body: Some(Body::Cluster(Cluster { members, ..Default::default() })), ..Default::default() };
+            let mut stack = Stack::default();
+            stack.target.get_or_insert_default().objects.insert("c".into(), cluster);
+            check_snapshot(&State::default(), &stack, &machine, &Action::RollBackTo("good".into())).is_ok()
+        };
+        let one = vec![member("a", Role::ControlPlane), member("w", Role::Worker)];
+        let two = [one.clone(), vec![member("b", Role::ControlPlane)]].concat();
+        assert!(may_roll_back("a", one) && may_roll_back("w", two.clone()) && !may_roll_back("a", two));
     }
 }

@@ -1,11 +1,12 @@
 //! Gathers the planner's inputs, seals what it proposes, and commits what the user has approved.
 
-use super::lookup;
+use super::{lookup, status};
 use crate::seal::{Label, Sealer};
 use crate::{Controller, clouds, clusters, guests, random, ssh};
 use futures::FutureExt;
 use prost::Message;
 use std::collections::BTreeMap;
+use std::future::ready;
 use steading_model::spec::{Problem, Spec};
 use steading_model::state::{Action, Change, Impact, Proposal, State, command};
 use steading_model::target::Object;
@@ -78,7 +79,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let stored = state.stacks.get(stack).filter(|it| may_stay_put && it.target().clouds.is_empty());
     let mut corner =
         stored.filter(|_| spec.is_none_or(|it| it.clouds.is_empty())).and_then(|it| guests::corner_of(&state, it));
-    let planned = loop {
+    let (planned, inventories) = loop {
         let inventories = match corner.clone() {
             Some(hosts) => clouds::survey(controller, &state, hosts, &query).await,
             None => clouds::survey_for_plan(controller, &state, stack, spec, &query).await,
@@ -98,7 +99,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
         // Hosts are made to dial each other only for a plan that has moves.
         let uris = steading_planner::migration_uris(&planned, world);
         if uris.is_empty() || !query.migration_uris.is_empty() {
-            break planned;
+            break (planned, inventories);
         }
         query.migration_uris = uris;
     };
@@ -115,6 +116,10 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     } else {
         controller.sealer.seal(Label::Proposal { epoch: state.epoch }, &proposal.encode_to_vec())
     };
+    let overview = match state.stacks.get(&stack).filter(|_| request.with_overview && proposal.changes.is_empty()) {
+        Some(stored) => Some(status::of_stacks(controller, &state, vec![stored], false, ready(inventories)).await),
+        None => None,
+    };
     let uploads =
         uploads.into_iter().map(|upload| ImageUpload { host: upload.host, digest: upload.digest, path: upload.path });
     Ok(Plan {
@@ -124,6 +129,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
         notices,
         uploads: uploads.collect(),
         sealed_proposal,
+        overview,
     })
 }
 

@@ -9,7 +9,7 @@ use steading_model::inventory::Query;
 use steading_model::natural_order;
 use steading_model::state::{RunState, Stack, State};
 use steading_model::target::{Object, Volume};
-use steading_planner::{Sightings, World};
+use steading_planner::{Inventories, Sightings, World};
 use steading_proto::rpc::{Overview, overview};
 use tonic::Status;
 
@@ -41,17 +41,25 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         .unwrap_or_else(|| state.hosts.keys().cloned().collect())
         .into_iter()
         .chain(stacks.iter().copied().flat_map(clouds::of));
+    let survey = clouds::survey(controller, &state, places.filter(|_| !stale).collect::<Vec<_>>(), &query);
+    Ok(of_stacks(controller, &state, stacks, stale, survey).await)
+}
+
+pub async fn of_stacks(
+    controller: &Controller,
+    state: &State,
+    stacks: Vec<&Stack>,
+    stale: bool,
+    survey: impl Future<Output = Inventories>,
+) -> Overview {
     let objects = stacks.iter().flat_map(|stack| stack.target().objects.values().map(move |object| (stack, object)));
     let balancers = objects.filter(|(_, object)| object.load_balancer().is_some());
     let balancers: Vec<_> =
-        balancers.map(|(stack, it)| balancers::summary(controller, &state, stack, it, stale)).collect();
-    let (inventories, balancers) = tokio::join!(
-        clouds::survey(controller, &state, places.filter(|_| !stale).collect::<Vec<_>>(), &query),
-        join_all(balancers)
-    );
-    let world = World { state: &state, inventories: &inventories };
+        balancers.map(|(stack, it)| balancers::summary(controller, state, stack, it, stale)).collect();
+    let (inventories, balancers) = tokio::join!(survey, join_all(balancers));
+    let world = World { state, inventories: &inventories };
     let sightings = Sightings::new(world);
-    let mut overview = hosts(controller, &state, stale);
+    let mut overview = hosts(controller, state, stale);
     for host in overview.hosts.iter_mut().filter(|host| host.problem.is_empty()) {
         host.problem = inventories.get(&host.name).and_then(|seen| seen.as_ref().err()).cloned().unwrap_or_default();
     }
@@ -64,14 +72,14 @@ pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, S
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
         overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
-    overview.backups = (!stale).then(|| crate::backups::overview(controller, &state));
+    overview.backups = (!stale).then(|| crate::backups::overview(controller, state));
     capacity::fill_in(&mut overview, world, &sightings);
     overview.load_balancers = balancers.into_iter().flatten().collect();
     overview.load_balancers.sort_by_cached_key(|balancer| (balancer.stack.clone(), balancer.name.clone()));
     overview.machines.sort_by_cached_key(|machine| (machine.stack.clone(), natural_order(&machine.name)));
     overview.clusters.sort_by_cached_key(|cluster| (cluster.stack.clone(), cluster.name.clone()));
     overview.kept_disks.sort_by_cached_key(|disk| (disk.stack.clone(), disk.name.clone()));
-    Ok(overview)
+    overview
 }
 
 /// Where the stacks' extra disks are is asked only for those that no machine has.
