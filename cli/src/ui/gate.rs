@@ -27,10 +27,13 @@ const HEADERS: [(&str, &str); 6] = [
 
 pub struct Gate {
     hosts: [String; 2],
-    /// `key=…`, the query of the address that is printed.
+    /// Every path begins with this, and the cookie is for it alone. A browser does not keep cookies apart by port, and
+    /// would otherwise hand the session to any server on loopback, such as a guest's behind `steading forward`.
+    pub root: String,
+    /// The path and query of the address that is printed.
     key: String,
     key_is_spent: AtomicBool,
-    /// `NAME=…`. The name has the port, as a browser has one jar for all of a host's ports.
+    /// `NAME=…`.
     cookie: String,
 }
 
@@ -57,13 +60,15 @@ impl Gate {
     pub fn new(port: u16) -> anyhow::Result<(Self, String)> {
         // Browsers leave the default port out.
         let suffix = if port == 80 { String::new() } else { format!(":{port}") };
+        let root = format!("/{}", secret()?);
         let gate = Self {
             hosts: ["127.0.0.1", "localhost"].map(|name| format!("{name}{suffix}")),
-            key: format!("key={}", secret()?),
+            key: format!("{root}/?key={}", secret()?),
+            root,
             key_is_spent: AtomicBool::new(false),
-            cookie: format!("steading-{port}={}", secret()?),
+            cookie: format!("steading={}", secret()?),
         };
-        let url = format!("http://{}/?{}", gate.hosts[0], gate.key);
+        let url = format!("http://{}{}", gate.hosts[0], gate.key);
         Ok((gate, url))
     }
 
@@ -83,7 +88,9 @@ impl Gate {
         if cookies.any(|cookie| is_secret(cookie.trim_ascii(), &self.cookie)) {
             return Ok(Entry::WithSession);
         }
-        if !(only_reads && request.uri().query().is_some_and(|query| is_secret(query.as_bytes(), &self.key))) {
+        if !(only_reads
+            && request.uri().path_and_query().is_some_and(|it| is_secret(it.as_str().as_bytes(), &self.key)))
+        {
             return Err(Refusal::NoSession);
         }
         if self.key_is_spent.swap(true, Ordering::Relaxed) { Err(Refusal::SpentKey) } else { Ok(Entry::WithKey) }
@@ -94,7 +101,7 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
     let mut response = match gate.admit(&request) {
         Ok(Entry::WithSession) => next.run(request).await,
         Ok(Entry::WithKey) => {
-            let cookie = format!("{}; Path=/; HttpOnly; SameSite=Strict", gate.cookie);
+            let cookie = format!("{}; Path={}/; HttpOnly; SameSite=Strict", gate.cookie, gate.root);
             ([(header::SET_COOKIE, cookie)], next.run(request).await).into_response()
         }
         Err(refusal) => (StatusCode::FORBIDDEN, format!("{refusal}\n")).into_response(),
@@ -105,7 +112,7 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
 }
 
 fn secret() -> anyhow::Result<String> {
-    let random = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| anyhow!("the system has no random numbers"))?;
+    let random = generate::<[u8; 16]>(&SystemRandom::new()).map_err(|_| anyhow!("the system has no random numbers"))?;
     Ok(hex::encode(random.expose()))
 }
 
@@ -120,7 +127,13 @@ mod tests {
 
     fn request(method: &str, path: &str, headers: &[(&str, &str)]) -> Request {
         let request = Request::builder().method(method).uri(path);
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(().into()).unwrap()
+        headers
+            .iter()
+            .fold(request, |request, (name, value)| {
+                request.header(*name, HeaderValue::from_bytes(value.as_bytes()).unwrap())
+            })
+            .body(().into())
+            .unwrap()
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub async fn serve(port: u16, open_browser: bool, json: bool) -> anyhow::Result<
 }
 
 fn routes(gate: Gate) -> Router {
-    Router::new()
+    let dashboard = Router::new()
         .route("/api/live/overview", get(live::overview))
         .route("/api/live/runs", get(live::runs))
         .route("/api/live/runs/{id}", get(live::run))
@@ -49,8 +49,8 @@ fn routes(gate: Gate) -> Router {
         .route("/api/live/machines/{stack}/{name}", get(live::machine))
         .route("/api/machines/{stack}/{name}", post(actions::act))
         .route("/api/machines/{stack}/{name}/console", get(console::open))
-        .fallback(get(assets::file))
-        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+        .fallback(get(assets::file));
+    Router::new().nest_service(&gate.root, dashboard).layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
 }
 
 /// The two last parts of a path, which are shown as `STACK/NAME`.

@@ -68,7 +68,7 @@ function open() {
 }
 
 // The key is spent, and has no place in a bookmark.
-history.replaceState(null, '', `/${location.hash}`);
+history.replaceState(null, '', location.pathname + location.hash);
 addEventListener('hashchange', () => {
   open();
   main.focus();

@@ -7,7 +7,7 @@ const SILENCE = 80000;
 /** So that a page which was open before is drawn at once. */
 const remembered = new Map();
 
-export const socketAt = (path) => new WebSocket(`ws://${location.host}/api/${path}`);
+export const socketAt = (path) => new WebSocket(`ws://${location.host}${location.pathname}api/${path}`);
 
 export class Feed {
   /** Why `view` is out of date, if it is. */

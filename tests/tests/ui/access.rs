@@ -20,7 +20,8 @@ lab_tests! {
         let status = |options: &str| {
             host.run(&format!("head -1 <(curl -s --noproxy '*' -D - -o /dev/null {options} 2>&1) | cut -d' ' -f2")).ok()
         };
-        assert_eq!(status(&format!("{OWN}/?key=0")), "403");
+        let root = url.rsplit_once('/').unwrap().0;
+        assert_eq!(status(&format!("{root}/?key=0")), "403");
         host.run(&format!("curl -fsi --noproxy '*' -c jar '{url}'"))
             .says("HttpOnly; SameSite=Strict")
             .says("default-src 'none'; script-src 'self'")
@@ -41,12 +42,14 @@ lab_tests! {
                 "-b jar -H 'Origin: http://127.0.0.1:8601'",
                 r#"-H "Cookie: $(awk '/steading/ {print $6 "=" $7}' jar)" -H 'Host: other.test:8600'"#,
             ] {
-                assert_eq!(status(&format!("{options} {wrong} {OWN}{path}")), "403", "{path} {wrong}");
+                assert_eq!(status(&format!("{options} {wrong} {root}{path}")), "403", "{path} {wrong}");
             }
             assert_eq!(host.steading("run list --json").json()["runs"].as_array().unwrap().len(), 1);
-            assert_eq!(status(&format!("{options} -b jar {origin} {OWN}{path}")), welcome, "{path}");
+            assert_eq!(status(&format!("{options} -b jar {origin} {root}{path}")), welcome, "{path}");
         }
-        assert_eq!(status(&format!("-b jar --path-as-is {OWN}/../Cargo.toml")), "404");
+        assert_eq!(status(&format!("-b jar --path-as-is {root}/../Cargo.toml")), "404");
+        // Outside the root the cookie is not sent, and so it reaches no other port's server.
+        assert_eq!(status(&format!("-b jar {OWN}/")), "403");
         dashboard.signal("INT");
         dashboard.finish().exits(0);
     }
