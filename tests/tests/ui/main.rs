@@ -17,7 +17,9 @@ macro_rules! lab_tests {
 
 mod access;
 mod browser;
+mod history;
 mod machine;
+mod metrics;
 mod overview;
 mod runs;
 
