@@ -1,25 +1,20 @@
 //! `controller`: setting controllers up, running them, and getting them back.
 
-use super::backups::{self, Subject};
-use super::encrypted;
+use super::controller_backup::{back_up, read_backup};
 use super::prompt::{confirm_by_name, read_secret};
 use crate::arguments::{ControllerCommand, SeatOptions};
 use crate::home::Home;
 use crate::local::Local;
 use crate::view::machines;
 use crate::{client, view};
-use age::scrypt;
 use anyhow::{Context, ensure};
 use serde_json::json;
-use std::io::{IsTerminal, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
-use steading_controller::{BACKUP, MetricsOptions, Origin, Seat};
+use steading_controller::{MetricsOptions, Origin, Seat};
 use steading_model::state::command::Resume;
-use steading_proto::files;
 use steading_proto::identity::{Role, controller_set};
-use steading_proto::link::Pace;
-use steading_proto::rpc::{Backup, Empty, Text, Token};
+use steading_proto::rpc::{Empty, Text, Token};
 use steading_proto::{daemon, service};
 
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
@@ -126,50 +121,6 @@ async fn remove(name: String, yes: bool) -> anyhow::Result<()> {
         );
         tokio::time::sleep(REMOVAL_POLL).await;
     }
-}
-
-async fn back_up(path: &Path) -> anyhow::Result<()> {
-    // Connecting would make an empty local controller, and its backup would pass for the real one.
-    let home = Home::find()?;
-    ensure!(
-        home.context().exists() || Local::new(&home).exists(),
-        "this account is logged in to no controller; use one that is, or `steading login`"
-    );
-    let passphrase = read_secret("Passphrase")?;
-    ensure!(
-        !std::io::stdin().is_terminal() || read_secret("Passphrase again")? == passphrase,
-        "the two passphrases differ"
-    );
-    // Any age file looks like a backup until it is opened.
-    let replaceable = |about: std::fs::Metadata| {
-        about.is_file() && (about.len() == 0 || read_backup(path, None, || Ok(passphrase.clone())).is_ok())
-    };
-    ensure!(
-        path.symlink_metadata().map_or(true, replaceable),
-        "{} exists and is not a backup with this passphrase, so it is left as it is",
-        path.display()
-    );
-    // The controller counts a backup as taken once it has handed it over.
-    tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    let backup = client::connect_at(Pace::Patient).await?.take_backup(Empty {}).await?.into_inner();
-    files::replace(path, &age::encrypt(&scrypt::Recipient::new(passphrase.into()), &BACKUP.encode(&backup))?)?;
-    files::give_to_folder_owner(path)?;
-    backups::note(Subject::Controllers).await;
-    eprintln!("Wrote {}. With the passphrase it opens every secret; without, nothing.", path.display());
-    Ok(())
-}
-
-fn read_backup(
-    path: &Path,
-    key: Option<&Path>,
-    passphrase: impl FnOnce() -> anyhow::Result<String>,
-) -> anyhow::Result<Backup> {
-    let mut bytes = Vec::new();
-    encrypted::open(path, key, passphrase)?
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    steading_controller::decode_backup(&bytes, path)
 }
 
 async fn recover(options: SeatOptions, from: Option<&Path>, key: Option<&Path>) -> anyhow::Result<()> {

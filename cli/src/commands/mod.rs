@@ -6,6 +6,7 @@ mod backups;
 mod cluster;
 mod console;
 mod controller;
+mod controller_backup;
 mod doctor;
 mod encrypted;
 pub mod execution;

@@ -15,9 +15,11 @@ use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use gate::Gate;
 use serde_json::json;
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use steading_proto::daemon;
+use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 
 pub async fn serve(port: u16, open_browser: bool, json: bool) -> anyhow::Result<()> {
@@ -28,9 +30,9 @@ pub async fn serve(port: u16, open_browser: bool, json: bool) -> anyhow::Result<
     let (gate, url) = Gate::new(listener.local_addr()?.port())?;
     view::print(&if json { format!("{}\n", json!({"url": url})) } else { format!("{url}\n") })?;
     eprintln!("The key in this address lets one browser in. Ctrl-C ends the dashboard.");
-    if open_browser && let Err(error) = open::that_detached(&url) {
+    let _doorstep = open_browser.then(|| open_in_browser(&url)).transpose().inspect_err(|error| {
         view::notices(&[format!("no browser could be started ({error}), so open the address yourself")]);
-    }
+    });
 
     // A console sends each key by itself.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
@@ -38,6 +40,14 @@ pub async fn serve(port: u16, open_browser: bool, json: bool) -> anyhow::Result<
         served = axum::serve(listener, routes(gate)) => Ok(served?),
         stopped = daemon::stop_requested() => Ok(stopped?),
     }
+}
+
+/// By way of a private file that leads there, since other users can read a browser's command line.
+fn open_in_browser(url: &str) -> std::io::Result<NamedTempFile> {
+    let mut doorstep = NamedTempFile::with_suffix(".html")?;
+    write!(doorstep, r#"<!doctype html><meta http-equiv="refresh" content="0; url={url}">"#)?;
+    open::that_detached(doorstep.path())?;
+    Ok(doorstep)
 }
 
 fn routes(gate: Gate) -> Router {

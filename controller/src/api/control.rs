@@ -1,7 +1,8 @@
 //! The users' calls. Each is checked for its role here, and carried out in the module for its topic.
 
 use super::{
-    Api, Reply, access, admin, adoption, changes, clusters, enrolment, lookup, machines, planning, runs, status,
+    Api, Reply, admin, adoption, changes, clusters, enrolment, logins, lookup, machines, planning, runs, status,
+    streams,
 };
 use crate::seal::Label;
 use crate::{backups, doctor};
@@ -75,17 +76,17 @@ impl Control for Api {
 
     async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<Empty> {
         admin(&request)?;
-        access::put_image(&self.0, request).await
+        streams::put_image(&self.0, request).await
     }
 
     async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::TunnelStream> {
         admin(&request)?;
-        access::tunnel(&self.0, request).await.map(Response::new)
+        streams::tunnel(&self.0, request).await.map(Response::new)
     }
 
     async fn ssh_access(&self, request: Request<SshAccessRequest>) -> Reply<SshLogin> {
         admin(&request)?;
-        access::ssh_login(&self.0, request.into_inner()).await.map(Response::new)
+        logins::ssh_login(&self.0, request.into_inner()).await.map(Response::new)
     }
 
     async fn set_secret(&self, request: Request<Secret>) -> Reply<Empty> {

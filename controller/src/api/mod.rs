@@ -1,6 +1,5 @@
 //! The gRPC services: who is calling, and what an error looks like to them.
 
-mod access;
 mod adoption;
 mod capacity;
 mod changes;
@@ -8,11 +7,13 @@ mod clusters;
 mod consoles;
 mod control;
 mod enrolment;
+mod logins;
 mod lookup;
 mod machines;
 mod planning;
 mod runs;
 mod status;
+mod streams;
 
 pub use status::overview;
 

@@ -2,7 +2,7 @@
 
 use crate::browser::Browser;
 use crate::start_dashboard;
-use steading_tests::{Cluster, halting_spec};
+use steading_tests::{Cluster, halting_spec, wait_until};
 
 const OWN: &str = "http://127.0.0.1:8600";
 const WEBSOCKET: &str = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13' \
@@ -10,6 +10,19 @@ const WEBSOCKET: &str = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Se
 const STOP: &str = r#"--json '{"action": "stop", "force": true}'"#;
 
 lab_tests! {
+    fn a_browser_is_led_in_without_the_key_on_its_command_line(host) {
+        host.write("xdg-open", "#!/bin/sh\necho \"$@\" >opened\n");
+        host.run("chmod +x xdg-open").ok();
+        let _dashboard = host.start("env PATH=$PWD:$PATH steading ui");
+        let opened = || std::fs::read_to_string(host.path("opened")).unwrap_or_default();
+        wait_until("a browser is started", || opened().ends_with('\n'));
+        assert!(!opened().contains("key="), "{}", opened());
+        assert_eq!(host.run("stat -c %a $(<opened)").ok(), "600");
+        let browser = Browser::open(&host, &format!("file://{}", opened().trim()));
+        browser.wait_for_host("127.0.0.1");
+        browser.wait_for("body", "There is one controller");
+    }
+
     fn only_the_browser_that_used_the_key_gets_in_and_only_from_the_page_itself(host) {
         host.apply(&halting_spec("machines: {box: }"), "").exits(0);
         let (mut dashboard, url) = start_dashboard(&host, "--port 8600");

@@ -56,6 +56,13 @@ impl<'a> Browser<'a> {
         self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
+    /// Until a page has led on to another, during which a script may fail.
+    #[track_caller]
+    pub fn wait_for_host(&self, host: &str) {
+        let ask = || self.attempt("/execute/sync", json!({"script": "return location.hostname", "args": []}));
+        wait_until(&format!("the browser is at {host}"), || ask().is_ok_and(|at| at == host));
+    }
+
     /// Of each element that matches, with every run of white space as one space.
     #[track_caller]
     pub fn texts(&self, selector: &str) -> Vec<String> {
