@@ -35,26 +35,18 @@ impl Job<'_> {
                 self.spare_boot_volume(server, &boot.id).await?;
             }
             self.wind_down(server).await?;
-            self.begin_deletion(survey, server).await?;
+            self.delete_server(survey, server).await?;
         }
         let addresses = owned(&survey.floating_ips, self.id());
         for address in addresses.iter().filter(|it| it.is_adopted()) {
             self.step.remark(format!("its floating IP {} stays in the project", address.floating_ip_address));
         }
+        // Only now: Neutron refuses to delete a port that Nova still has.
         let network = async {
             try_join_all(addresses.iter().map(|address| self.cloud.give_up(address))).await?;
             Ok(try_join_all(ports.iter().map(|port| api.delete::<Port>(&port.id))).await?)
         };
-        let gone = try_join_all(servers.iter().map(|server| self.await_deletion(server)));
-        let rest = async { futures::try_join!(network, self.part_with_boot_volume(survey)) };
-        // Nova finishes a deletion that it has accepted, so the ports need not wait for it. But only they give away a
-        // server whose cell is down, and one that holds volumes must not be taken for gone.
-        if servers.iter().all(|server| server.volumes.is_empty()) {
-            futures::try_join!(gone, rest)?;
-        } else {
-            gone.await?;
-            rest.await?;
-        }
+        futures::try_join!(network, self.part_with_boot_volume(survey))?;
         lock(&self.cloud.server_ids).remove(self.id());
         Ok(())
     }
@@ -105,11 +97,6 @@ impl Job<'_> {
     }
 
     pub(super) async fn delete_server(&self, survey: &Survey, server: &Server) -> Result<()> {
-        self.begin_deletion(survey, server).await?;
-        self.await_deletion(server).await
-    }
-
-    async fn begin_deletion(&self, survey: &Survey, server: &Server) -> Result<()> {
         let api = &self.cloud.api;
         // Nova would delete these along with it. Others, and ports that were made beforehand, it only detaches.
         let flagged = server.volumes.iter().filter(|it| it.delete_on_termination != Some(false));
@@ -125,7 +112,8 @@ impl Job<'_> {
         }
         let strangers = survey.volumes.iter().filter(|it| it.is_attached_to(&server.id) && it.mark().is_none());
         strangers.for_each(|it| self.step.remark(format!("volume {} is not Steading's, and is left", it.name)));
-        api.delete::<Server>(&server.id).await.map_err(state::refusal)
+        api.delete::<Server>(&server.id).await.map_err(state::refusal)?;
+        self.await_deletion(server).await
     }
 
     pub(super) async fn await_deletion(&self, server: &Server) -> Result<()> {
