@@ -15,6 +15,7 @@ mod handover;
 mod images;
 mod inventory;
 mod keyed;
+mod last_look;
 mod machine;
 mod mark;
 mod network;
@@ -30,6 +31,7 @@ use api::Api;
 use async_trait::async_trait;
 use futures::future::join_all;
 use keyed::Keyed;
+use last_look::LastLook;
 use machine::Job;
 use resources::Server;
 use std::collections::BTreeMap;
@@ -60,6 +62,7 @@ pub struct OpenStack {
     awaited_images: Mutex<BTreeMap<String, String>>,
     /// By machine: where its server was last found. It only saves a search.
     server_ids: Mutex<BTreeMap<String, String>>,
+    last_look: LastLook,
 }
 
 impl OpenStack {
@@ -72,6 +75,7 @@ impl OpenStack {
             uploads_in_hand: Keyed::default(),
             awaited_images: Mutex::default(),
             server_ids: Mutex::default(),
+            last_look: LastLook::default(),
         }
     }
 
@@ -81,8 +85,13 @@ impl OpenStack {
     }
 
     async fn remove_machines(&self, steps: &[&Step<'_>], first: &Step<'_>) -> Result<Vec<Result<()>>> {
-        let kinds = [Kind::Servers, Kind::Ports, Kind::FloatingIps, Kind::Volumes];
-        let (survey, mut images) = futures::try_join!(self.survey(&kinds), self.stack_images(first))?;
+        let survey = async {
+            match self.last_look.take(self.api.writes()) {
+                Some(survey) => Ok(survey),
+                None => self.survey(&last_look::KINDS).await,
+            }
+        };
+        let (survey, mut images) = futures::try_join!(survey, self.stack_images(first))?;
         // Not even one that was uploaded for it before it was handed back.
         let adopted: Vec<&Server> = survey.servers.iter().filter(|it| it.is_adopted()).collect();
         images.retain(|image| adopted.iter().all(|server| server.image["id"] != image.id));

@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use steading_model::target::CloudLogin;
 use tokio::sync::{Mutex, OnceCell};
@@ -51,12 +52,25 @@ pub struct Api {
     session: Mutex<Option<(Instant, Result<Arc<Session>>)>>,
     microversion: OnceCell<u32>,
     listings: listing::Listings,
+    writes: AtomicU64,
 }
 
 impl Api {
     pub fn new(login: CloudLogin) -> Self {
         let (transport, microversion) = (OnceCell::new(), OnceCell::new());
-        Self { login, transport, session: Mutex::default(), microversion, listings: Default::default() }
+        Self {
+            login,
+            transport,
+            session: Mutex::default(),
+            microversion,
+            listings: Default::default(),
+            writes: AtomicU64::new(0),
+        }
+    }
+
+    /// It goes up as each request that may change something is sent, and again as it ends.
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Ordering::SeqCst)
     }
 
     async fn transport(&self) -> Result<&Transport> {
@@ -148,7 +162,11 @@ impl Api {
             let request = finish(transport.request(method.clone(), url.clone()).header("x-auth-token", token));
             let secrets = [secret, &session.token];
             let errand = Errand { service: service.name(), is_repeatable: method != Method::POST, secrets: &secrets };
-            match transport.send(request, &errand).await {
+            let count = || self.writes.fetch_add(u64::from(method != Method::GET), Ordering::SeqCst);
+            count();
+            let sent = transport.send(request, &errand).await;
+            count();
+            match sent {
                 Err(error) if error.is(401) && expired.is_none() => expired = Some(session),
                 Err(error) if error.is_uncertain() && !errand.is_repeatable => {
                     sleep(SETTLING_TIME).await;

@@ -6,7 +6,7 @@ use crate::machine::{self, Wish, is_on_own_network, port_of};
 use crate::mark::{self, Marked, owned};
 use crate::resources::{Flavor, Network, Port, SecurityGroup, Server, ServerGroup};
 use crate::survey::{Kind, Survey, name_of};
-use crate::{OpenStack, Result, describing, floating, network, security_groups};
+use crate::{OpenStack, Result, describing, floating, last_look, network, security_groups};
 use ipnet::IpNet;
 use steading_model::inventory::{self, Group, Inventory, Query, Region};
 use steading_model::target::{Object, Reservation};
@@ -15,6 +15,7 @@ use steading_model::{GIB, MIB};
 impl OpenStack {
     pub(crate) async fn inventory(&self, query: &Query, objects: &[&Object]) -> Result<Inventory> {
         let (session, kinds) = (self.api.session().await?, kinds(query, objects));
+        let writes = self.api.writes();
         let offer = async { if query.for_plan { self.offer(query, objects).await } else { Ok(Default::default()) } };
         let flavors = self.visible::<Flavor>(describing::is_asked(query));
         let (survey, (region, storages), flavors) = futures::try_join!(self.survey(&kinds), offer, flavors)?;
@@ -31,7 +32,7 @@ impl OpenStack {
             ..region
         };
         let cached = if query.for_plan { self.images.list() } else { Vec::new() };
-        Ok(Inventory {
+        let inventory = Inventory {
             machines: survey.servers.iter().map(|server| view.machine(server)).collect(),
             networks: survey.networks.iter().map(|network| view.network(network)).collect(),
             volumes: objects.iter().filter_map(|object| view.volume(object)).collect(),
@@ -40,7 +41,11 @@ impl OpenStack {
             descriptions: describing::describe(&survey, &flavors, query),
             region: Some(region),
             ..Default::default()
-        })
+        };
+        if query.for_destroy {
+            self.last_look.keep(survey, writes);
+        }
+        Ok(inventory)
     }
 }
 
@@ -60,7 +65,12 @@ fn kinds(query: &Query, objects: &[&Object]) -> Vec<Kind> {
     ];
     let optional =
         optional.into_iter().filter_map(|(kind, is_needed)| (is_needed || describing::is_asked(query)).then_some(kind));
-    [Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups].into_iter().chain(optional).collect()
+    let for_removal = last_look::KINDS.into_iter().filter(|_| query.for_destroy);
+    [Kind::Servers, Kind::Ports, Kind::Networks, Kind::SecurityGroups]
+        .into_iter()
+        .chain(optional)
+        .chain(for_removal)
+        .collect()
 }
 
 struct View<'a> {
