@@ -56,4 +56,3 @@ pub fn read_backup(
         .with_context(|| format!("cannot read {}", path.display()))?;
     steading_controller::decode_backup(&bytes, path)
 }
-

@@ -33,4 +33,3 @@ pub async fn tunnel(
     };
     Ok(tunnel.splice(request.into_inner()))
 }
-
