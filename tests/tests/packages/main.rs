@@ -138,6 +138,7 @@ fn freeze_the_services(guest: &Guest) {
 }
 
 fn recover_from_a_backup(guest: &Guest) {
+    guest.host.run("steading backups schedule /var/tmp/lost --key backup.key").exits(1).says("ReadWritePaths");
     guest.host.run("steading backups schedule --key backup.key").ok();
     guest.run("sudo ls /var/backups/steading").exits(0).says("-controllers-");
     guest
