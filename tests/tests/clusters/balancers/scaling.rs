@@ -41,11 +41,12 @@ cluster_tests! {
             // A member gets no new connections, and stays until its old ones have ended, whoever leads.
             let mut last = connection_to(host, "web-2");
             host.apply(&with_members(2), "--allow-destroy --detach").exits(0);
-            await_members(host, "web-0 web-1 web-3 web-4");
+            // One that HAProxy has not checked since a reload lets the next go first, so the order is not fixed.
+            wait_until("web-2 gets no new connections", || !members(host, FRONT).contains("web-2"));
             host.kill_local("controller");
             wait_until("the run says what it waits for", || balancer(host)["note"].to_string().contains("connections to web-2 to end: 1 left"));
             last.echo().unwrap();
-            assert_eq!(host.running().len(), 6);
+            assert!(host.running().contains(&"s-web-2".into()));
             drop(last);
             host.steading("run watch").exits(0);
             assert_eq!(members(host, FRONT), "web-0 web-1");
