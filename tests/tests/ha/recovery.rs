@@ -42,7 +42,9 @@ lab_tests! {
         spare.set_secret("misled").exits(1).says("recover");
         home.run("steading destroy s --yes --detach");
         wait_until("the agent has refused it", || new.agent(&barn).log().contains("recover"));
-        assert_eq!(home.run("steading status --json").json()["hosts"][0]["online"], false);
+        // Each time that the agent calls and hangs up, it counts as online for a moment.
+        old.wait_for_host(&barn, false);
+        assert_eq!(incarnations(&barn), before);
         forward.signal("TERM");
         forward.finish();
 
