@@ -23,9 +23,9 @@ pub async fn keep_logging(controller: &Controller) {
         let state = states.borrow_and_update().clone();
         // A follower only keeps up, so that it repeats nothing once it leads.
         if matches!(*standing.borrow(), Standing::Leading { .. }) {
-            let begun = || state.runs.range(last + 1..).map(|(_, run)| run);
+            let begun = || state.runs.range(last + 1..).map(|(_, run)| &**run);
             begun().for_each(log_beginning);
-            let watched = open.iter().filter_map(|id| state.runs.get(id)).chain(begun());
+            let watched = open.iter().filter_map(|id| state.run(*id)).chain(begun());
             for run in watched.filter(|run| run.state() != RunState::Running) {
                 tracing::info!(run = run.id, stack = run.stack, state = %run.state(), "run ended");
             }

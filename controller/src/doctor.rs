@@ -122,7 +122,7 @@ fn backups(controller: &Controller, state: &State) -> Vec<Finding> {
 }
 
 async fn hosts(controller: &Controller, state: &State) -> Vec<Finding> {
-    let clouds: Vec<_> = state.stacks.values().flat_map(clouds::of).collect();
+    let clouds: Vec<_> = state.all_stacks().flat_map(clouds::of).collect();
     if state.hosts.is_empty() && clouds.is_empty() {
         return vec![fault("no host is enrolled", "`steading token create agent` and `steading-agent join` add one")];
     }

@@ -45,16 +45,17 @@ pub async fn keep_mending(controller: &Controller) {
         }
         let state = controller.store.latest();
         // Someone else's run is a fresh start.
-        repairs.retain(|name, repair| state.stacks.get(name).is_some_and(|stack| stack.run == repair.run));
+        repairs.retain(|name, repair| state.stack(name).is_some_and(|stack| stack.run == repair.run));
         let is_due = |(name, stack): &(&String, &Stack)| {
             (is_clouds_turn || stack.target().clouds.is_empty())
                 && is_watched(&state, stack)
                 && repairs.get(*name).is_none_or(|last| last.began.elapsed() >= last.pause)
         };
-        let mending = state.stacks.iter().filter(is_due).map(|(name, stack)| async {
-            let run = mend(controller, &state, stack).await?;
-            Some((name.clone(), run))
-        });
+        let mending =
+            state.stacks.iter().map(|(name, stack)| (name, &**stack)).filter(is_due).map(|(name, stack)| async {
+                let run = mend(controller, &state, stack).await?;
+                Some((name.clone(), run))
+            });
         for (name, run) in join_all(mending).await.into_iter().flatten() {
             let repair = Repair::after(repairs.get(&name), run, Instant::now());
             repairs.insert(name, repair);
@@ -65,7 +66,7 @@ pub async fn keep_mending(controller: &Controller) {
 fn is_watched(state: &State, stack: &Stack) -> bool {
     let target = stack.target();
     let is_busy = || {
-        state.runs.get(&stack.run).is_some_and(|run| run.state() == RunState::Running)
+        state.run(stack.run).is_some_and(|run| run.state() == RunState::Running)
             || target.objects.values().any(|object| is_unsettled(stack, object))
     };
     target.repair_drift && !target.destroyed && !state.paused && !is_busy()

@@ -147,7 +147,7 @@ fn overlaps(object: &Object, other: &Object, holder: impl Fn() -> String) -> Vec
 
 /// The ways in which `target` clashes with itself, as it can where the spec meets what earlier plans chose or kept.
 pub(crate) fn duplicates(target: &Target, state: &State) -> Vec<Problem> {
-    let stored = state.stacks.get(&target.name).map(|stack| &stack.target().objects);
+    let stored = state.stack(&target.name).map(|stack| &stack.target().objects);
     // A pool or network that is deleted after its users have left is still there when they arrive at another.
     let lingers = |object: &Object| storage_of(object).is_none() && !object.is_hostless() && !object.after.is_empty();
     let mut staying: Vec<_> = target.objects.values().filter(|object| !object.tombstone || lingers(object)).collect();

@@ -66,7 +66,7 @@ pub(crate) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(spec: &'a Spec, world: World<'a>, seed: [u8; 32]) -> Self {
-        let stored = world.state.stacks.get(&spec.name);
+        let stored = world.state.stack(&spec.name);
         let mut problems = Vec::new();
         let new_names = stored.map(|stack| renames::new_names(spec, stack.target(), &mut problems));
         let mut draft = Self {

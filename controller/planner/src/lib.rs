@@ -133,7 +133,7 @@ pub fn plan(spec: &Spec, world: World<'_>, inputs: Inputs<'_>) -> Result<Plan, V
 
 /// Plans the deletion of a whole stack. One that is already gone has an empty plan.
 pub fn destroy(stack: &str, include_kept: bool, world: World<'_>) -> Result<Plan, Vec<Problem>> {
-    let Some(stored) = world.state.stacks.get(stack) else {
+    let Some(stored) = world.state.stack(stack) else {
         let notice =
             format!("there is no stack named `{stack}`; {}", draft::listed("stacks", world.state.stacks.keys()));
         return Ok(Plan { notices: vec![notice], ..Default::default() });

@@ -55,7 +55,7 @@ impl<'a> Sightings<'a> {
     }
 
     fn identify(&mut self) {
-        for stack in self.world.state.stacks.values() {
+        for stack in self.world.state.all_stacks() {
             for object in stack.target().objects.values().filter(|it| self.world.inventory(&it.host).is_none()) {
                 let Some((proxmox, cluster)) = proxmox::of(object).zip(self.clusters.id(&object.host)) else {
                     continue;
@@ -145,7 +145,7 @@ impl<'a> Sightings<'a> {
             let named = seen.storages.iter().find(|found| found.platform_name == pool.platform_name);
             named.is_some_and(|found| found.active && (pool.id.is_empty() || found.id == pool.id))
         };
-        let facts = self.world.state.stacks.get(&object.stack).map(|stack| stack.facts_of(object));
+        let facts = self.world.state.stack(&object.stack).map(|stack| stack.facts_of(object));
         let may_be_moving = facts.is_some_and(|facts| facts.failed || facts.settled < object.generation);
         let mut storages = disk.earlier_storages.iter().filter(|_| may_be_moving).chain([disk.storage()]);
         if seen.region.is_some() || storages.all(is_readable) { Presence::Absent } else { Presence::Unknown }

@@ -60,12 +60,12 @@ pub(crate) fn is_drained(state: &State, host: &str) -> bool {
 
 /// The objects of every stack.
 pub(crate) fn all_objects(state: &State) -> impl Iterator<Item = &Object> {
-    state.stacks.values().flat_map(|stack| stack.target().objects.values())
+    state.all_stacks().flat_map(|stack| stack.target().objects.values())
 }
 
 /// What to ask the hosts about before planning `stack`. With no spec, the stored target stands in for it.
 pub fn query(stack: &str, spec: Option<&Spec>, state: &State) -> Query {
-    let objects = || state.stacks.get(stack).into_iter().flat_map(|stack| stack.target().objects.values());
+    let objects = || state.stack(stack).into_iter().flat_map(|stack| stack.target().objects.values());
     let standing_in = || objects().filter(|_| spec.is_none());
     let machines = || standing_in().filter_map(Object::machine);
 

@@ -105,7 +105,7 @@ pub fn summary(
     machines: &[overview::Machine],
 ) -> Option<overview::Cluster> {
     let (cluster, facts) = (object.cluster()?, stack.cluster_facts(&object.id));
-    let step = world.state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+    let step = world.state.run(stack.run).and_then(|run| run.steps.get(&object.id));
     let doing = || runs::progress(controller, stack, object).map(|live| live.message).unwrap_or_default();
     let (word, note) = match is_unsettled(stack, object) {
         true if object.tombstone => ("deleting", doing()),

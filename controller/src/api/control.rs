@@ -46,7 +46,7 @@ impl Control for Api {
 
     async fn list_runs(&self, _: Request<Empty>) -> Reply<Runs> {
         let (state, stale) = self.0.store.glance().await;
-        Ok(Response::new(Runs { runs: state.runs.values().map(runs::heading).collect(), stale }))
+        Ok(Response::new(Runs { runs: state.runs.values().map(|run| runs::heading(run)).collect(), stale }))
     }
 
     async fn get_run(&self, request: Request<RunId>) -> Reply<RunUpdate> {

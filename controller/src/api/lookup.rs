@@ -6,7 +6,7 @@ use tonic::Status;
 
 pub fn stack<'a>(state: &'a State, name: &str) -> Result<&'a Stack, Status> {
     let missing = || Status::not_found(format!("there is no stack named `{name}`; `steading status` shows them all"));
-    state.stacks.get(name).ok_or_else(missing)
+    state.stack(name).ok_or_else(missing)
 }
 
 /// `name` is `STACK/NAME`, or `NAME` where that is unique.
@@ -24,7 +24,7 @@ pub fn cluster<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
     if !name.is_empty() {
         return find(state, "cluster", name, "steading status").map(|(_, cluster)| cluster);
     }
-    let objects = state.stacks.values().flat_map(|stack| stack.target().objects.values());
+    let objects = state.all_stacks().flat_map(|stack| stack.target().objects.values());
     match objects.filter(|object| object.cluster().is_some()).collect::<Vec<_>>().as_slice() {
         [] => Err(Status::not_found("there is no cluster; a spec's `clusters` makes one")),
         [only] => Ok(only),
@@ -46,7 +46,7 @@ fn find<'a>(state: &'a State, kind: &str, name: &str, list: &str) -> Result<(&'a
         let is_named =
             |object: &&Object| (object.name == name || Some(&*object.name) == within) && object.kind() == kind;
         let named = stack.target().objects.values().filter(is_named);
-        Some((stack, named.min_by_key(|object| (object.tombstone, !object.remnant_of.is_empty()))?))
+        Some((&**stack, named.min_by_key(|object| (object.tombstone, !object.remnant_of.is_empty()))?))
     });
     match matches.collect::<Vec<_>>().as_slice() {
         [] => Err(Status::not_found(format!("there is no {kind} named `{name}`; `{list}` shows them"))),

@@ -97,7 +97,7 @@ fn note(controller: &Controller, state: &State, stack: &Stack, object: &Object) 
         return format!("{} waits for host {}", if object.tombstone { "its deletion" } else { "work" }, object.host);
     }
     if stack.facts_of(object).failed {
-        let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+        let step = state.run(stack.run).and_then(|run| run.steps.get(&object.id));
         return format!("failed: {}", step.map_or("apply again", |step| &step.message));
     }
     let remnant = moves::remnants(target, object).next();

@@ -76,7 +76,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     let mut query = steading_planner::query(stack, spec, &state);
     query.for_destroy = matches!(aim, Aim::Destroy { .. });
     let may_stay_put = matches!(aim, Aim::Spec(_) | Aim::Operate(Operation::Stop(_) | Operation::Reboot(_)));
-    let stored = state.stacks.get(stack).filter(|it| may_stay_put && it.target().clouds.is_empty());
+    let stored = state.stack(stack).filter(|it| may_stay_put && it.target().clouds.is_empty());
     let mut corner =
         stored.filter(|_| spec.is_none_or(|it| it.clouds.is_empty())).and_then(|it| guests::corner_of(&state, it));
     let (planned, inventories) = loop {
@@ -116,7 +116,7 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     } else {
         controller.sealer.seal(Label::Proposal { epoch: state.epoch }, &proposal.encode_to_vec())
     };
-    let overview = match state.stacks.get(&stack).filter(|_| request.with_overview && proposal.changes.is_empty()) {
+    let overview = match state.stack(&stack).filter(|_| request.with_overview && proposal.changes.is_empty()) {
         Some(stored) => Some(status::of_stacks(controller, &state, vec![stored], false, ready(inventories)).await),
         None => None,
     };
@@ -141,7 +141,7 @@ fn stays_put(planned: &Planned, world: World<'_>) -> bool {
     };
     let sightings = Sightings::new(world);
     let is_in_place = |change: &Change| {
-        let old = world.state.stacks.get(&target.name)?.target().objects.get(&change.id)?;
+        let old = world.state.stack(&target.name)?.target().objects.get(&change.id)?;
         let new = target.objects.get(&change.id)?;
         let is_running = sightings.presence(old) == Presence::Present { active: true };
         Some(is_running && old.host == new.host && old.machine()?.nics == new.machine()?.nics)
@@ -155,7 +155,7 @@ fn plan_spec(
     world: World<'_>,
     fresh_secrets: BTreeMap<String, String>,
 ) -> Result<Planned, Status> {
-    let (ssh_public_key, new_private_key) = match world.state.stacks.get(&spec.name) {
+    let (ssh_public_key, new_private_key) = match world.state.stack(&spec.name) {
         Some(stack) => (stack.target().ssh_public_key.clone(), None),
         None => ssh::generate_key(&spec.name)
             .map(|(public, private)| (public, Some(private)))
@@ -168,11 +168,11 @@ fn plan_spec(
         ssh_public_key: &ssh_public_key,
         secrets: Secrets::Stored(&secrets),
         fingerprint_key: sealer.fingerprint_key(),
-        opened: &clusters::planning::open(sealer, world.state.stacks.get(&spec.name), fresh_secrets)?,
+        opened: &clusters::planning::open(sealer, world.state.stack(&spec.name), fresh_secrets)?,
     };
     Ok(steading_planner::plan(spec, world, inputs).map(|mut plan| {
         clusters::planning::seal(sealer, &mut plan);
-        clouds::seal(sealer, world.state.stacks.get(&spec.name), &mut plan);
+        clouds::seal(sealer, world.state.stack(&spec.name), &mut plan);
         let target = plan.proposal.target.get_or_insert_default();
         if let Some(key) = new_private_key {
             target.sealed_ssh_key = sealer.seal(Label::StackKey { stack_id: &target.id }, key.as_bytes());

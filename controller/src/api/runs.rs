@@ -93,16 +93,13 @@ async fn follow(
 }
 
 fn find(state: &State, id: u64) -> Result<&Run, Status> {
-    state
-        .runs
-        .get(&id)
-        .ok_or_else(|| Status::not_found(format!("there is no run {id}; `steading run list` shows them")))
+    state.run(id).ok_or_else(|| Status::not_found(format!("there is no run {id}; `steading run list` shows them")))
 }
 
 fn picture(controller: &Controller, state: &State, id: u64) -> Result<RunUpdate, Status> {
     let run = find(state, id)?;
     let mut update = RunUpdate { run: Some(run.clone()), ..Default::default() };
-    let Some(stack) = state.stacks.get(&run.stack).filter(|_| run.state() == RunState::Running) else {
+    let Some(stack) = state.stack(&run.stack).filter(|_| run.state() == RunState::Running) else {
         return Ok(update);
     };
     let target = stack.target();
@@ -176,7 +173,7 @@ fn news(whole: &RunUpdate, sent: &RunUpdate) -> RunUpdate {
 /// Of the machines that were started and then failed.
 async fn consoles(controller: &Controller, state: &State, update: &RunUpdate) -> BTreeMap<String, String> {
     let Some(run) = &update.run else { return BTreeMap::new() };
-    let Some(stack) = state.stacks.get(&run.stack) else { return BTreeMap::new() };
+    let Some(stack) = state.stack(&run.stack) else { return BTreeMap::new() };
     // One that could not be moved is not on the change's host, and its guest is not to blame.
     let started = |change: &Change| {
         let object = stack.target().objects.get(&change.id).filter(|object| object.host == change.host);

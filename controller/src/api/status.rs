@@ -16,7 +16,7 @@ use tonic::Status;
 pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
     let (controllers, term) = crate::membership::roll(controller, state);
     let in_use: BTreeSet<_> =
-        state.stacks.values().flat_map(|stack| stack.target().objects.values()).map(|object| &object.host).collect();
+        state.all_stacks().flat_map(|stack| stack.target().objects.values()).map(|object| &object.host).collect();
     let hosts = state.hosts.iter().map(|(name, host)| overview::Host {
         name: name.clone(),
         site: host.site.clone(),
@@ -34,9 +34,9 @@ pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
 /// Of one stack, or of all if `only` is empty.
 pub async fn overview(controller: &Controller, only: &str) -> Result<Overview, Status> {
     let (state, stale) = controller.store.glance().await;
-    let stacks = if only.is_empty() { state.stacks.values().collect() } else { vec![lookup::stack(&state, only)?] };
+    let stacks = if only.is_empty() { state.all_stacks().collect() } else { vec![lookup::stack(&state, only)?] };
     let query = query(stacks.iter().copied());
-    let corner = state.stacks.get(only).and_then(|stack| crate::guests::corner_of(&state, stack));
+    let corner = state.stack(only).and_then(|stack| crate::guests::corner_of(&state, stack));
     let places = corner
         .unwrap_or_else(|| state.hosts.keys().cloned().collect())
         .into_iter()
@@ -70,7 +70,7 @@ pub async fn of_stacks(
         let summary = |object| clusters::summary(controller, world, &sightings, stack, object, &overview.machines);
         overview.clusters.extend(objects.filter_map(summary));
         overview.kept_disks.extend(kept_disks(stack).filter_map(|object| kept_disk(world, object)));
-        overview.runs.extend(state.runs.get(&stack.run).filter(|run| run.state() == RunState::Running).map(heading));
+        overview.runs.extend(state.run(stack.run).filter(|run| run.state() == RunState::Running).map(heading));
     }
     overview.backups = (!stale).then(|| crate::backups::overview(controller, state));
     capacity::fill_in(&mut overview, world, &sightings);

@@ -120,7 +120,7 @@ fn subjects(state: &State) -> Vec<Subject> {
     // Other controllers, and a later cluster of the same name, may use the same folder.
     let set = format!("steading-{:.8}", controller_set(&state.ca_certificate));
     let own = Subject { stem: format!("{set}-controllers"), name: String::new(), id: String::new() };
-    let clusters = state.stacks.values().flat_map(|stack| {
+    let clusters = state.all_stacks().flat_map(|stack| {
         stack.target().objects.values().filter(|object| has_running_etcd(stack, object)).map(|object| Subject {
             stem: format!("{set}-etcd-{}.{}.{}", object.stack, object.name, object.short_id()),
             name: format!("{}/{}", object.stack, object.name),

@@ -25,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub async fn discharge(controller: &Controller, stack: &str, id: &str) {
     let found = {
         let state = controller.store.latest();
-        let stack = state.stacks.get(stack);
+        let stack = state.stack(stack);
         stack.and_then(|it| {
             it.target()
                 .objects

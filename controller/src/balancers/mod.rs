@@ -62,7 +62,7 @@ impl<'a> Balancer<'a> {
     }
 
     fn find<'s>(&self, state: &'s State) -> Result<(&'s Stack, &'s Object)> {
-        let found = state.stacks.get(&self.stack).and_then(|it| Some((it, it.target().objects.get(&self.id)?)));
+        let found = state.stack(&self.stack).and_then(|it| Some((it, it.target().objects.get(&self.id)?)));
         let gone = || Fault::NotYet(format!("load balancer {} is being deleted or handed back", self.name));
         found.filter(|(_, object)| !object.is_leaving()).ok_or_else(gone)
     }

@@ -16,7 +16,7 @@ pub const NAME: &str = "Octavia";
 fn driver(controller: &Controller, object: &Object) -> Result<Arc<OpenStack>> {
     let state = controller.store.latest();
     let site = object.load_balancer().and_then(|it| it.octavia()?.cloud.rsplit('/').next()).unwrap_or_default();
-    let stack = state.stacks.get(&object.stack).ok_or(Fault::NotYet("the stack is gone".into()))?;
+    let stack = state.stack(&object.stack).ok_or(Fault::NotYet("the stack is gone".into()))?;
     clouds::driver(controller, stack, site).map_err(|status| Fault::NotYet(status.message().into()))
 }
 

@@ -42,7 +42,7 @@ pub struct Server {
 
 /// The latest run is making or starting it.
 pub fn is_coming(state: &State, stack: &Stack, machine: &Object) -> bool {
-    let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&machine.id)?.change.as_ref());
+    let step = state.run(stack.run).and_then(|run| run.steps.get(&machine.id)?.change.as_ref());
     let starts = |it: &Change| it.action() == Action::Create || it.details.iter().any(|detail| detail.key == "power");
     is_to_run(machine)
         && is_unsettled(stack, machine)

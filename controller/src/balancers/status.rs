@@ -77,7 +77,7 @@ pub async fn summary(
         };
         overview::Port { port: listener.port, members: listener.backends.iter().filter_map(member).collect() }
     };
-    let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+    let step = state.run(stack.run).and_then(|run| run.steps.get(&object.id));
     let work = match is_unsettled(stack, object) {
         true => controller.progress.borrow().get(&object.id).map(|progress| progress.message.clone()),
         false => facts.failed.then(|| step.map_or("its last change failed".into(), |step| step.message.clone())),

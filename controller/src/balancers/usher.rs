@@ -27,7 +27,7 @@ pub struct Usher<'a> {
 }
 
 fn has_failed(state: &State, stack: &Stack, object: &Object) -> bool {
-    let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+    let step = state.run(stack.run).and_then(|run| run.steps.get(&object.id));
     step.is_some_and(|step| step.outcome() == Outcome::Failed)
 }
 
@@ -48,7 +48,7 @@ pub(super) fn is_runner(stack: &Stack, machine: &str) -> bool {
 impl<'a> Usher<'a> {
     fn read<T>(&self, look: impl FnOnce(&State, &Stack) -> T) -> T {
         let state = self.controller.store.latest();
-        look(&state, state.stacks.get(&self.arbiter.stack).unwrap_or(&Stack::default()))
+        look(&state, state.stack(&self.arbiter.stack).unwrap_or(&Stack::default()))
     }
 
     pub(super) async fn watch<T>(&self, look: impl Fn(&State, &Stack) -> Result<T>) -> Result<T> {
@@ -64,7 +64,7 @@ impl<'a> Usher<'a> {
             let Some(wanted) = balancer.find(state).ok().and_then(|(_, object)| object.load_balancer()) else {
                 return false;
             };
-            let is_in_run = |it: &&Object| state.runs.get(&stack.run).is_some_and(|run| run.steps.contains_key(&it.id));
+            let is_in_run = |it: &&Object| state.run(stack.run).is_some_and(|run| run.steps.contains_key(&it.id));
             let machines = wanted.machines().filter_map(|id| stack.target().objects.get(id));
             wanted.octavia().is_some() || machines.filter(is_in_run).any(|it| !it.tombstone && !is_unsettled(stack, it))
         });

@@ -92,7 +92,7 @@ pub fn seal(sealer: &Sealer, stored: Option<&Stack>, plan: &mut Plan) {
 pub async fn keep_images_collected(controller: &Controller, age: Duration) {
     let images = &controller.clouds.images;
     let named_by = |state: &Arc<State>| {
-        let tasks = state.stacks.values().filter(|stack| !stack.target().clouds.is_empty()).flat_map(|stack| {
+        let tasks = state.all_stacks().filter(|stack| !stack.target().clouds.is_empty()).flat_map(|stack| {
             let is_server = |object: &&Object| is_cloud(&object.host) && object.machine().is_some();
             stack.target().objects.values().filter(is_server).map(|object| task(state, stack, object))
         });

@@ -39,7 +39,7 @@ pub async fn survey_for_plan(
     let declared = spec.iter().flat_map(|spec| &spec.clouds);
     let logins: BTreeMap<_, _> =
         declared.filter_map(|(site, cloud)| Some((cloud_host(stack, site), cloud.login.as_ref()?))).collect();
-    let stored = state.stacks.get(stack).into_iter().flat_map(super::of);
+    let stored = state.stack(stack).into_iter().flat_map(super::of);
     let places = state.hosts.keys().chain(logins.keys()).cloned().chain(stored).collect();
     ask(controller, state, places, &logins, query).await
 }
@@ -67,7 +67,7 @@ async fn observe(
     query: &Query,
 ) -> Result<Inventory, String> {
     let (stack, site) = cloud_of(cloud).unwrap_or_default();
-    let stack = state.stacks.get(stack);
+    let stack = state.stack(stack);
     let driver = match (login, stack) {
         (Some(login), _) => controller.clouds.driver_for(login),
         (None, Some(stack)) => super::driver(controller, stack, site).map_err(|it| it.message().to_owned())?,

@@ -57,18 +57,18 @@ pub async fn keep_working(controller: &Controller) {
 }
 
 fn clouds(state: &State) -> impl Iterator<Item = String> {
-    state.stacks.values().flat_map(super::of)
+    state.all_stacks().flat_map(super::of)
 }
 
 fn has_unfinished_work(state: &State, cloud: &str) -> bool {
-    state.stacks.values().any(|stack| {
+    state.all_stacks().any(|stack| {
         stack.target().objects.values().any(|it| it.host == cloud && crate::state::is_unsettled(stack, it))
     })
 }
 
 fn sealed_login<'a>(state: &'a State, cloud: &str) -> Option<&'a Vec<u8>> {
     let (stack, site) = cloud_of(cloud)?;
-    Some(&state.stacks.get(stack)?.target().clouds.get(site)?.sealed)
+    Some(&state.stack(stack)?.target().clouds.get(site)?.sealed)
 }
 
 /// Gives the name back once the cloud has left the state.
@@ -101,7 +101,7 @@ async fn session(
 ) -> anyhow::Result<()> {
     let (stack, site) = cloud_of(cloud).unwrap_or_default();
     let state = controller.store.latest();
-    let driver = super::driver(controller, state.stacks.get(stack).context("its stack has gone")?, site)?;
+    let driver = super::driver(controller, state.stack(stack).context("its stack has gone")?, site)?;
     let worker = latest.insert(Arc::new(Worker {
         journal: Journal::in_memory(controller_set(&state.ca_certificate)),
         images: controller.clouds.images.clone(),
@@ -150,7 +150,7 @@ async fn knock(driver: &OpenStack) -> Result<(), String> {
 /// Returns why, once two knocks in a row have failed. A cloud is left in peace while its stack has no run.
 async fn silence(controller: &Controller, stack: &str, driver: &OpenStack) -> String {
     let is_running = |state: &State| {
-        let run = state.stacks.get(stack).and_then(|stack| state.runs.get(&stack.run));
+        let run = state.stack(stack).and_then(|stack| state.run(stack.run));
         run.is_some_and(|run| run.state() == RunState::Running)
     };
     let mut has_failed = false;

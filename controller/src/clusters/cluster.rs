@@ -32,7 +32,7 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub fn open(controller: &'a Controller, state: &State, stack: &str, id: &str) -> Result<Self> {
         let gone = || Fault::NotYet("the cluster is no longer in the record".into());
-        let stack = state.stacks.get(stack).ok_or_else(gone)?;
+        let stack = state.stack(stack).ok_or_else(gone)?;
         let object = stack.target().objects.get(id).ok_or_else(gone)?.clone();
         let sealed = stack.target().clusters.get(id).map(|stored| stored.sealed.as_slice());
         let patience = wait::patience(state, stack);
@@ -72,7 +72,7 @@ impl<'a> Cluster<'a> {
     /// Whether the latest plan showed a change to this setting.
     pub(super) fn plan_changes(&self, key: &str) -> bool {
         let state = self.controller.store.latest();
-        let run = state.stacks.get(&self.object.stack).and_then(|stack| state.runs.get(&stack.run));
+        let run = state.stack(&self.object.stack).and_then(|stack| state.run(stack.run));
         let change = run.and_then(|run| run.steps.get(&self.object.id)?.change.as_ref());
         change.is_some_and(|change| change.details.iter().any(|detail| detail.key == key))
     }
@@ -80,27 +80,27 @@ impl<'a> Cluster<'a> {
     /// When the latest run did, in seconds since 1970.
     pub(super) fn run_began(&self) -> i64 {
         let state = self.controller.store.latest();
-        let run = state.stacks.get(&self.object.stack).and_then(|stack| state.runs.get(&stack.run));
+        let run = state.stack(&self.object.stack).and_then(|stack| state.run(stack.run));
         run.map_or(0, |run| run.started)
     }
 
     /// OKD's, which is no member but serves the API until the control planes do.
     pub(super) fn bootstrap_machine(&self) -> Option<Member> {
         let state = self.controller.store.latest();
-        let objects = &state.stacks.get(&self.object.stack)?.target().objects;
+        let objects = &state.stack(&self.object.stack)?.target().objects;
         let object = objects.get(&objects.get(&self.object.id)?.cluster()?.okd()?.bootstrap)?;
         Some(Member { name: object.name.clone(), object: object.clone(), ..Default::default() })
     }
 
     pub(super) fn has_work(&self) -> bool {
         let state = self.controller.store.latest();
-        let Some(stack) = state.stacks.get(&self.object.stack) else { return false };
+        let Some(stack) = state.stack(&self.object.stack) else { return false };
         stack.target().objects.get(&self.object.id).is_some_and(|object| is_unsettled(stack, object))
     }
 
     pub(super) fn members(&self) -> Vec<Member> {
         let state = self.controller.store.latest();
-        let stack = state.stacks.get(&self.object.stack);
+        let stack = state.stack(&self.object.stack);
         stack.map(|stack| member::all(&state, stack, &self.object.id)).unwrap_or_default()
     }
 
@@ -124,7 +124,7 @@ impl<'a> Cluster<'a> {
     /// Its wanted config. A machine that was re-adopted after a recovery has none until the next apply.
     pub(super) fn first_boot(&self, member: &Member) -> Result<Option<FirstBoot>> {
         let state = self.controller.store.latest();
-        let stored = state.stacks.get(&self.object.stack).and_then(|stack| stack.target().first_boot.get(member.id()));
+        let stored = state.stack(&self.object.stack).and_then(|stack| stack.target().first_boot.get(member.id()));
         let label = Label::FirstBoot { machine_id: member.id() };
         Ok(stored.map(|stored| self.controller.sealer.open_message(label, &stored.sealed)).transpose()?)
     }
@@ -133,7 +133,7 @@ impl<'a> Cluster<'a> {
     /// endpoint's or another machine's is left out, and so is any beside a fixed one.
     pub(super) async fn seen_addresses(&self, member: &Member) -> Vec<IpAddr> {
         let state = self.controller.store.latest();
-        let Some(stack) = state.stacks.get(&self.object.stack) else { return Vec::new() };
+        let Some(stack) = state.stack(&self.object.stack) else { return Vec::new() };
         if steading_model::is_cloud(&member.host) {
             return crate::clouds::addresses(self.controller, stack, &member.object).await.unwrap_or_default();
         }

@@ -24,7 +24,7 @@ pub async fn attempt(controller: &Controller, stack: &str, id: &str) -> Result<(
     let (object, is_known, cluster) = {
         let mut states = controller.store.subscribe();
         let find = |state: &steading_model::state::State| {
-            let stack = state.stacks.get(stack)?;
+            let stack = state.stack(stack)?;
             let object = stack.target().objects.get(id).filter(|object| is_due(stack, object))?;
             Some((object.clone(), stack.facts_of(object).created))
         };

@@ -107,7 +107,7 @@ pub async fn dial_as(
     let name = ServerName::try_from(name.to_owned());
     let tunnel = {
         let state = cluster.controller.store.latest();
-        let stack = state.stacks.get(&cluster.object.stack).ok_or(io::ErrorKind::NotFound)?;
+        let stack = state.stack(&cluster.object.stack).ok_or(io::ErrorKind::NotFound)?;
         guests::connect(cluster.controller, stack, &member.object, port).await
     };
     let tunnel = tunnel.map_err(|status| io::Error::other(status.message().to_owned()))?;

@@ -36,7 +36,7 @@ pub struct Member {
 pub fn all(state: &State, stack: &Stack, cluster: &str) -> Vec<Member> {
     let member = |object: &Object| {
         let membership = object.membership()?;
-        let step = state.runs.get(&stack.run).and_then(|run| run.steps.get(&object.id));
+        let step = state.run(stack.run).and_then(|run| run.steps.get(&object.id));
         Some(Member {
             object: object.clone(),
             name: object.name.clone(),

@@ -21,7 +21,7 @@ const FACTORY_DEADLINE: Duration = Duration::from_secs(20);
 pub fn make_secrets(spec: Option<&Spec>, state: &State) -> JoinHandle<BTreeMap<String, String>> {
     let mut makers = Vec::new();
     for (name, cluster) in spec.iter().flat_map(|spec| &spec.clusters) {
-        let stack = spec.and_then(|spec| state.stacks.get(&spec.name));
+        let stack = spec.and_then(|spec| state.stack(&spec.name));
         let mut stored = stack.into_iter().flat_map(|stack| stack.target().objects.values());
         let stored = stored.find_map(|it| it.cluster().filter(|_| it.name == *name && !it.tombstone));
         let make: fn() -> String = match &cluster.distribution {
@@ -84,8 +84,7 @@ fn schematics_in_use<'a>(proposal: &'a Proposal, state: &State) -> Vec<(&'a str,
         made.flat_map(|machine| machine.image.iter().chain(&machine.cdrom)).filter_map(|it| it.url()).collect();
     let in_use = |object: &'a Object| {
         let talos = object.cluster().filter(|_| !object.tombstone)?.talos()?;
-        let stored =
-            state.stacks.get(&target.name).and_then(|it| it.target().objects.get(&object.id)?.cluster()?.talos());
+        let stored = state.stack(&target.name).and_then(|it| it.target().objects.get(&object.id)?.cluster()?.talos());
         let is_new = stored
             .is_none_or(|stored| (&stored.factory, &stored.schematic_id) != (&talos.factory, &talos.schematic_id));
         let is_upgrade = stored.is_some_and(|stored| stored.installer != talos.installer);

@@ -58,7 +58,7 @@ pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<()> {
 
 /// How long one machine may take over one thing in the stack's latest run, such as booting.
 pub fn patience(state: &State, stack: &Stack) -> Duration {
-    let seconds = state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds);
+    let seconds = state.run(stack.run).map_or(0, |run| run.ready_timeout_seconds);
     if seconds == 0 { DEFAULT_PATIENCE } else { Duration::from_secs(seconds.into()) }
 }
 

@@ -107,7 +107,7 @@ fn members(page: &mut Page, controller: &Controller, state: &State) {
 
 fn runs(page: &mut Page, state: &State) {
     page.single("runs_begun", "The number of the latest run", state.last_run);
-    let latest: Vec<&Run> = state.stacks.values().filter_map(|stack| state.runs.get(&stack.run)).collect();
+    let latest: Vec<&Run> = state.all_stacks().filter_map(|stack| state.run(stack.run)).collect();
     let states = RUN_STATES.map(|state| (state, state.to_string()));
     let rows = latest.iter().flat_map(|run| states.iter().map(|(it, word)| ([&*run.stack, word], run.state() == *it)));
     page.labelled("run_state", "Whether a stack's latest run is in this state", ["stack", "state"], rows);
@@ -119,7 +119,7 @@ fn runs(page: &mut Page, state: &State) {
 }
 
 fn backups(page: &mut Page, state: &State) {
-    let clusters = state.stacks.values().flat_map(|stack| {
+    let clusters = state.all_stacks().flat_map(|stack| {
         stack.target().objects.values().filter(|object| !object.tombstone).filter_map(|object| {
             // Steading takes no backups of OKD.
             let facts = object.cluster().filter(|it| it.okd().is_none()).map(|_| stack.cluster_facts(&object.id))?;

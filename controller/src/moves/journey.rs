@@ -84,7 +84,7 @@ impl Journey<'_> {
         }
         let mut states = self.controller.store.subscribe();
         let changed = states.wait_for(|state| {
-            let target = state.stacks.get(&self.machine.stack).map(|stack| stack.target());
+            let target = state.stack(&self.machine.stack).map(|stack| stack.target());
             target.and_then(|target| target.moves.get(&self.machine.id)) != Some(&self.entry)
         });
         let carried = tokio::select! {

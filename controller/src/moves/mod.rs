@@ -77,7 +77,7 @@ fn due<'a>(controller: &'a Controller, state: &State) -> Vec<Journey<'a>> {
             entry: entry.clone(),
         })
     };
-    let mut stacks: Vec<_> = state.stacks.values().collect();
+    let mut stacks: Vec<_> = state.all_stacks().collect();
     stacks.sort_by_key(|stack| stack.run);
     stacks.into_iter().flat_map(|stack| stack.target().moves.keys().filter_map(|id| journey(stack, id))).collect()
 }

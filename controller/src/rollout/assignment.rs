@@ -79,7 +79,7 @@ pub fn task(state: &State, stack: &Stack, object: &Object) -> Task {
         inherits_disks: disks.any(|disk| stack.facts.get(&disk.id).is_some_and(|facts| facts.created)),
         first_boot: None,
         run: stack.run,
-        ready_timeout_seconds: state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds),
+        ready_timeout_seconds: state.run(stack.run).map_or(0, |run| run.ready_timeout_seconds),
     }
 }
 

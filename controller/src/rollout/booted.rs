@@ -17,7 +17,7 @@ const NO_CLOUD_INIT: u32 = 3;
 pub async fn await_and_record(controller: &Controller, host: &str, mut report: Progress) -> anyhow::Result<()> {
     let seconds = controller.store.peek(|state| {
         let (stack, _) = current(state, host, &report)?;
-        Some(state.runs.get(&stack.run).map_or(0, |run| run.ready_timeout_seconds))
+        Some(state.run(stack.run).map_or(0, |run| run.ready_timeout_seconds))
     });
     let Some(seconds) = seconds else { return Ok(()) };
 

@@ -7,6 +7,7 @@ use super::order::{self, awaited, is_unsettled};
 use super::{Rejected, balancers, okd};
 use std::collections::BTreeMap;
 use steading_model::NOT_ATTEMPTED;
+use steading_model::Parts;
 use steading_model::state::command::{NoteCluster, note_cluster::Note};
 use steading_model::state::turn::{Phase, Purpose};
 use steading_model::state::{ClusterFacts, Restore, Run, Stack, State, Target, Turn};
@@ -121,7 +122,7 @@ pub(super) fn doubt(stack: &mut Stack) {
 
 pub(super) fn note(state: &mut State, note: Note, noted: &NoteCluster) -> Result<(), Rejected> {
     let missing = || Rejected::NotFound("such cluster".into());
-    let stack = state.stacks.get_mut(&noted.stack).ok_or_else(missing)?;
+    let stack = state.stacks.edit(&noted.stack).ok_or_else(missing)?;
     let cluster = stack.target().objects.get(&noted.id).filter(|it| it.is_hostless()).ok_or_else(missing)?;
     if state.paused {
         return Err(Rejected::Paused);
@@ -131,7 +132,7 @@ pub(super) fn note(state: &mut State, note: Note, noted: &NoteCluster) -> Result
         Note::Founder(machine) => facts_mut(stack, &noted.id).founder = machine,
         Note::Bootstrapped(_) => {
             facts_mut(stack, &noted.id).bootstrapped = true;
-            okd::retire_bootstrap(stack, state.runs.get_mut(&stack.run), &noted.id);
+            okd::retire_bootstrap(stack, state.runs.edit(&stack.run), &noted.id);
         }
         Note::Turn(turn) => {
             let facts = facts_mut(stack, &noted.id);

@@ -2,6 +2,7 @@
 
 use super::runs::conclude;
 use super::{Rejected, handovers, moves, order};
+use steading_model::Parts;
 use steading_model::state::command::{ForgetMachine, RemoveHost};
 use steading_model::state::{Run, Stack, State};
 use steading_model::target::Object;
@@ -11,8 +12,8 @@ pub(super) fn remove_host(
     RemoveHost { name, forget: all }: RemoveHost,
     time: i64,
 ) -> Result<(), Rejected> {
-    let mut objects = state.stacks.values().flat_map(|stack| stack.target().objects.values());
-    let tenant = objects.find(|object| !name.is_empty() && object.place() == name);
+    let is_tenant = |object: &&Object| !name.is_empty() && object.place() == name;
+    let tenant = state.all_stacks().flat_map(|stack| stack.target().objects.values()).find(is_tenant);
     // A cloud is known only while something is in it.
     if !state.hosts.contains_key(&name) && tenant.is_none() {
         return Err(Rejected::NotFound(format!("host named `{name}`")));
@@ -36,9 +37,9 @@ pub(super) fn forget_machine(
     ForgetMachine { stack, id }: ForgetMachine,
     time: i64,
 ) -> Result<(), Rejected> {
-    let machine = state.stacks.get(&stack).and_then(|stack| stack.target().objects.get(&id)?.machine());
+    let machine = state.stack(&stack).and_then(|stack| stack.target().objects.get(&id)?.machine());
     let machine = machine.ok_or(Rejected::NotFound("such machine".into()))?.clone();
-    if let Some(target) = state.stacks.get_mut(&stack).and_then(|stack| stack.target.as_mut()) {
+    if let Some(target) = state.stacks.edit(&stack).and_then(|stack| stack.target.as_mut()) {
         handovers::disown_reservations(target, &machine);
     }
     // The copies that its moves have left go too, of which one may be the only whole one.
@@ -48,8 +49,8 @@ pub(super) fn forget_machine(
 }
 
 pub(super) fn forget(state: &mut State, time: i64, which: impl Fn(&Object) -> bool) {
-    for stack in state.stacks.values_mut() {
-        let mut run = state.runs.get_mut(&stack.run);
+    for stack in state.stacks.values_mut().map(|stack| &mut **stack) {
+        let mut run = state.runs.edit(&stack.run);
         let mut gone = forget_moves(stack, run.as_deref_mut(), &which);
         gone.extend(stack.target().objects.values().filter(|object| which(object)).cloned());
         for object in &gone {

@@ -2,6 +2,7 @@
 
 use super::{Rejected, clusters};
 use std::collections::BTreeMap;
+use steading_model::Parts;
 use steading_model::natural_order;
 use steading_model::state::command::NoteBackup;
 use steading_model::state::{Change, Run, RunState, State, Step, Tally, Target};
@@ -84,7 +85,7 @@ pub(super) fn note_backup(state: &mut State, NoteBackup { stack, id }: &NoteBack
         state.backed_up = time;
         return Ok(());
     }
-    let stack = state.stacks.get_mut(stack).filter(|stack| stack.target().objects.contains_key(id));
+    let stack = state.stacks.edit(stack).filter(|stack| stack.target().objects.contains_key(id));
     clusters::facts_mut(stack.ok_or(Rejected::NotFound("such cluster".into()))?, id).backed_up = time;
     Ok(())
 }

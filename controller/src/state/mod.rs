@@ -20,6 +20,7 @@ pub use order::{awaited, held_among, is_due, is_held, is_unsettled};
 pub use recovery::prepare_recovery;
 pub use runs::{is_to_boot, subject, unpinned_url};
 
+use steading_model::Parts;
 use steading_model::state::command::{Kind, SetHostKey, SetSecret};
 use steading_model::state::{Command, State};
 use steading_proto::rpc::Build;
@@ -126,7 +127,7 @@ fn set_secret(state: &mut State, SetSecret { name, sealed, never_replace }: SetS
 }
 
 fn set_host_key(state: &mut State, SetHostKey { stack, id, key }: SetHostKey) -> Result<(), Rejected> {
-    let stack = state.stacks.get_mut(&stack).filter(|stack| stack.target().objects.contains_key(&id));
+    let stack = state.stacks.edit(&stack).filter(|stack| stack.target().objects.contains_key(&id));
     let facts = stack.ok_or(Rejected::NotFound("such machine".into()))?.facts.entry(id).or_default();
     if key.is_empty() || facts.ssh_host_key.is_empty() {
         facts.ssh_host_key = key;

@@ -5,6 +5,7 @@ use super::runs::conclude;
 use super::{Rejected, history, order};
 use std::borrow::Cow;
 use steading_model::NOT_ATTEMPTED;
+use steading_model::Parts;
 use steading_model::state::command::EndMove;
 use steading_model::state::{Action, Change, Run, RunState, Stack, State, Step, Target};
 use steading_model::target::{Object, Outcome, Passage};
@@ -114,9 +115,9 @@ pub(super) fn admit(stored: &Target, planned: &mut Target) -> Result<(), Rejecte
 }
 
 fn moving<'a>(state: &'a mut State, end: &EndMove) -> Result<(&'a mut Stack, Option<&'a mut Run>, Object), Rejected> {
-    let found = state.stacks.get_mut(&end.stack).and_then(|stack| {
+    let found = state.stacks.edit(&end.stack).and_then(|stack| {
         let machine = stack.target().objects.get(&end.id).filter(|it| it.generation == end.generation)?.clone();
-        let run = state.runs.get_mut(&stack.run);
+        let run = state.runs.edit(&stack.run);
         stack.target().moves.contains_key(&end.id).then_some((stack, run, machine))
     });
     found.ok_or(Rejected::NotFound("such move".into()))

@@ -4,6 +4,7 @@ use super::forgetting::forget;
 use super::runs::cancel;
 use super::{Rejected, clusters, moves};
 use std::collections::BTreeSet;
+use steading_model::Parts;
 use steading_model::state::command::Readopt;
 use steading_model::state::{Order, Stack, State};
 use steading_model::target::{Machine, Object, Outcome, Passage, Task};
@@ -22,7 +23,7 @@ pub fn prepare_recovery(state: &mut State, time: i64) {
         state.former_addresses.extend(Some(former.address).filter(|address| !address.is_empty()));
         state.retired_keys.push(former.public_key);
     }
-    state.stacks.values_mut().for_each(clusters::doubt);
+    state.stacks.values_mut().for_each(|stack| clusters::doubt(stack));
     // What was pending then may have been called off since, so it waits for a new plan and a new consent.
     for id in state.runs.keys().copied().collect::<Vec<_>>() {
         let _ = cancel(state, id, time);
@@ -82,12 +83,12 @@ pub(super) fn readopt(
     // What the host was made to have and no longer holds was deleted, and so was what has lost its name to another.
     let ids: BTreeSet<_> = tasks.iter().map(|task| &task.object().id).collect();
     let names: BTreeSet<_> = tasks.iter().map(|task| name(task.object())).collect();
-    let facts = state.stacks.values().flat_map(|stack| &stack.facts);
+    let facts = state.all_stacks().flat_map(|stack| &stack.facts);
     let created: BTreeSet<_> = facts.filter(|(_, facts)| facts.created).map(|(id, _)| id.clone()).collect();
 
     for task @ Task { complete, .. } in tasks {
         let (object, settled) = (task.object(), task.settled && !task.held);
-        let stack = state.stacks.entry(object.stack.clone()).or_default();
+        let stack = &mut **state.stacks.entry(object.stack.clone()).or_default();
         let target = stack.target.get_or_insert_default();
         if target.id != task.stack_id && !shared_stacks.contains(&object.stack) {
             let key = held.keys.get(&object.stack).cloned().unwrap_or_default();
@@ -119,7 +120,7 @@ pub(super) fn readopt(
     let replaced =
         |object: &Object| !ids.contains(&object.id) && (created.contains(&object.id) || names.contains(&name(object)));
     // A move that is still in the record is ended by the leader, who looks where the machine is.
-    let targets = state.stacks.values().map(Stack::target);
+    let targets = state.all_stacks().map(Stack::target);
     let moving =
         targets.flat_map(|target| target.objects.values().filter(|it| moves::machine_of(target, it).is_some()));
     let moving: BTreeSet<_> = moving.map(|object| object.id.clone()).collect();
@@ -135,7 +136,7 @@ pub(super) fn readopt(
 fn end_arrived_moves(state: &mut State, host: &str, tasks: &[Task]) {
     for task in tasks.iter().filter(|task| task.passage() == Passage::None) {
         let object = task.object();
-        let Some(target) = state.stacks.get_mut(&object.stack).and_then(|stack| stack.target.as_mut()) else {
+        let Some(target) = state.stacks.edit(&object.stack).and_then(|stack| stack.target.as_mut()) else {
             continue;
         };
         let is_current = |stored: &Object| stored.host == host && stored.generation <= object.generation;

@@ -2,6 +2,7 @@
 
 use super::{Answer, Rejected, clusters, handovers, history, moves, okd, order};
 use std::collections::BTreeSet;
+use steading_model::Parts;
 use steading_model::cloud_of;
 use steading_model::state::command::{Accept, Record};
 use steading_model::state::{Action, Proposal, Run, RunState, Stack, State, Step, Target};
@@ -51,7 +52,7 @@ pub(super) fn accept(
     let mut proposal = proposal.unwrap_or_default();
     let mut target = proposal.target.take().unwrap_or_default();
     let (name, none) = (target.name.clone(), Stack::default());
-    let stack = state.stacks.get(&name).unwrap_or(&none);
+    let stack = state.stacks.get(&name).map_or(&none, |stack| stack);
     if state.paused {
         return Err(Rejected::Paused);
     }
@@ -76,7 +77,7 @@ pub(super) fn accept(
     for id in target.objects.values().filter(is_done).map(|object| object.id.clone()).collect::<Vec<_>>() {
         target.objects.remove(&id);
     }
-    if let Some(earlier) = state.runs.get_mut(&stack.run).filter(|run| run.state() == RunState::Running) {
+    if let Some(earlier) = state.runs.edit(&stack.run).filter(|run| run.state() == RunState::Running) {
         if *stack.target() == target {
             return Ok(earlier.id);
         }
@@ -96,7 +97,7 @@ pub(super) fn accept(
         ready_timeout_seconds,
         ..Default::default()
     };
-    let stack = state.stacks.entry(name.clone()).or_default();
+    let stack = &mut **state.stacks.entry(name.clone()).or_default();
     let before = stack.target.take().unwrap_or_default();
     for change in proposal.changes {
         let Some(object) = target.objects.get(&change.id) else { continue };
@@ -127,7 +128,7 @@ pub(super) fn accept(
     (stack.target, stack.run) = (Some(target), run.id);
     handovers::release_hostless(stack, &mut run);
     clusters::take_up(stack);
-    state.runs.insert(run.id, run);
+    state.runs.insert(run.id, run.into());
     conclude(state, &name, time);
     Ok(state.last_run)
 }
@@ -138,7 +139,7 @@ fn forget_old_runs(state: &mut State, time: i64) {
         steps += run.steps.len();
         // A stack's last run says why its objects have failed.
         let is_needed =
-            || time < run.ended + AFTERMATH_SECONDS || state.stacks.get(&run.stack).is_some_and(|it| it.run == run.id);
+            || time < run.ended + AFTERMATH_SECONDS || state.stack(&run.stack).is_some_and(|it| it.run == run.id);
         forgotten.extend((newer >= HISTORY || (newer > 0 && steps > HISTORY_STEPS && !is_needed())).then_some(run.id));
     }
     state.runs.retain(|id, _| !forgotten.contains(id));
@@ -151,7 +152,7 @@ pub fn unpinned_url(object: &Object) -> Option<&str> {
 
 /// The object that a host's report is about, if that is the host's own and still awaits an outcome.
 pub fn subject<'a>(state: &'a State, host: &str, report: &Progress) -> Option<(&'a Stack, &'a Object)> {
-    let stack = state.stacks.get(&report.stack)?;
+    let stack = state.stack(&report.stack)?;
     let object = stack.target().objects.get(&report.id).filter(|object| object.host == host)?;
     let is_open = order::is_unsettled(stack, object) && moves::machine_of(stack.target(), object).is_none();
     is_open.then_some((stack, object))
@@ -167,7 +168,7 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
     let mut touched = BTreeSet::new();
     for report in reports {
         let Some(object) = subject(state, &host, &report).map(|(_, object)| object.clone()) else { continue };
-        let Some(stack) = state.stacks.get_mut(&report.stack) else { continue };
+        let Some(stack) = state.stacks.edit(&report.stack) else { continue };
         // A disk that is made along with its machine may have had its own outcome before it existed.
         let disks = object.machine().into_iter().flat_map(|machine| &machine.extra_disks);
         for disk in disks.filter(|_| report.created && report.generation == object.generation) {
@@ -189,7 +190,7 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         if let Some(url) = unpinned_url(&object).filter(|_| !report.image_digest.is_empty()) {
             stack.image_digests.entry(url.into()).or_insert_with(|| report.image_digest.clone());
         }
-        if let Some((run, target)) = state.runs.get_mut(&stack.run).zip(stack.target.as_ref()) {
+        if let Some((run, target)) = state.runs.edit(&stack.run).zip(stack.target.as_ref()) {
             history::note_report(run, target, &object, &report, time_ms);
         }
         let outcome = report.outcome();
@@ -204,7 +205,7 @@ pub(super) fn record(state: &mut State, Record { host, reports, conclusive }: Re
         if object.is_leaving() && outcome == Outcome::Reached {
             drop_object(stack, &object);
         }
-        if let Some(step) = state.runs.get_mut(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
+        if let Some(step) = state.runs.edit(&stack.run).and_then(|run| run.steps.get_mut(&object.id)) {
             (step.outcome, step.message) = (outcome.into(), report.message);
         }
         touched.insert(report.stack);
@@ -228,14 +229,14 @@ pub(super) fn drop_object(stack: &mut Stack, object: &Object) {
 
 /// Ends the stack's run once every step has an outcome, and the stack once it has no objects.
 pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
-    let Some(stack) = state.stacks.get_mut(name) else { return };
-    order::pass_on_failures(stack, state.runs.get_mut(&stack.run));
+    let Some(stack) = state.stacks.edit(name) else { return };
+    order::pass_on_failures(stack, state.runs.edit(&stack.run));
     handovers::end_adoptions(stack);
     // The run sees a move to its end, even one that it has given up.
     let is_going = |run: &&mut Run| {
         run.state() == RunState::Running && !stack.target().moves.keys().any(|id| run.steps.contains_key(id))
     };
-    if let Some(run) = state.runs.get_mut(&stack.run).filter(is_going) {
+    if let Some(run) = state.runs.edit(&stack.run).filter(is_going) {
         let any = |outcome| run.steps.values().any(|step| step.outcome() == outcome);
         if !any(Outcome::Pending) {
             let end = if any(Outcome::Failed) { RunState::Failed } else { RunState::Succeeded };
@@ -254,10 +255,10 @@ pub(super) fn conclude(state: &mut State, name: &str, time: i64) {
 
 /// What is unfinished counts as failed, so agents leave it and the next plan takes it up.
 pub(super) fn cancel(state: &mut State, id: u64, time: i64) -> Result<(), Rejected> {
-    let run = state.runs.get_mut(&id).filter(|run| run.state() == RunState::Running);
+    let run = state.runs.edit(&id).filter(|run| run.state() == RunState::Running);
     let run = run.ok_or_else(|| Rejected::NotFound(format!("run {id} that is still going")))?;
     (run.state, run.ended) = (RunState::Cancelled.into(), time);
-    let Some(stack) = state.stacks.get_mut(&run.stack) else { return Ok(()) };
+    let Some(stack) = state.stacks.edit(&run.stack) else { return Ok(()) };
     let reason = format!("{}: the run was cancelled", steading_model::NOT_ATTEMPTED);
     let unfinished = stack.target().objects.values().filter(|object| order::is_unsettled(stack, object));
     for object in unfinished.cloned().collect::<Vec<_>>() {

@@ -194,7 +194,7 @@ impl Store {
         self.read().await.map_or_else(|_| (self.latest(), true), |state| (state, false))
     }
 
-    /// The state as far as it has been applied here. While it is held, the next command must copy it.
+    /// The state as far as it has been applied here. While it is held, a command must copy the stack that it changes.
     pub fn latest(&self) -> Arc<State> {
         self.state.borrow().clone()
     }

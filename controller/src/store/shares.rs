@@ -52,7 +52,7 @@ impl Store {
             let (mut shares, mut share) = (self.shares(), Vec::new());
             shares.catch_up(state);
             for (name, division) in &shares.by_stack {
-                let Some((stack, ids)) = state.stacks.get(name).zip(division.get(host)) else { continue };
+                let Some((stack, ids)) = state.stack(name).zip(division.get(host)) else { continue };
                 share.extend(ids.iter().filter_map(|(id, _)| Some((stack, stack.target().objects.get(id)?))));
             }
             drop(shares);
@@ -85,7 +85,7 @@ impl Shares {
             touched = state.stacks.keys().chain(self.by_stack.keys()).cloned().collect();
         }
         for name in touched {
-            let division = state.stacks.get(&name).map(divide).unwrap_or_default();
+            let division = state.stack(&name).map(divide).unwrap_or_default();
             self.replace(name, division);
         }
     }

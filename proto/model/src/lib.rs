@@ -9,6 +9,7 @@ mod digest;
 mod names;
 mod objects;
 pub mod route;
+mod shared;
 mod size;
 
 // Boxing the larger variants would complicate every match for no measurable gain.
@@ -22,6 +23,7 @@ pub use clouds::{cloud_host, cloud_of, is_cloud};
 pub use digest::{BadDigest, Hasher, normalise_digest};
 pub use generated::steading::{inventory::v1 as inventory, spec::v1 as spec, state::v1 as state, target::v1 as target};
 pub use names::{is_name, name_from, natural_order};
+pub use shared::{Parts, Shared};
 pub use size::{GIB, MIB, Size};
 
 pub const MAX_SECRET: u64 = MIB;

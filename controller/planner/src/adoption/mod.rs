@@ -42,7 +42,7 @@ pub(crate) fn is_wished(spec: &Spec, object: &Object) -> bool {
 
 /// The identities that the hosts must describe before `spec` is planned.
 pub(crate) fn to_describe(spec: &Spec, state: &State) -> Vec<String> {
-    let stack = state.stacks.get(&spec.name);
+    let stack = state.stack(&spec.name);
     let adopted = stack.iter().flat_map(|stack| stack.target().objects.values()).filter(|it| it.is_adopted());
     let (open, done): (Vec<_>, Vec<_>) = adopted.partition(|it| stack.is_some_and(|stack| is_unfinished(stack, it)));
     let done: BTreeSet<_> = done.into_iter().map(|it| (it.kind(), &it.name, &it.adopted)).collect();

@@ -73,7 +73,7 @@ pub(super) fn run(spec: &Spec, world: World<'_>) -> Result<Matches, Vec<Problem>
 
 impl<'a> Search<'a> {
     fn new(spec: &'a Spec, world: World<'a>) -> Self {
-        let stack = world.state.stacks.get(&spec.name);
+        let stack = world.state.stack(&spec.name);
         let mut objects: Vec<_> = stack.iter().flat_map(|stack| stack.target().objects.values()).collect();
         objects.retain(|object| object.remnant_of.is_empty());
         objects.sort_by_key(|object| !object.tombstone);

@@ -26,7 +26,7 @@ pub(crate) fn meaning(draft: &mut Draft<'_>, name: &str, network: &spec::Network
 fn only_network<'a>(draft: &mut Draft<'a>, host: &str) -> Option<&'a str> {
     let all = &draft.world.inventory(host)?.networks;
     // What a stack has made goes with that stack.
-    let is_free = |id: &String| draft.world.state.stacks.values().all(|it| !it.target().objects.contains_key(id));
+    let is_free = |id: &String| draft.world.state.all_stacks().all(|it| !it.target().objects.contains_key(id));
     let (external, internal): (Vec<_>, Vec<_>) = all.iter().filter(|it| is_free(&it.id)).partition(|it| it.external);
     if let ([only], _) | ([], [only]) = (&internal[..], &external[..]) {
         return Some(&only.platform_name);

@@ -39,7 +39,7 @@ pub fn operate(
     world: World<'_>,
     seed: [u8; 32],
 ) -> Result<Plan, Vec<Problem>> {
-    let Some(stored) = world.state.stacks.get(stack) else {
+    let Some(stored) = world.state.stack(stack) else {
         let known = draft::listed("stacks", world.state.stacks.keys());
         return Err(vec![refusal(format!("there is no stack named `{stack}`"), known)]);
     };

@@ -143,7 +143,7 @@ impl K0s<'_> {
             return Ok(kept);
         }
         let state = self.cluster.controller.store.latest();
-        let stack = state.stacks.get(&member.object.stack).ok_or(Fault::NotYet("is no longer in the record".into()))?;
+        let stack = state.stack(&member.object.stack).ok_or(Fault::NotYet("is no longer in the record".into()))?;
         let shell = Shell::open(self.cluster.controller, stack, &member.object).await.map_err(Fault::from);
         Ok(self
             .shells

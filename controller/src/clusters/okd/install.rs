@@ -33,7 +33,7 @@ impl Okd<'_> {
     async fn await_objects(&self, which: impl Fn(&Object) -> bool) -> Result<()> {
         let look = |_| {
             let state = self.cluster.controller.store.latest();
-            let Some(stack) = state.stacks.get(&self.cluster.object.stack) else { return Ok(()) };
+            let Some(stack) = state.stack(&self.cluster.object.stack) else { return Ok(()) };
             let mut objects = stack.target().objects.values().filter(|object| which(object));
             let has_failed = |object: &&Object| !is_unsettled(stack, object) && stack.facts_of(object).failed;
             if let Some(failed) = objects.clone().find(has_failed) {

@@ -29,7 +29,7 @@ fn member(name: &str) -> Object {
 
 /// Gives the cluster and the named objects a new generation, for which members need the turn unless they are new.
 fn begin(lab: &mut Lab, names: &[&str], edit: impl Fn(&mut Object)) -> u64 {
-    let stack = lab.state.stacks.get("lab");
+    let stack = lab.state.stack("lab");
     let fresh = || {
         let others =
             [object(CLUSTER, "", Body::Cluster(Cluster::default())), object("data", "a", Body::Disk(Disk::default()))];

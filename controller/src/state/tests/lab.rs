@@ -112,7 +112,7 @@ impl Lab {
     }
 
     pub fn work(&mut self, name: &str, mut luck: impl FnMut() -> Luck) {
-        for stack in self.state.stacks.values() {
+        for stack in self.state.all_stacks() {
             self.hosts.get_mut(name).unwrap().work(name, stack, &mut luck);
         }
     }
@@ -124,7 +124,7 @@ impl Lab {
 
     /// Does the leader's part in each move whose turn it is.
     pub fn carry(&mut self, mut luck: impl FnMut() -> Luck) {
-        let Some(stack) = self.state.stacks.get("lab").cloned() else { return };
+        let Some(stack) = self.state.stack("lab").cloned() else { return };
         let target = stack.target();
         for (id, entry) in &target.moves {
             let machine = &target.objects[id];
@@ -166,7 +166,7 @@ impl Lab {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.state.stacks.values().flat_map(|stack| stack.target().objects.values())
+        self.state.all_stacks().flat_map(|stack| stack.target().objects.values())
     }
 
     pub fn object(&self, name: &str) -> Object {

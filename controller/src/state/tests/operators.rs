@@ -24,7 +24,7 @@ fn names(lab: &Lab) -> Vec<&str> {
 
 /// What host `a` holds once it has been sent this state.
 fn journal(state: &State) -> Kind {
-    let tasks = state.stacks.values().flat_map(|stack| {
+    let tasks = state.all_stacks().flat_map(|stack| {
         stack.target().objects.values().map(|object| {
             let (facts, stack_id) = (stack.facts_of(object), stack.target().id.clone());
             let settled = facts.settled >= object.generation;

@@ -34,7 +34,7 @@ fn live_machine<'s>(stack: &'s Stack, name: &str) -> Option<&'s Object> {
 /// The spec as it is planned, and the machines that were taken out of it. A protected one only leaves the balancers.
 pub(crate) fn without_spent<'s>(spec: &'s Spec, state: &State) -> (Cow<'s, Spec>, Vec<String>) {
     let (mut planned, mut dropped) = (Cow::Borrowed(spec), Vec::new());
-    let Some(stack) = state.stacks.get(&spec.name) else { return (planned, dropped) };
+    let Some(stack) = state.stack(&spec.name) else { return (planned, dropped) };
     for name in spent(spec, stack) {
         let planned = planned.to_mut();
         let listeners = planned.load_balancers.values_mut().flat_map(|balancer| &mut balancer.listeners);
