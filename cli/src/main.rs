@@ -1,8 +1,8 @@
 //! `steading`: parses a command and hands it to its module in `commands`.
-#![forbid(unsafe_code)]
 // `json!` takes a few levels for each key of a machine.
 #![recursion_limit = "256"]
 
+mod allocator;
 mod arguments;
 mod client;
 mod commands;
@@ -25,7 +25,10 @@ fn main() {
     let Arguments { json, command } = Arguments::parse();
     // A command mostly waits, and starts sooner without a pool of threads.
     let mut runtime = match command {
-        Command::Controller(ControllerCommand::Run { .. }) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Controller(ControllerCommand::Run { .. }) => {
+            allocator::keep_little();
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {

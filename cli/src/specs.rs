@@ -7,6 +7,7 @@ use prost::Message;
 use steading_proto::link::versions;
 use steading_proto::rpc::{Plan, PlanRequest, plan_request::Goal};
 use steading_spec::Loaded;
+use tonic::codec::CompressionEncoding;
 
 pub fn load(file: &SpecFile) -> anyhow::Result<Loaded> {
     Ok(steading_spec::load(&file.file, &file.vars)?)
@@ -29,10 +30,9 @@ pub async fn prepare(file: &SpecFile) -> anyhow::Result<(Loaded, Client)> {
     Ok((loaded, client))
 }
 
-pub async fn plan(client: &mut Client, loaded: &Loaded, with_overview: bool) -> anyhow::Result<Plan> {
-    let plan = client
-        .plan(versions::pack(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), force: false, with_overview }))
-        .await?
-        .into_inner();
+pub async fn plan(client: &Client, loaded: &Loaded, request: PlanRequest) -> anyhow::Result<Plan> {
+    let request = versions::pack(PlanRequest { goal: Some(Goal::Spec(loaded.spec.clone())), ..request });
+    // On a new connection, each doubling of a plan's size costs a round trip.
+    let plan = client.clone().accept_compressed(CompressionEncoding::Gzip).plan(request).await?.into_inner();
     if plan.problems.is_empty() { Ok(plan) } else { Err(loaded.explain(&plan.problems).into()) }
 }

@@ -211,7 +211,7 @@ mod tests {
     fn machine(attachment: Attachment, fixed: Option<&str>) -> Object {
         let addresses = fixed.map(|ip| Address { ip: ip.into(), ..Default::default() }).into_iter().collect();
         let nics = vec![Nic { attachment: Some(attachment), addresses, ..Default::default() }];
-        Object { body: Some(Body::Machine(Machine { nics, ..Default::default() })), ..Default::default() }
+        Object { body: Some(Body::Machine(Machine { nics, ..Default::default() }.into())), ..Default::default() }
     }
 
     #[test]

@@ -68,6 +68,7 @@ struct Controller {
     clouds: clouds::Clouds,
     /// Of unfinished objects, by ID. It changes too often for Raft, and agents repeat it after a reconnection.
     progress: watch::Sender<BTreeMap<String, Progress>>,
+    held: api::HeldProposals,
     shortcuts: guests::Shortcuts,
     restores: clusters::Restores,
     balancers: balancers::Balancers,

@@ -55,6 +55,7 @@ pub async fn run(
         links: Links::new(),
         clouds: clouds::Clouds::open(&layout.images())?,
         progress: watch::Sender::default(),
+        held: Default::default(),
         shortcuts: Default::default(),
         restores: Default::default(),
         balancers: Default::default(),

@@ -19,6 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     config
         // Ordered maps give stable bytes and a deterministic planner.
         .btree_map(["."])
+        // Unboxed, a machine would also fill the empty half of every map of objects.
+        .boxed(".steading.target.v1.Object.body.machine")
         .skip_debug(secrets.map(|name| format!(".steading.{name}")))
         .include_file("messages.rs")
         .compile_fds(descriptors)?;

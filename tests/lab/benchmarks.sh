@@ -1,7 +1,7 @@
-# shellcheck shell=bash disable=SC2154,SC2034 # tests/run sets $target, and reads $features
+# shellcheck shell=bash disable=SC2154 # tests/run sets $target
 # The parts of `tests/run bench`, which sources this. docs/performance.md says what each measures.
 
-benchmarks=(libvirt links console fleet failover proxmox talos openstack)
+benchmarks=(libvirt links console fleet idle failover proxmox talos openstack)
 
 # bench_script SCRIPT ARGUMENT...: runs it as root, with the settings.
 bench_script() {
@@ -9,6 +9,8 @@ bench_script() {
   for name in "${!BENCH_@}" "${!STEADING_TEST_@}"; do settings+=("$name=${!name}"); done
   as_root env PATH="$PATH" "${settings[@]}" "$@"
 }
+
+build_release() { cargo build --release --locked --workspace --bin steading --bin steading-agent "$@"; }
 
 bench_tests() { lab_tests "$@" --nocapture --test-threads=1; }
 
@@ -32,10 +34,19 @@ bench_console() { bench_tests keystrokes; }
 # The agents of the simulated hosts are in the test program, so that is a release build too.
 bench_fleet() {
   install_packages dropbear-bin nftables
-  local features=(--release --no-default-features)
-  if has_recordings Proxmox; then bench_tests fleet idle::on_proxmox; fi
-  features=(--release)
-  bench_tests fleet --skip=asking:: --skip=idle::on_proxmox
+  test_as_root --locked --release --package steading-tests --test fleet -- \
+    --include-ignored --nocapture --test-threads=1 scale:: endurance::
+}
+
+bench_idle() {
+  local programs=$target/lab/without-libvirt
+  install_packages nftables
+  bench_tests fleet idle::on_libvirt
+  has_recordings Proxmox || return 0
+  build_release --no-default-features
+  install -Dt "$programs" "$target"/release/steading{,-agent}
+  build_release
+  STEADING_TEST_BIN=$programs bench_tests fleet idle::on_proxmox
 }
 
 bench_failover() {
@@ -63,7 +74,7 @@ bench_openstack() {
 suite_bench() {
   local part
   prepare_lab release tiny
-  cargo build --release --locked --package steading --package steading-agent
+  build_release
   for part in ${BENCH_PARTS:-${benchmarks[*]}}; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \`$part\`; they are: ${benchmarks[*]}"
     say "Benchmark $part"

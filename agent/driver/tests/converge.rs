@@ -118,7 +118,7 @@ fn task(name: &str, body: Body) -> Task {
 fn machine(name: &str, pool: &str, ip: &str) -> Task {
     let nic = Nic { addresses: vec![Address { ip: ip.into(), ..Default::default() }], ..Default::default() };
     let storage = Reference { id: pool.into(), ..Default::default() };
-    task(name, Body::Machine(Machine { storage: Some(storage), nics: vec![nic], ..Default::default() }))
+    task(name, Body::Machine(Machine { storage: Some(storage), nics: vec![nic], ..Default::default() }.into()))
 }
 
 fn tasks() -> Vec<Task> {
@@ -188,7 +188,7 @@ async fn a_cluster_with_no_quorum_is_waited_for_as_long_as_it_takes() {
 
 #[tokio::test]
 async fn a_restart_changes_the_machine_while_it_is_off_and_a_guest_that_will_not_stop_is_left() {
-    let tasks = [task("a", Body::Machine(Machine { restarts: 1, ..Default::default() }))];
+    let tasks = [task("a", Body::Machine(Machine { restarts: 1, ..Default::default() }.into()))];
     assert_eq!(Recorder::default().run(&tasks).await.0, ["ensure a", "stop a", "ensure a", "start a"]);
     assert_eq!(Recorder::failing(vec![("stop a", broken())]).run(&tasks).await.0, ["ensure a", "stop a"]);
 }
@@ -197,7 +197,7 @@ async fn a_restart_changes_the_machine_while_it_is_off_and_a_guest_that_will_not
 async fn a_disk_that_comes_with_its_machine_shares_its_fate() {
     let extra_disks = vec![AttachedDisk { id: "disk".into(), ..Default::default() }];
     let machine = Machine { extra_disks, stopped: true, ..Default::default() };
-    let tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine))];
+    let tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine.into()))];
     let (calls, outcomes) = Recorder::default().run(&tasks).await;
     assert_eq!((calls, &*outcomes["disk"]), (vec!["ensure disk".into(), "ensure a".into()], "reached"));
     let (_, outcomes) = Recorder::failing(vec![("ensure a", broken())]).run(&tasks).await;
@@ -206,7 +206,7 @@ async fn a_disk_that_comes_with_its_machine_shares_its_fate() {
 
 #[tokio::test]
 async fn a_machine_that_is_found_running_again_after_its_stop_has_not_been_restarted() {
-    let tasks = [task("a", Body::Machine(Machine { restarts: 2, ..Default::default() }))];
+    let tasks = [task("a", Body::Machine(Machine { restarts: 2, ..Default::default() }.into()))];
     assert!(Recorder::default().run(&tasks).await.1["a"].starts_with("failed something started it again"));
 }
 
@@ -215,7 +215,7 @@ async fn a_machine_is_adopted_after_its_disk_and_released_before_it_and_nothing_
     let tasks = |handover| {
         let extra_disks = vec![AttachedDisk { id: "disk".into(), ..Default::default() }];
         let machine = Machine { extra_disks, restarts: 1, ..Default::default() };
-        let mut tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine))];
+        let mut tasks = [task("disk", Body::Disk(Disk::default())), task("a", Body::Machine(machine.into()))];
         tasks.iter_mut().flat_map(|task| &mut task.object).for_each(|object| object.set_handover(handover));
         tasks
     };

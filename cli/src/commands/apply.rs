@@ -1,6 +1,6 @@
 //! `plan`, `apply` and `destroy`.
 
-use super::execution::{carry_out, doomed, plan_and_carry_out, pursue};
+use super::execution::{carry_out, doomed, plan_and_carry_out, purpose, pursue};
 use super::prompt::{confirm, confirm_by_name};
 use crate::arguments::{RunOptions, SpecFile};
 use crate::client::{self, Client};
@@ -10,7 +10,8 @@ use anyhow::ensure;
 use std::io::Read;
 use std::path::Path;
 use steading_proto::files::Format;
-use steading_proto::rpc::{Plan, plan_request};
+use steading_proto::rpc::plan_request::{self, Purpose};
+use steading_proto::rpc::{Plan, PlanRequest};
 
 const PLAN_FILE: Format = Format { kind: "plan", version: 1 };
 
@@ -28,8 +29,9 @@ pub async fn plan(file: &SpecFile, out: Option<&Path>, json: bool) -> anyhow::Re
             out.symlink_metadata().is_ok_and(|about| !about.is_file() || (about.len() > 0 && !is_plan_file(out)));
         ensure!(!in_the_way, "{} exists and is not a saved plan, so it is left as it is", out.display());
     }
-    let (loaded, mut client) = specs::prepare(file).await?;
-    let plan = specs::plan(&mut client, &loaded, false).await?;
+    let (loaded, client) = specs::prepare(file).await?;
+    let purpose = if out.is_some() { Purpose::ToKeep } else { Purpose::ToRead };
+    let plan = specs::plan(&client, &loaded, PlanRequest { purpose: purpose.into(), ..Default::default() }).await?;
     out.map(|out| PLAN_FILE.write(out, &plan)).transpose()?;
     if json {
         view::json(&view::plan::json(&plan))?
@@ -57,7 +59,8 @@ pub async fn apply(file: &SpecFile, allow_destroy: bool, options: &RunOptions, j
         return carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await;
     }
     let (loaded, mut client) = specs::prepare(file).await?;
-    let plan = async |client: &mut Client| specs::plan(client, &loaded, true).await;
+    let request = PlanRequest { purpose: purpose(options).into(), with_overview: true, ..Default::default() };
+    let plan = async |client: &mut Client| specs::plan(client, &loaded, request.clone()).await;
     plan_and_carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await
 }
 

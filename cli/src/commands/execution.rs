@@ -9,16 +9,25 @@ use anyhow::ensure;
 use std::time::Duration;
 use steading_model::state::Impact;
 use steading_proto::link::Pace;
-use steading_proto::rpc::{ApplyRequest, Plan, PlanRequest, plan_request::Goal};
+use steading_proto::rpc::plan_request::{Goal, Purpose};
+use steading_proto::rpc::{ApplyRequest, Plan, PlanRequest};
 use tonic::{Code, Status};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(600);
 /// With `--yes` nobody has read the plan, so one that has gone stale is simply made again.
 const ATTEMPTS: usize = 3;
 
+pub fn purpose(options: &RunOptions) -> Purpose {
+    if options.yes { Purpose::ToApplyAtOnce } else { Purpose::ToKeep }
+}
+
 /// For a goal that has no spec file in which to show its problems.
 pub async fn plan_for(client: &mut Client, goal: Goal, force: bool) -> anyhow::Result<Plan> {
-    let plan = client.plan(PlanRequest { goal: Some(goal), force, with_overview: false }).await?.into_inner();
+    ask(client, PlanRequest { goal: Some(goal), force, ..Default::default() }).await
+}
+
+async fn ask(client: &mut Client, request: PlanRequest) -> anyhow::Result<Plan> {
+    let plan = client.plan(request).await?.into_inner();
     let problems = plan.problems.iter().map(|problem| format!("\n  {}\n    {}", problem.message, problem.help));
     let problems: String = problems.map(|problem| problem.trim_end().to_owned()).collect();
     ensure!(problems.is_empty(), "nothing was changed:{problems}");
@@ -112,6 +121,7 @@ pub async fn pursue(
     json: bool,
 ) -> anyhow::Result<Exit> {
     let mut client = client::connect_at(Pace::Patient).await?;
-    let plan = async |client: &mut Client| plan_for(client, goal.clone(), force).await;
+    let request = PlanRequest { goal: Some(goal), force, purpose: purpose(options).into(), ..Default::default() };
+    let plan = async |client: &mut Client| ask(client, request.clone()).await;
     plan_and_carry_out(&mut client, plan, consent, options, json).await?.report(&mut client, json).await
 }

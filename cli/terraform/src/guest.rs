@@ -119,7 +119,7 @@ impl<'s> Guest<'s> {
             let body = Disk { storage: disk.storage.clone(), size: disk.size, keep: true, ..Default::default() };
             description(&disk.id, &disk.adopted, &disk.adopted, &self.host, Body::Disk(body))
         });
-        let own = description(&self.id(), &self.identity, &self.name, &self.host, Body::Machine(machine));
+        let own = description(&self.id(), &self.identity, &self.name, &self.host, Body::Machine(machine.into()));
         [Description { remarks: self.doubts.clone(), ..own }].into_iter().chain(disks).collect()
     }
 }

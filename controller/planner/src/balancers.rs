@@ -82,7 +82,7 @@ pub(crate) fn held<'t>(object: &'t Object, target: &'t Target) -> Option<(&'t st
     let haproxy = balancer.haproxy().filter(|haproxy| !haproxy.vip.is_empty())?;
     let runner = haproxy.machines.iter().find_map(|id| target.objects.get(id))?;
     let nic = runner.machine()?.nics.first()?;
-    Some((&runner.host, wire(nic.device(), nic.vlan), address))
+    Some((&runner.host, wire(nic.device(), nic.vlan).into(), address))
 }
 
 /// Whether all of a balancer's machines can hold its VIP.

@@ -112,7 +112,7 @@ fn claims<'a>(object: &'a Object, target: &'a Target, state: &'a State) -> Vec<(
             claim(Thing::Mac, Cow::from(&nic.mac), place, (Some(nic), "mac".into()));
         }
         for address in &nic.addresses {
-            let wire = wire(nic.device(), nic.vlan).into();
+            let wire = wire(nic.device(), nic.vlan);
             claim(Thing::Address(wire), Cow::from(&address.ip), place, (Some(nic), "ip".into()));
         }
     }

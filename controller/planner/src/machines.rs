@@ -92,7 +92,7 @@ fn want_machine(draft: &mut Draft<'_>, machine: &spec::Machine, host: &str, nics
             pins::keep(machine, earlier, &mut body);
         }
     }
-    draft.want(id.clone(), name, platform_name, host, Body::Machine(body));
+    draft.want(id.clone(), name, platform_name, host, Body::Machine(body.into()));
     id
 }
 

@@ -6,6 +6,7 @@ use crate::draft::{Draft, hash};
 use crate::placement::{Hosts, home_of_unused};
 use crate::world::all_objects;
 use ipnet::{IpNet, Ipv4Net};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use steading_model::is_cloud;
@@ -42,13 +43,13 @@ impl Subnet {
 pub(crate) type Segments = BTreeMap<(String, String), Segment>;
 
 /// Each VLAN of a bridge has addresses of its own. It is written as Linux names its interface.
-pub(crate) fn wire(device: &str, vlan: u32) -> String {
-    if vlan == 0 { device.into() } else { format!("{device}.{vlan}") }
+pub(crate) fn wire(device: &str, vlan: u32) -> Cow<'_, str> {
+    if vlan == 0 { device.into() } else { format!("{device}.{vlan}").into() }
 }
 
 impl Segment {
     pub fn wire(&self) -> String {
-        wire(&self.device, self.spec.vlan)
+        wire(&self.device, self.spec.vlan).into()
     }
 }
 

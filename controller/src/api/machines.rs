@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn protection_forbids_only_a_rollback_and_unfinished_work_forbids_all() {
-        let body = Some(Body::Machine(Machine { protect: true, ..Default::default() }));
+        let body = Some(Body::Machine(Machine { protect: true, ..Default::default() }.into()));
         let protected = Object { body, ..Default::default() };
         assert_eq!(refusal(&protected, Action::Take("good".into())), None);
         assert!(refusal(&protected, Action::RollBackTo("good".into())).unwrap().contains("protect: true"));
@@ -236,7 +236,7 @@ mod tests {
         let member = |id: &str, role: Role| Member { id: id.into(), role: role.into(), ..Default::default() };
         let may_roll_back = |id: &str, members| {
             let membership = Some(Membership { cluster: "c".into(), ..Default::default() });
-            let body = Some(Body::Machine(Machine { membership, ..Default::default() }));
+            let body = Some(Body::Machine(Machine { membership, ..Default::default() }.into()));
             let machine = Object { id: id.into(), body, ..Default::default() };
             let cluster =
                 Object { body: Some(Body::Cluster(Cluster { members, ..Default::default() })), ..Default::default() };

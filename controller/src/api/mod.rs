@@ -7,6 +7,7 @@ mod clusters;
 mod consoles;
 mod control;
 mod enrolment;
+mod held;
 mod logins;
 mod lookup;
 mod machines;
@@ -14,6 +15,8 @@ mod planning;
 mod runs;
 mod status;
 mod streams;
+
+pub use held::HeldProposals;
 
 pub use status::overview;
 
@@ -39,7 +42,9 @@ type Reply<T> = Result<Response<T>, Status>;
 struct Api(Arc<Controller>);
 
 pub fn routes(controller: Arc<Controller>) -> Routes {
-    let control = ControlServer::new(Api(controller.clone())).max_decoding_message_size(MAX_MESSAGE);
+    let control = ControlServer::new(Api(controller.clone()))
+        .max_decoding_message_size(MAX_MESSAGE)
+        .send_compressed(tonic::codec::CompressionEncoding::Gzip);
     // Before a large message is read. Calls that change something, or show a secret, then ask for an admin.
     let users_only = |request: Request<()>| caller(&request, &[Role::Admin, Role::Viewer]).map(|_| request);
     Routes::new(InterceptedService::new(control, users_only))

@@ -12,7 +12,8 @@ use steading_model::state::{Action, Change, Impact, Proposal, State, command};
 use steading_model::target::Object;
 use steading_planner::{Inputs, Operation, Presence, Sightings, World};
 use steading_proto::link::versions::whole;
-use steading_proto::rpc::{ApplyRequest, ImageUpload, Plan, PlanRequest, RunId, plan_request::Goal};
+use steading_proto::rpc::plan_request::{Goal, Purpose};
+use steading_proto::rpc::{ApplyRequest, ImageUpload, Plan, PlanRequest, RunId};
 use steading_spec::first_boot::Secrets;
 use tonic::Status;
 
@@ -67,6 +68,7 @@ fn command(goal: &Goal) -> &'static str {
 }
 
 pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan, Status> {
+    let purpose = request.purpose();
     let goal = request.goal.ok_or_else(|| Status::invalid_argument("there is nothing to plan"))?;
     // The state is read first. Were it the other way, something made in between would look as if it had vanished.
     let state = controller.store.read().await?;
@@ -111,26 +113,20 @@ pub async fn plan(controller: &Controller, request: PlanRequest) -> Result<Plan,
     };
     crate::versions::check_plan(controller, &state, &proposal).map_err(Status::failed_precondition)?;
     proposal.command = command(&goal).into();
-    let sealed_proposal = if proposal.changes.is_empty() {
-        Vec::new()
-    } else {
-        controller.sealer.seal(Label::Proposal { epoch: state.epoch }, &proposal.encode_to_vec())
+    let changes = proposal.changes.clone();
+    let sealed_proposal = match purpose {
+        _ if changes.is_empty() => Vec::new(),
+        Purpose::ToRead => Vec::new(),
+        Purpose::ToApplyAtOnce if uploads.is_empty() => controller.held.hold(proposal).into(),
+        _ => controller.sealer.seal(Label::Proposal { epoch: state.epoch }, &proposal.encode_to_vec()),
     };
-    let overview = match state.stack(&stack).filter(|_| request.with_overview && proposal.changes.is_empty()) {
+    let overview = match state.stack(&stack).filter(|_| request.with_overview && changes.is_empty()) {
         Some(stored) => Some(status::of_stacks(controller, &state, vec![stored], false, ready(inventories)).await),
         None => None,
     };
     let uploads =
         uploads.into_iter().map(|upload| ImageUpload { host: upload.host, digest: upload.digest, path: upload.path });
-    Ok(Plan {
-        stack,
-        problems: Vec::new(),
-        changes: proposal.changes,
-        notices,
-        uploads: uploads.collect(),
-        sealed_proposal,
-        overview,
-    })
+    Ok(Plan { stack, problems: Vec::new(), changes, notices, uploads: uploads.collect(), sealed_proposal, overview })
 }
 
 /// Whether the plan only edits running machines, on the hosts and networks that they are on. Nothing on a host that the
@@ -215,11 +211,18 @@ fn open_secrets(sealer: &Sealer, state: &State) -> Result<BTreeMap<String, Strin
         .collect()
 }
 
+fn proposal_in(controller: &Controller, epoch: u64, sealed: &[u8]) -> Result<Proposal, Status> {
+    if let Ok(ticket) = sealed.try_into() {
+        return controller.held.take(ticket).ok_or_else(|| Status::aborted("this plan is no longer held; plan again"));
+    }
+    let bytes = controller.sealer.open(Label::Proposal { epoch }, sealed)?;
+    let proposal = Proposal::decode(bytes.as_slice()).ok().and_then(|proposal| whole(proposal, bytes.len()).ok());
+    proposal.ok_or_else(|| Status::aborted("a later version of Steading made this plan; plan again"))
+}
+
 pub async fn apply(controller: &Controller, author: String, request: ApplyRequest) -> Result<RunId, Status> {
     let epoch = controller.store.read().await?.epoch;
-    let bytes = controller.sealer.open(Label::Proposal { epoch }, &request.sealed_proposal)?;
-    let proposal = Proposal::decode(bytes.as_slice()).ok().and_then(|proposal| whole(proposal, bytes.len()).ok());
-    let proposal = proposal.ok_or_else(|| Status::aborted("a later version of Steading made this plan; plan again"))?;
+    let proposal = proposal_in(controller, epoch, &request.sealed_proposal)?;
     if let Some(change) =
         proposal.changes.iter().find(|change| change.impact() == Impact::Destroy && !request.allow_destroy)
     {

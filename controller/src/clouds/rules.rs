@@ -74,7 +74,7 @@ mod tests {
         let objects = [("web".into(), Object { name: "web".into(), body, ..Default::default() })].into();
         let security_groups = groups.iter().map(|&it| Reference { id: it.into(), platform_name: it.into() }).collect();
         let machine = Machine { server: Some(Server { security_groups, ..Default::default() }), ..Default::default() };
-        let server = Object { body: Some(Body::Machine(machine)), ..Default::default() };
+        let server = Object { body: Some(Body::Machine(machine.into())), ..Default::default() };
         judge(&Target { objects, ..Default::default() }, &server, port, source.parse().ok())
     }
 

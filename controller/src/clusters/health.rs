@@ -252,7 +252,7 @@ mod tests {
             .collect();
         let has_quorum = letters.matches('C').count() > voters.len() / 2;
         let checkups = letters.char_indices().map(|(index, letter)| {
-            let (id, body) = (index.to_string(), Some(Body::Machine(Machine::default())));
+            let (id, body) = (index.to_string(), Some(Body::Machine(Machine::default().into())));
             let role = if "Ww".contains(letter) { Role::Worker } else { Role::ControlPlane };
             let is_well = letter == 'W' || (letter == 'C' && has_quorum);
             Checkup {

@@ -12,7 +12,7 @@ pub mod route;
 mod shared;
 mod size;
 
-// Boxing the larger variants would complicate every match for no measurable gain.
+// Boxing all of the larger variants would complicate every match for no measurable gain.
 #[allow(clippy::large_enum_variant)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/messages.rs"));

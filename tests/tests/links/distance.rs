@@ -21,27 +21,33 @@ fn time_apply(desk: &Host<'_>) -> f64 {
 fn an_apply_crosses_a_long_round_trip() {
     let count = setting("BENCH_DISTANT_MACHINES", 50);
     let lab = Lab::default();
-    let (centre, host) = (lab.bare_host("centre"), lab.host("host"));
+    let (centre, host, laptop) = (lab.bare_host("centre"), lab.host("host"), lab.bare_host("laptop"));
     let mut cluster = Cluster::found(&centre, "");
     add_lan(&host);
     cluster.add_agent(&host);
-    cluster.log_in(&host, "admin");
+    cluster.log_in(&laptop, "admin");
     let spec = halting_spec(&format!(
         "networks: {{lan: {{mode: existing}}}}\nmachines: {{vm: {{count: {count}, power: stopped}}}}"
     ));
-    for desk in [&centre, &host] {
+    for desk in [&centre, &laptop] {
         desk.write("s.yaml", &spec);
     }
     // From here on the host has the image.
     centre.run("steading apply s.yaml --yes && steading destroy s --yes").ok();
     let near = time_apply(&centre);
 
-    centre.slow_link(LINK_DELAY_MS, 0);
-    let ping = centre.run(&format!("ping -c 2 -i 0.2 {0} >&2; ping -qc 3 -i 0.2 {0} | tail -1", host.address())).ok();
-    let round_trip = ping.split('/').nth(4).unwrap();
-    println!("\nAn apply of {count} machines takes {near:.2} s. With the host {round_trip} ms from the controller:");
-    for (place, desk) in [("controller", &centre), ("host", &host)] {
+    println!(
+        "\nAn apply of {count} machines takes {near:.2} s. The target is 1 s more, with these far from the controller:"
+    );
+    let compare = |what: &str, desk| {
         let far = time_apply(desk);
-        println!("typed beside the {place}: {far:.2} s, so {:.2} s more; the target is 1", far - near);
-    }
+        println!("{what}: {far:.2} s, so {:.2} s more", far - near);
+    };
+    laptop.slow_link(LINK_DELAY_MS, 0);
+    compare("the user", &laptop);
+    host.slow_link(LINK_DELAY_MS, 0);
+    compare("the host", &centre);
+    compare("both", &laptop);
+    let ping = centre.run(&format!("ping -qc 3 -i 0.2 {} | tail -1", host.address())).ok();
+    println!("A round trip takes {} ms.", ping.split('/').nth(4).unwrap());
 }

@@ -67,7 +67,7 @@ fn a_tunnel_carries_bulk_data() {
     host.start(&format!("{SSHD} 2222 '{public_key}'")).wait_for_line(&["listening"]);
     let _ssh = desk.start(&format!(
         "ssh -F none -i key -o StrictHostKeyChecking=no -o UserKnownHostsFile=known -N -p 2222 \
-         -L 127.0.0.1:9001:{MACHINE}:{PORT} nobody@{}",
+         -L 127.0.0.1:9001:{MACHINE}:{PORT} daemon@{}",
         host.address()
     ));
     let _forward = desk.start(&format!("steading forward box 9002:{PORT}"));

@@ -29,7 +29,7 @@ impl Host {
 }
 
 fn task(image: Option<Image>, cdrom: Option<Image>, pinned_digest: &str) -> Task {
-    let body = Some(Body::Machine(Machine { image, cdrom, ..Default::default() }));
+    let body = Some(Body::Machine(Machine { image, cdrom, ..Default::default() }.into()));
     Task {
         object: Some(Object { body, ..Default::default() }),
         pinned_digest: pinned_digest.into(),

@@ -95,7 +95,7 @@ impl Surroundings<'_> {
             platform_name: name.clone(),
             name,
             adopted: vm.vmid.to_string(),
-            body: Some(Body::Machine(Machine { proxmox, ..machine })),
+            body: Some(Body::Machine(Machine { proxmox, ..machine }.into())),
             ..Object::default()
         }
     }

@@ -131,7 +131,7 @@ mod tests {
 
     fn refusal(os: &str, devices: &str) -> Option<String> {
         let machine = Machine { volume_stem: "web".into(), ..Default::default() };
-        let object = Object { body: Some(Body::Machine(machine)), ..Default::default() };
+        let object = Object { body: Some(Body::Machine(machine.into())), ..Default::default() };
         let own = "<disk><source file='/pool/web.qcow2'/></disk><disk device='cdrom'/>";
         let xml = format!("<domain><name>s-web</name><os>{os}</os><devices>{own}{devices}</devices></domain>");
         check_portable(&object, &Element::parse(&xml).unwrap()).err().map(|fault| fault.0.to_string())

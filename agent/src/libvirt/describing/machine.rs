@@ -57,8 +57,8 @@ pub fn describe(host: &Host<'_>, networks: &Networks, domain: &Domain) -> Result
     reading.nics(networks)?;
     reading.passed_devices();
     let Reading { id, name, mut machine, disks, mut obstacles, .. } = reading;
-    machine.volume_stem = machines::stem(&object(&id, &name, Body::Machine(Machine::default())));
-    let object = object(&id, &name, Body::Machine(machine.clone()));
+    machine.volume_stem = machines::stem(&object(&id, &name, Body::Machine(Machine::default().into())));
+    let object = object(&id, &name, Body::Machine(machine.clone().into()));
     let marked_as = handover::mark(&saved).map(|_| id.clone()).unwrap_or_default();
 
     let mut remarks = Vec::new();

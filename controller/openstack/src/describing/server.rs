@@ -55,7 +55,7 @@ pub fn describe(survey: &Survey, flavors: &[Flavor], server: &Server) -> Vec<Des
     subject.tags(&mut machine);
     subject.note_the_rest(&machine);
     let (obstacle, marked_as) = (subject.obstacle(&flavor, boot), subject.marked_as(boot));
-    let described = description(server, &server.name, Body::Machine(machine));
+    let described = description(server, &server.name, Body::Machine(machine.into()));
     [Description { obstacle, marked_as, remarks: subject.remarks, ..described }].into_iter().chain(disks).collect()
 }
 

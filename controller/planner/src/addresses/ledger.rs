@@ -36,7 +36,7 @@ impl<'s> Ledger<'s> {
         let Some(machine) = object.machine().filter(|_| draft.is_pinned(object)) else { return };
         for nic in &machine.nics {
             for address in nic.addresses.iter().filter_map(|held| held.ip.parse().ok()) {
-                let place = (address, draft.world.site(&object.host).into(), wire(nic.device(), nic.vlan));
+                let place = (address, draft.world.site(&object.host).into(), wire(nic.device(), nic.vlan).into());
                 if !stays {
                     self.leaving.insert(Place::clone(&place), (object.host.clone(), object.name.clone()));
                 }

@@ -55,7 +55,7 @@ pub(crate) fn held<'t>(object: &'t Object, target: &'t Target, state: &State) ->
         let member = members.find(|member| vip.site.is_none_or(|name| name == site(state, &member.host)))?;
         let nics = &member.machine()?.nics;
         let nic = nics.iter().find(|nic| nic.address_pairs.contains(&vip.address.to_string())).or(nics.first())?;
-        Some((member.host.as_str(), wire(nic.device(), nic.vlan), vip))
+        Some((member.host.as_str(), wire(nic.device(), nic.vlan).into(), vip))
     });
     held.collect()
 }

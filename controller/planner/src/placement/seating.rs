@@ -16,7 +16,8 @@ pub(super) struct Seating<'p, 'a> {
     /// For each party.
     hosts: Vec<Option<&'a str>>,
     /// Of the hosts that answered. Below zero where too much is promised.
-    free: BTreeMap<&'a str, i128>,
+    #[allow(clippy::disallowed_types, reason = "it is read for each machine and host, and never gone through")]
+    free: std::collections::HashMap<&'a str, i128>,
     /// By spread group and host or site: the party that is there, and its member of that group.
     taken: BTreeMap<(&'a str, &'a str), (usize, &'a Machine)>,
 }

@@ -72,7 +72,7 @@ fn vm(number: u32, name: &str) -> Description {
         guest_agent: true,
         ..Default::default()
     };
-    let (id, platform_name, body) = (number.to_string(), name.into(), Some(Body::Machine(machine)));
+    let (id, platform_name, body) = (number.to_string(), name.into(), Some(Body::Machine(machine.into())));
     let object = Object { adopted: id.clone(), id, platform_name, body, ..Default::default() };
     Description { object: Some(object), ..Default::default() }
 }

@@ -23,7 +23,7 @@ fn member(name: &str) -> Object {
     let extra_disks = extra_disks.into_iter().collect();
     Object {
         platform_name: name.into(),
-        ..object(name, "a", Body::Machine(Machine { membership, extra_disks, ..Default::default() }))
+        ..object(name, "a", Body::Machine(Machine { membership, extra_disks, ..Default::default() }.into()))
     }
 }
 

@@ -25,7 +25,7 @@ fn task(tombstone: bool, security_groups: &[&str]) -> Task {
     let named = |name: &&str| Reference { platform_name: (*name).into(), id: String::new() };
     let server = target::Server { security_groups: security_groups.iter().map(named).collect(), ..Default::default() };
     let nics = vec![Nic { attachment: Some(Attachment::Network(named(&"lan"))), ..Default::default() }];
-    let body = Some(Body::Machine(Machine { server: Some(server), nics, ..Default::default() }));
+    let body = Some(Body::Machine(Machine { server: Some(server), nics, ..Default::default() }.into()));
     Task { object: Some(Object { id: "web".into(), tombstone, body, ..Default::default() }), ..Default::default() }
 }
 

@@ -47,7 +47,7 @@ pub fn vm(number: u32, name: &str) -> Description {
         guest_agent: true,
         ..Default::default()
     };
-    thing(number, name, object::Body::Machine(machine))
+    thing(number, name, object::Body::Machine(machine.into()))
 }
 
 pub fn body(vm: &mut Description) -> &mut Machine {
