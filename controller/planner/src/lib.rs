@@ -191,6 +191,7 @@ fn finish(mut draft: Draft<'_>, include_kept: bool) -> Result<Plan, Vec<Problem>
     if !draft.problems.is_empty() {
         return Err(draft.problems);
     }
+    proposal.checked_at = Some(draft.world.state.revision);
     proposal.changes.extend(logins.into_iter().flatten());
     Ok(Plan {
         proposal,

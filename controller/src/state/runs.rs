@@ -61,7 +61,9 @@ pub(super) fn accept(
     {
         return Err(Rejected::Stale { stack: name });
     }
-    if let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next() {
+    if proposal.checked_at != Some(state.revision)
+        && let Some(problem) = steading_planner::conflicts(&target, state).into_iter().next()
+    {
         return Err(Rejected::Conflict(problem.message));
     }
     if let Some(change) = okd::expired(&target, &proposal.changes, time) {

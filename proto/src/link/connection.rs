@@ -109,6 +109,7 @@ impl Connection {
         let endpoint = Endpoint::from_static("http://steading")
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(2 * WINDOW)
+            .max_frame_size(FRAME)
             .http2_keep_alive_interval(interval)
             .keep_alive_timeout(deadline)
             .keep_alive_while_idle(true);
