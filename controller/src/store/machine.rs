@@ -143,7 +143,7 @@ impl RaftStateMachine<Types> for Machine {
         if force || self.room == 0 { Some(self.get_snapshot_builder().await) } else { None }
     }
 
-    /// Encodes here, between two entries: a builder that held the state would make the next one copy it.
+    /// Encodes here, between two entries: a builder that held the state would make the next one copy a stack.
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         let bytes = Bytes::from(self.state.borrow().encode_to_vec());
         self.room = bytes.len();
