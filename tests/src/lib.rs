@@ -32,9 +32,14 @@ const PATIENCE: u64 = 300;
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(setting("STEADING_PATIENCE", PATIENCE));
-    while !condition() {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        // A costly question would otherwise take the cores from what it waits for.
+        std::thread::sleep((2 * asked.elapsed()).clamp(Duration::from_millis(50), Duration::from_millis(250)));
     }
 }
 
