@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # tests/run sets $target
 # The parts of `tests/run bench`, which sources this. docs/performance.md says what each measures.
 
-benchmarks=(libvirt links console fleet idle failover proxmox talos openstack)
+benchmarks=(libvirt commands links console fleet idle failover proxmox talos openstack)
 
 # bench_script SCRIPT ARGUMENT...: runs it as root, with the settings.
 bench_script() {
@@ -10,7 +10,7 @@ bench_script() {
   as_root env PATH="$PATH" "${settings[@]}" "$@"
 }
 
-build_release() { cargo build --release --locked --workspace --bin steading --bin steading-agent "$@"; }
+build_release() { cargo build --release --locked --package steading --package steading-agent; }
 
 bench_tests() { lab_tests "$@" --nocapture --test-threads=1; }
 
@@ -19,6 +19,13 @@ install_slow_links() { install_packages nftables vde-switch vde-wirefilter iputi
 bench_libvirt() {
   prepare_importers
   PATH=$PATH:$target/lab/kcli/bin bench_script tests/lab/bench
+}
+
+bench_commands() {
+  can_get_tools && has_recordings Clusters || return 0
+  prepare_clusters release
+  bench_tests commands
+  bench_tests clusters timings::
 }
 
 bench_links() {
@@ -43,7 +50,7 @@ bench_idle() {
   install_packages nftables
   bench_tests fleet idle::on_libvirt
   has_recordings Proxmox || return 0
-  build_release --no-default-features
+  cargo build --release --locked --package steading-agent --no-default-features
   install -Dt "$programs" "$target"/release/steading{,-agent}
   build_release
   STEADING_TEST_BIN=$programs bench_tests fleet idle::on_proxmox

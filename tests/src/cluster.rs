@@ -140,6 +140,20 @@ impl<'a> Cluster<'a> {
     pub fn wait_for_write(&self, name: &str) {
         wait_until(&format!("secret {name} is set"), || self.desk.set_secret(name).code == Some(0));
     }
+
+    pub fn restart_migrating_agent(&self, host: &Host<'_>) {
+        self.agent(host).kill();
+        self.agent(host).start_with(&format!("STEADING_MIGRATION_URI=qemu+tcp://{}/system", host.name));
+    }
+
+    pub fn allow_migration(&self, hosts: [&Host<'_>; 2]) {
+        for host in hosts {
+            let connections = || self.controllers[0].log().matches("agent connected").count();
+            let before = connections();
+            self.restart_migrating_agent(host);
+            wait_until("the agent is back", || connections() > before);
+        }
+    }
 }
 
 impl Host<'_> {

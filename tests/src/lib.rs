@@ -12,6 +12,7 @@ mod process;
 pub mod proxmox;
 mod stacks;
 pub mod talos;
+pub mod timings;
 mod web;
 mod writer;
 

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
+use steading_tests::timings::median;
 use steading_tests::{Cluster, Daemon, Host, Lab, Reach, program, setting, wait_until};
 
 const HOSTS: [&str; 4] = ["home", "attic", "barn", "desk"];
@@ -14,11 +15,6 @@ const LINK_JITTER_MS: u32 = 15;
 /// Lets a controller that has just come back settle in.
 const REST: Duration = Duration::from_secs(2);
 const GIVE_UP: Duration = Duration::from_secs(120);
-
-fn median(times: &mut [Duration]) -> f64 {
-    times.sort_unstable();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0
-}
 
 /// One `secret set`, with no shell around it. The thread must be on the desk's network.
 fn write(desk: &Host<'_>) -> bool {
@@ -81,8 +77,8 @@ fn time_until_writes_resume() {
             mend(leader);
             time
         };
-        let mut times: Vec<_> = (0..setting("BENCH_FAILOVERS", 9)).map(round).collect();
-        let median = median(&mut times);
+        let times: Vec<_> = (0..setting("BENCH_FAILOVERS", 9)).map(round).collect();
+        let median = median(times.iter().map(Duration::as_secs_f64));
         println!("{what:46} median {median:6.3} s of {times:.2?}");
     };
     let silence = |leader: &Daemon<'_>| leader.host.cut_off_from(&hosts.each_ref());

@@ -1,10 +1,10 @@
 //! What controllers and agents use while nothing happens, with three hosts and thirty machines.
 
-use crate::against;
 use crate::footprint::Footprint;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use steading_tests::proxmox::{self, Pve, Version};
+use steading_tests::timings::against;
 use steading_tests::{Cluster, Daemon, Lab, Reach, halting_spec, setting};
 
 /// Lets threads that the apply left go, and its last writes land.

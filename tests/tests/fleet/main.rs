@@ -8,8 +8,3 @@ mod footprint;
 mod idle;
 mod platform;
 mod scale;
-
-/// Two cells of a table: the target, and the figure's ratio to it.
-fn against(figure: f64, target: Option<f64>) -> String {
-    target.map_or(" | ".into(), |target| format!("{target} | {:.2}", figure / target))
-}

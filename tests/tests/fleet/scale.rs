@@ -1,28 +1,17 @@
 //! Every command, a failover and the controllers' memory, in fleets of one, ten and a hundred times a size. Each has
 //! twenty machines for each host, in ten large stacks that are spread over all hosts, and a small stack of three.
 
-use crate::against;
 use crate::fleet::{Fleet, spec, with_fleet};
 use crate::footprint::Footprint;
-use std::time::Instant;
+use steading_tests::timings::{Timings, milliseconds};
 use steading_tests::{Host, setting, wait_until};
 
 const STACKS: usize = 10;
 const MACHINES_PER_HOST: usize = 20;
-const ROUNDS: usize = 5;
-
-/// What was measured, the figure, and its target.
-type Row = (String, f64, Option<f64>);
 
 struct Bench<'a> {
     fleet: &'a Fleet<'a>,
-    rows: Vec<Row>,
-}
-
-fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
-    let began = Instant::now();
-    work();
-    began.elapsed().as_secs_f64() * 1000.0
+    timings: Timings,
 }
 
 fn machines(count: usize, description: usize) -> String {
@@ -30,29 +19,14 @@ fn machines(count: usize, description: usize) -> String {
 }
 
 impl Bench<'_> {
-    fn note(&mut self, what: &str, figure: f64, target: Option<f64>) {
-        eprintln!("{} hosts: {what}: {figure:.1}", self.fleet.platforms.len());
-        self.rows.push((what.into(), figure, target));
-    }
-
-    /// Notes the median of the times that `round` gives.
-    fn repeat(&mut self, what: &str, target: Option<f64>, round: impl FnMut(usize) -> f64) {
-        let mut times: Vec<_> = (1..=ROUNDS).map(round).collect();
-        times.sort_by(f64::total_cmp);
-        self.note(what, times[ROUNDS / 2], target);
-    }
-
-    fn time(&self, arguments: &str) -> f64 {
-        milliseconds(|| self.fleet.steading(arguments).ok())
-    }
-
     fn once(&mut self, arguments: &str, remark: &str) {
-        self.note(&format!("`{arguments}`{remark}"), self.time(arguments), None);
+        self.timings.once(&format!("`{arguments}`{remark}"), || self.fleet.steading(arguments).ok());
     }
 
     fn command(&mut self, arguments: &str, remark: &str, target: Option<f64>) {
         let fleet = self.fleet;
-        self.repeat(&format!("`{arguments}`{remark}"), target, |_| milliseconds(|| fleet.steading(arguments).ok()));
+        self.timings
+            .repeat(&format!("`{arguments}`{remark}"), target, |_| milliseconds(|| fleet.steading(arguments).ok()));
     }
 
     /// A stack's life, short of its end.
@@ -67,20 +41,20 @@ impl Bench<'_> {
         let run = &fleet.steading("run list --json").json()["runs"];
         let run = run.as_array().unwrap().iter().map(|run| run["id"].as_u64().unwrap()).max().unwrap();
         let show = format!("run show {run}");
-        self.repeat("`run show` of that", None, |_| milliseconds(|| fleet.steading(&show).ok()));
+        self.timings.repeat("`run show` of that", None, |_| milliseconds(|| fleet.steading(&show).ok()));
 
         fleet.steading(&format!("plan {file}")).says("no changes");
         self.command(&format!("plan {file}"), ", no changes", target);
         self.command(&format!("status {name}"), "", target);
-        self.repeat(&format!("`apply {file}`, one edited"), None, |round| {
+        let edits = self.timings.repeat(&format!("`apply {file}`, one edited"), None, |round| {
             milliseconds(|| fleet.apply(name, &machines(size, round)).exits(0).says("description"))
         });
-        self.repeat(&format!("`apply {file}`, one added"), None, |round| {
-            milliseconds(|| fleet.apply(name, &machines(size + round, ROUNDS)).ok())
+        self.timings.repeat(&format!("`apply {file}`, one added"), None, |round| {
+            milliseconds(|| fleet.apply(name, &machines(size + round, edits)).ok())
         });
         self.command(&format!("machine show {name}/one"), "", None);
         for (timed, before) in [("stop", "start"), ("start", "stop")] {
-            self.repeat(&format!("`machine {timed} {name}/one`"), None, |_| {
+            self.timings.repeat(&format!("`machine {timed} {name}/one`"), None, |_| {
                 fleet.steading(&format!("machine {before} {name}/one --yes")).ok();
                 milliseconds(|| fleet.steading(&format!("machine {timed} {name}/one --yes")).ok())
             });
@@ -92,15 +66,19 @@ impl Bench<'_> {
     fn memory(&mut self, when: &str) {
         let cluster = &self.fleet.cluster;
         let peak = cluster.controllers.iter().map(|it| Footprint::of(it).peak).fold(0.0, f64::max);
-        self.note(&format!("Leader's memory {when}, MiB"), Footprint::of(cluster.leader()).resident, Some(250.0));
-        self.note(&format!("Any controller's peak {when}, MiB"), peak, Some(250.0));
+        self.timings.note(
+            &format!("Leader's memory {when}, MiB"),
+            Footprint::of(cluster.leader()).resident,
+            Some(250.0),
+        );
+        self.timings.note(&format!("Any controller's peak {when}, MiB"), peak, Some(250.0));
     }
 
     fn failovers(&mut self) {
         let (fleet, cluster) = (self.fleet, &self.fleet.cluster);
         let leader = cluster.leader();
         let all_back = |fault: &dyn Fn()| milliseconds(|| (fault(), fleet.wait_for_agents()));
-        self.note("All agents are back, leader killed", all_back(&|| leader.kill()), Some(10_000.0));
+        self.timings.note("All agents are back, leader killed", all_back(&|| leader.kill()), Some(10_000.0));
         leader.start();
         cluster.wait_for_voters();
 
@@ -110,20 +88,21 @@ impl Bench<'_> {
             leader.host.cut_off_from(&hosts);
             wait_until("another leads", || cluster.leader().host.name != leader.host.name);
         });
-        self.note("Another leads, leader cut off", election, None);
-        self.note("All agents are back after that", all_back(&|| ()), Some(10_000.0));
+        self.timings.note("Another leads, leader cut off", election, None);
+        self.timings.note("All agents are back after that", all_back(&|| ()), Some(10_000.0));
         hosts.into_iter().for_each(Host::reconnect);
         cluster.wait_for_voters();
     }
 }
 
-fn measure(fleet: &Fleet<'_>) -> Vec<Row> {
+fn measure(fleet: &Fleet<'_>) -> Timings {
     // One SSH server answers for every machine.
     fleet
         .desk()
         .run("ip route add local 198.18.0.0/15 dev lo; dropbearkey -t ed25519 -f key; dropbear -r $PWD/key -P $PWD/pid -sw &>/dev/null")
         .ok();
-    let (mut bench, size) = (Bench { fleet, rows: Vec::new() }, fleet.platforms.len() * MACHINES_PER_HOST / STACKS);
+    let (mut bench, size) =
+        (Bench { fleet, timings: Timings::default() }, fleet.platforms.len() * MACHINES_PER_HOST / STACKS);
     for index in 1..STACKS {
         fleet.apply(&format!("other-{index}"), &machines(size, 0)).ok();
     }
@@ -139,7 +118,7 @@ fn measure(fleet: &Fleet<'_>) -> Vec<Row> {
     bench.once("destroy large --yes", "");
     assert_eq!(fleet.machines(), (STACKS - 1) * size);
     bench.memory("at the end");
-    bench.rows
+    bench.timings
 }
 
 #[test]
@@ -148,12 +127,5 @@ fn commands_failovers_and_memory() {
     let largest = setting("BENCH_HOSTS", 500) as usize;
     let sizes: Vec<_> = [100, 10, 1].map(|part| largest / part).into_iter().filter(|hosts| *hosts > 0).collect();
     let sizes = &sizes[sizes.len().saturating_sub(setting("BENCH_FLEETS", 3) as usize)..];
-    let columns: Vec<_> = sizes.iter().map(|hosts| with_fleet(*hosts, measure)).collect();
-
-    let heads: String = sizes.iter().map(|hosts| format!(" {hosts} hosts |")).collect();
-    println!("\n| Milliseconds |{heads} Target | Ratio |\n| --- |{}", " ---: |".repeat(sizes.len() + 2));
-    for (index, (what, figure, target)) in columns.last().unwrap().iter().enumerate() {
-        let figures: String = columns.iter().map(|column| format!(" {:.0} |", column[index].1)).collect();
-        println!("| {what} |{figures} {} |", against(*figure, *target));
-    }
+    Timings::compare("hosts", sizes, |hosts| with_fleet(hosts, measure));
 }

@@ -1,7 +1,7 @@
 //! An Ignition config moves with its machine.
 
 use crate::lan_spec;
-use crate::moves::{allow_migration, found, pool};
+use crate::moves::{found, pool};
 use steading_tests::Host;
 
 lab_tests! {
@@ -22,7 +22,7 @@ lab_tests! {
         assert_only_on(&b, &a);
 
         // The running machine then still names the file that it was started with.
-        allow_migration(&cluster, [&a, &b]);
+        cluster.allow_migration([&a, &b]);
         desk.converge(&spec(&b, "storage: disks"));
         desk.converge(&spec(&b, "storage: p"));
         assert!(desk.plan(&spec(&a, "storage: disks")).contains(&"update machine box live".into()));

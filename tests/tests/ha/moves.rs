@@ -25,20 +25,6 @@ pub fn found<'a>(desk: &'a Host<'a>, hosts: [&'a Host<'a>; 2]) -> Cluster<'a> {
     cluster
 }
 
-fn restart_agent(cluster: &Cluster<'_>, host: &Host<'_>) {
-    cluster.agent(host).kill();
-    cluster.agent(host).start_with(&format!("STEADING_MIGRATION_URI=qemu+tcp://{}/system", host.name));
-}
-
-pub fn allow_migration(cluster: &Cluster<'_>, hosts: [&Host<'_>; 2]) {
-    for host in hosts {
-        let connections = || cluster.controllers[0].log().matches("agent connected").count();
-        let before = connections();
-        restart_agent(cluster, host);
-        wait_until("the agent is back", || connections() > before);
-    }
-}
-
 fn box_on(host: &Host<'_>) -> String {
     tiny_spec(&format!(
         "networks: {{lan: {{mode: existing}}}}\n\
@@ -91,7 +77,7 @@ fn assert_only_on(desk: &Host<'_>, host: &Host<'_>, other: &Host<'_>) {
 lab_tests! {
     fn a_migration_outlasts_killed_agents_and_a_cut_link_and_fails_cleanly_on_a_full_pool(desk, a, b) {
         let cluster = found(&desk, [&a, &b]);
-        allow_migration(&cluster, [&a, &b]);
+        cluster.allow_migration([&a, &b]);
         let ballast = build_box(&desk, &a);
         let (writer, boot) = (Writer::start(&desk, "box"), ssh(&desk, "cat /proc/sys/kernel/random/boot_id"));
 
@@ -106,8 +92,8 @@ lab_tests! {
         assert!(desk.plan(&box_on(&b)).contains(&"update machine box live".into()));
         let apply = begin_move(&desk, &a, &b);
         assert_eq!(desk.machine("box")["host"], "a");
-        restart_agent(&cluster, &a);
-        restart_agent(&cluster, &b);
+        cluster.restart_migrating_agent(&a);
+        cluster.restart_migrating_agent(&b);
         a.throttle(None);
         apply.finish().exits(0);
         assert_only_on(&desk, &b, &a);
@@ -179,7 +165,7 @@ lab_tests! {
 
     fn a_drained_host_is_emptied_and_gets_its_machines_back(desk, a, b) {
         let cluster = found(&desk, [&a, &b]);
-        allow_migration(&cluster, [&a, &b]);
+        cluster.allow_migration([&a, &b]);
         let spec = lan_spec("web: {count: 2, host: a}, box: {host: a, firmware: uefi, tpm: true, cdrom: halt}");
         desk.apply(&spec, "").exits(0);
         desk.run("steading machine stop box --force").exits(0);
@@ -201,7 +187,7 @@ lab_tests! {
 
     fn a_cancelled_move_and_one_onto_shared_storage_leave_the_machine_as_it_was(desk, a, b) {
         let cluster = found(&desk, [&a, &b]);
-        allow_migration(&cluster, [&a, &b]);
+        cluster.allow_migration([&a, &b]);
         let shared = desk.path("shared");
         let spec = |host, pool: &str| {
             lan_spec(&format!("web: {{host: {host}, extra_disks: {{data: 8MiB}}}}")).replace("/var/lib/libvirt/p", pool)

@@ -7,23 +7,11 @@ mod images;
 mod tunnel;
 
 use std::process::Command;
-use std::time::Instant;
+use steading_tests::timings::{median, seconds};
 use steading_tests::{Host, Outcome, program, setting};
 
 fn rounds() -> u64 {
     setting("BENCH_ROUNDS", 3)
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
-}
-
-fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
-    let mut figures = Vec::from_iter(figures);
-    figures.sort_by(f64::total_cmp);
-    (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
 }
 
 /// Times a command with no shell around it.

@@ -3,6 +3,7 @@
 mod failover;
 mod load;
 mod scaling;
+mod timings;
 
 use serde_json::Value;
 use steading_tests::{Host, guest_image, tiny_spec, wait_until};

@@ -1,6 +1,7 @@
 //! k0s, over real SSH against a stand-in for its command, in front of a real API server.
 
 mod rig;
+mod timings;
 
 use rig::{NEW, OLD, QUICK, Rig, file};
 use steading_tests::guest_image;
