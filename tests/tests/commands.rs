@@ -67,8 +67,11 @@ fn on_talos(workers: usize) -> Timings {
     timings.each(host, &["cluster backup saved.db"]);
     timings.once("`apply`, a worker added", || host.apply(&nodes.spec(3, workers + 1), "").ok());
     timings.once("`apply`, a worker removed", || host.apply(&nodes.spec(3, workers), "--allow-destroy").ok());
+    assert_eq!(nodes.take_violations(), []);
     timings.each_once(host, &["destroy s --yes"]);
     assert_eq!(pve.sim.vms(), []);
+    // A cluster that goes as a whole is not drained.
+    nodes.take_violations();
     timings
 }
 
