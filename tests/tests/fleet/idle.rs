@@ -65,7 +65,7 @@ fn on_proxmox() {
     assert_eq!(pve.sim.vms().iter().filter(|vm| vm.running).count(), 30);
 
     let agent = pve.agent("pve1");
-    let has_libvirt = host.run(&format!("cat /proc/{}/maps", agent.pid())).ok().contains("libvirt");
+    let has_libvirt = host.run(&format!("cat /proc/{}/maps", agent.pid())).ok().contains("libvirt.so");
     let name = if has_libvirt { "Agent on Proxmox, built with libvirt" } else { "Agent without libvirt" };
     watch(&[("Only controller", &pve.cluster.controllers[0], CONTROLLER_MIB), (name, agent, 15.0)]);
 }
