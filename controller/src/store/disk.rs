@@ -94,7 +94,9 @@ pub fn get<M: Message + Default>(transaction: &ReadTransaction, name: &str) -> F
 }
 
 pub fn put(transaction: &WriteTransaction, name: &str, record: &impl Message) -> Fallible<()> {
-    transaction.open_table(RECORDS)?.insert(name, record.encode_to_vec().as_slice())?;
+    // In place, as a snapshot is large enough for one more copy to show in the peak of memory.
+    let mut records = transaction.open_table(RECORDS)?;
+    record.encode(&mut records.insert_reserve(name, record.encoded_len())?.as_mut())?;
     Ok(())
 }
 
