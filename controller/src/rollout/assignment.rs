@@ -5,7 +5,8 @@ use crate::links::Agent;
 use crate::seal::{Label, Sealer, Unsealable};
 use crate::state::{is_held, is_unsettled, moves, unpinned_url};
 use crate::{Controller, versions};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use steading_model::NOT_ATTEMPTED;
 use steading_model::state::{Stack, State};
 use steading_model::target::{Assignment, Handover, Object, Outcome, Passage, Progress, StackKey, Task};
 use steading_proto::identity::controller_set;
@@ -40,12 +41,21 @@ pub async fn keep_sending(
     }
 }
 
-/// Holds back the work that this agent is too old for, and returns its failures. The rest goes on.
+/// Holds back the work that this agent is too old for, and the deletions in that work's stack, which may be of what it
+/// replaces. Returns their failures. The rest goes on.
 fn fit(assignment: &mut Assignment, build: &Build) -> Vec<Progress> {
+    let shortfall = |task: &Task| versions::agent_shortfall(build, task.object());
+    // One that is not made counts even while it waits for its turn, or has already failed.
+    let unfinished = assignment.tasks.iter().filter(|task| !task.settled || !task.complete);
+    let stuck: BTreeMap<_, _> =
+        unfinished.filter_map(|task| shortfall(task).map(|why| (task.object().stack.clone(), why))).collect();
     let (mut needs, mut failures) = (BTreeSet::new(), Vec::new());
-    for task in assignment.tasks.iter_mut().filter(|task| !task.settled && !task.object().tombstone) {
-        let Some(message) = versions::agent_shortfall(build, task.object()) else {
-            needs.extend(task.object().needs());
+    for task in assignment.tasks.iter_mut().filter(|task| !task.settled) {
+        let object = task.object();
+        let spared = stuck.get(&object.stack).filter(|_| object.tombstone);
+        let Some(message) = shortfall(task).or_else(|| spared.map(|why| format!("{NOT_ATTEMPTED}, because {why}")))
+        else {
+            needs.extend(object.needs().filter(|_| !object.tombstone));
             continue;
         };
         let Object { id, stack, generation, .. } = task.object().clone();

@@ -1,6 +1,7 @@
 //! Controllers and agents of different versions. One that withholds a capability stands in for an older one.
 
 use crate::names;
+use serde_json::json;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use steading_tests::{Cluster, Daemon, Host, halting_spec, wait_until};
 
@@ -106,5 +107,19 @@ lab_tests! {
         restart_agent("");
         home.apply(&spec, "").exits(0);
         assert_eq!(home.running(), ["s-core"]);
+
+        // While it is away, no plan can know what it lacks.
+        let before = home.defined();
+        cluster.agent(&home).stop();
+        cluster.wait_for_host(&home, false);
+        home.steading("machine replace core --force --yes --detach").exits(0);
+        cluster.agent(&home).start_with("STEADING_WITHHOLD=ignition");
+        wait_until("the run has ended", || home.steading("status --json").json()["runs"] == json!([]));
+        home.steading("run show 4").says("not attempted, because host home runs").says(lack);
+        assert_eq!((home.defined(), home.running()), (before.clone(), vec!["s-core".into()]));
+
+        restart_agent("");
+        home.apply(&spec, "--allow-destroy").exits(0);
+        assert!(home.defined() != before && home.running() == ["s-core"]);
     }
 }
