@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use steading_driver::{DriverError, SnapshotAction};
 use steading_model::inventory::{Inventory, Query};
-use steading_model::target::{Assignment, Image, Object, Progress, Task};
+use steading_model::target::{Assignment, Image, Object, Outcome, Progress, Task};
 use steading_proto::daemon::{chain, now_ms};
 use steading_proto::rpc::agent_server::{self, AgentServer};
 use steading_proto::rpc::{
@@ -18,7 +18,7 @@ use steading_proto::rpc::{
 };
 use steading_proto::{MAX_MESSAGE, streams};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::io::ReaderStream;
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status, Streaming};
@@ -91,7 +91,9 @@ impl agent_server::Agent for Service {
         let start = (all, BTreeMap::<String, Progress>::new(), Instant::now());
         let reports = stream::unfold(start, |(mut all, sent, not_before)| async move {
             all.changed().await.ok()?;
-            sleep_until(not_before).await;
+            // Someone is waiting for the last outcome, and nothing will follow it.
+            let is_over = |all: &BTreeMap<String, Progress>| all.values().all(|it| it.outcome() != Outcome::Pending);
+            let _ = timeout_at(not_before, all.wait_for(is_over)).await;
             let now = all.borrow_and_update().clone();
             let progress = now.values().filter(|progress| sent.get(&progress.id) != Some(progress)).cloned().collect();
             Some((Ok(Report { progress, sent_ms: now_ms() }), (all, now, Instant::now() + REPORT_INTERVAL)))
