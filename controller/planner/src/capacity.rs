@@ -22,13 +22,9 @@ type Promised<'a> = BTreeMap<&'a str, u64>;
 
 fn promised<'a>(draft: &Draft<'a>) -> Promised<'a> {
     let mut promised = Promised::new();
-    for (_, stack) in draft.world.state.stacks.iter().filter(|(name, _)| **name != draft.spec.name) {
-        let is_coming =
-            |it: &&Object| !it.tombstone && stack.facts.get(&it.id).map_or(0, |it| it.settled) < it.generation;
-        for object in stack.target().objects.values().filter(is_coming) {
-            let sum = promised.entry(&object.host).or_default();
-            *sum = sum.saturating_add(memory_of(object).saturating_sub(memory_in_use(draft, object)));
-        }
+    for (_, object) in draft.world.state.unsettled().filter(|(_, it)| it.stack != draft.spec.name && !it.tombstone) {
+        let sum = promised.entry(&object.host).or_default();
+        *sum = sum.saturating_add(memory_of(object).saturating_sub(memory_in_use(draft, object)));
     }
     promised
 }

@@ -1,6 +1,6 @@
 //! Which hosts are nodes of one Proxmox cluster, and so can speak for each other.
 
-use crate::world::{World, all_objects};
+use crate::world::World;
 use std::collections::BTreeMap;
 use steading_model::inventory::Inventory;
 use steading_model::name_from;
@@ -16,10 +16,7 @@ pub(crate) struct Clusters<'a> {
 impl<'a> Clusters<'a> {
     pub fn new(world: World<'a>) -> Self {
         let (mut ids, mut answering) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for object in all_objects(world.state) {
-            let cluster = object.machine().and_then(|machine| machine.proxmox.as_ref()).map(|it| it.cluster.as_str());
-            ids.extend(cluster.filter(|id| !id.is_empty()).map(|id| (object.host.as_str(), id)));
-        }
+        ids.extend(world.state.proxmox_clusters());
         for (host, cluster) in world.answers().filter_map(|(host, seen)| Some((host, seen.cluster.as_ref()?))) {
             ids.insert(host, &cluster.id);
             answering.entry(cluster.id.as_str()).or_default().push(host);
@@ -32,6 +29,11 @@ impl<'a> Clusters<'a> {
             }
         }
         Self { world, ids, answering }
+    }
+
+    /// Whether any host is silent while a sibling answers.
+    pub fn has_witnessed_absence(&self) -> bool {
+        self.ids.iter().any(|(host, id)| self.world.inventory(host).is_none() && self.answering.contains_key(id))
     }
 
     pub fn id(&self, host: &str) -> Option<&'a str> {

@@ -55,7 +55,8 @@ impl<'a> Sightings<'a> {
     }
 
     fn identify(&mut self) {
-        for stack in self.world.state.all_stacks() {
+        let has_absence = self.clusters.has_witnessed_absence();
+        for stack in self.world.state.all_stacks().filter(|_| has_absence) {
             for object in stack.target().objects.values().filter(|it| self.world.inventory(&it.host).is_none()) {
                 let Some((proxmox, cluster)) = proxmox::of(object).zip(self.clusters.id(&object.host)) else {
                     continue;

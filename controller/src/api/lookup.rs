@@ -24,7 +24,7 @@ pub fn cluster<'a>(state: &'a State, name: &str) -> Result<&'a Object, Status> {
     if !name.is_empty() {
         return find(state, "cluster", name, "steading status").map(|(_, cluster)| cluster);
     }
-    let objects = state.all_stacks().flat_map(|stack| stack.target().objects.values());
+    let objects = state.hostless().map(|(_, object)| object);
     match objects.filter(|object| object.cluster().is_some()).collect::<Vec<_>>().as_slice() {
         [] => Err(Status::not_found("there is no cluster; a spec's `clusters` makes one")),
         [only] => Ok(only),

@@ -15,14 +15,12 @@ use tonic::Status;
 
 pub fn hosts(controller: &Controller, state: &State, stale: bool) -> Overview {
     let (controllers, term) = crate::membership::roll(controller, state);
-    let in_use: BTreeSet<_> =
-        state.all_stacks().flat_map(|stack| stack.target().objects.values()).map(|object| &object.host).collect();
     let hosts = state.hosts.iter().map(|(name, host)| overview::Host {
         name: name.clone(),
         site: host.site.clone(),
         online: controller.links.is_online(name),
         problem: host.known_through.map(|_| "not heard from since the recovery".into()).unwrap_or_default(),
-        in_use: in_use.contains(name),
+        in_use: state.has_objects_on(name),
         drained: host.drained,
         ..Default::default()
     });

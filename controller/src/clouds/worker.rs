@@ -61,9 +61,7 @@ fn clouds(state: &State) -> impl Iterator<Item = String> {
 }
 
 fn has_unfinished_work(state: &State, cloud: &str) -> bool {
-    state.all_stacks().any(|stack| {
-        stack.target().objects.values().any(|it| it.host == cloud && crate::state::is_unsettled(stack, it))
-    })
+    state.unsettled().any(|(_, object)| object.host == cloud)
 }
 
 fn sealed_login<'a>(state: &'a State, cloud: &str) -> Option<&'a Vec<u8>> {

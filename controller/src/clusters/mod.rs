@@ -45,7 +45,8 @@ use futures::{FutureExt, StreamExt};
 use kubernetes::Kubernetes;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use steading_model::state::State;
+use steading_model::state::{Stack, State};
+use steading_model::target::Object;
 use steading_model::target::cluster::Distribution as Kind;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -84,21 +85,15 @@ struct Duty {
 }
 
 fn duties(state: &State) -> Vec<Duty> {
-    let mut duties = Vec::new();
-    for (name, stack) in state.stacks.iter().filter(|_| !state.paused) {
-        for object in stack.target().objects.values().filter(|object| object.is_hostless()) {
-            let has_work = is_unsettled(stack, object);
-            duties.push(Duty {
-                stack: name.clone(),
-                id: object.id.clone(),
-                run: stack.run,
-                generation: object.generation,
-                has_work,
-                is_balancer: object.load_balancer().is_some(),
-            });
-        }
-    }
-    duties
+    let duty = |(stack, object): (&Stack, &Object)| Duty {
+        stack: object.stack.clone(),
+        id: object.id.clone(),
+        run: stack.run,
+        generation: object.generation,
+        has_work: is_unsettled(stack, object),
+        is_balancer: object.load_balancer().is_some(),
+    };
+    state.hostless().filter(|_| !state.paused).map(duty).collect()
 }
 
 pub async fn keep_converging(controller: &Controller) {

@@ -2,12 +2,9 @@
 
 use super::{clusters, moves};
 use steading_model::NOT_ATTEMPTED;
+pub use steading_model::is_unsettled;
 use steading_model::state::{Run, Stack};
 use steading_model::target::{Object, Outcome};
-
-pub fn is_unsettled(stack: &Stack, object: &Object) -> bool {
-    stack.facts.get(&object.id).map_or(0, |facts| facts.settled) < object.generation
-}
 
 fn has_failed(stack: &Stack, object: &Object) -> bool {
     !is_unsettled(stack, object) && stack.facts.get(&object.id).is_some_and(|facts| facts.failed)

@@ -8,6 +8,7 @@ mod clusters;
 mod digest;
 mod names;
 mod objects;
+mod outline;
 pub mod route;
 mod shared;
 mod size;
@@ -23,6 +24,7 @@ pub use clouds::{cloud_host, cloud_of, is_cloud};
 pub use digest::{BadDigest, Hasher, normalise_digest};
 pub use generated::steading::{inventory::v1 as inventory, spec::v1 as spec, state::v1 as state, target::v1 as target};
 pub use names::{is_name, name_from, natural_order};
+pub use outline::is_unsettled;
 pub use shared::{Parts, Shared};
 pub use size::{GIB, MIB, Size};
 

@@ -1,5 +1,7 @@
 //! What no two things may share. This needs only stored state, so it is checked again as a plan is committed.
 
+mod index;
+
 use crate::balancers;
 use crate::checks::passed_through;
 use crate::draft::problem;
@@ -8,6 +10,7 @@ use crate::networks::{overlap, parse, wire};
 use crate::proxmox;
 use crate::storage::storage_of;
 use crate::world::site;
+use index::{Cue, Cues};
 use ipnet::IpNet;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,7 +19,7 @@ use steading_model::spec::Problem;
 use steading_model::state::{State, Target};
 use steading_model::target::{Nic, Object};
 
-/// Every stack's are gone through for each plan, so it borrows, and is put in words only if it clashes.
+/// It borrows, and is put in words only if it clashes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Claim<'a> {
     value: Cow<'a, str>,
@@ -184,8 +187,12 @@ pub fn conflicts(target: &Target, state: &State) -> Vec<Problem> {
     let shared: Vec<_> = leaving.into_iter().filter(|object| storage_of(object).is_none()).collect();
 
     let mut problems = Vec::new();
+    let hosts = staying.iter().map(|object| object.host.as_str()).chain(shared.iter().map(|it| it.host.as_str()));
+    let cues = ours.keys().map(|claim| Cue::Value(&claim.value)).chain(adopted.keys().map(|id| Cue::Id(id)));
+    let cues = cues.chain(hosts.map(Cue::SharedOn)).chain(shared.iter().map(|object| Cue::On(&object.host)));
+    let cues = Cues::from_iter(cues.chain([Cue::Hostless]));
     let others = state.stacks.iter().filter(|(name, _)| **name != target.name);
-    for (theirs, other) in others.flat_map(|(_, it)| it.target().objects.values().map(|other| (it.target(), other))) {
+    for (theirs, other) in others.flat_map(|(_, it)| cues.find_in(it).map(|other| (it.target(), other))) {
         let holder = || format!("{} {} of stack {}", other.noun(), other.name, other.stack);
         for (claim, _) in claims(other, theirs, state) {
             if let Some((object, key)) = ours.get(&claim) {
