@@ -86,7 +86,8 @@ fn with_credentials(entry: &Entry, login: CloudLogin) -> Result<CloudLogin, Mist
 }
 
 fn interface(entry: &Entry) -> Result<String, Mistake> {
-    match entry.get("interface").or(entry.get("endpoint_type")).unwrap_or("public").trim_end_matches("URL") {
+    let given = entry.get("interface").or(entry.get("endpoint_type")).unwrap_or("public");
+    match given.to_ascii_lowercase().trim_end_matches("url") {
         known @ ("public" | "internal" | "admin") => Ok(known.into()),
         _ => Err(entry.fault("interface", "is not `public`, `internal` or `admin`")),
     }

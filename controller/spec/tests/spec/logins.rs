@@ -41,7 +41,7 @@ fn the_profile_the_entry_secure_yaml_and_the_region_override_in_that_order() {
     let profile = "public-clouds: {acme: {auth: {auth_url: 'https://{region_name}.example.net'}, interface: admin, \
         regions: [a, {name: b, values: {block-storage-endpoint-override: 'https://cinder.example.net'}}]}}";
     let folder =
-        with_clouds("clouds: {lab: {profile: acme, interface: internalURL, auth: {application_credential_id: x}}}")
+        with_clouds("clouds: {lab: {profile: acme, interface: InternalURL, auth: {application_credential_id: x}}}")
             .with("clouds-public.yml", profile)
             .with("secure.json", r#"{"clouds": {"lab": {"auth": {"application_credential_secret": "s"}}}}"#);
     let login = log_in(&folder, "cloud: lab, region: b", &[]).unwrap();
