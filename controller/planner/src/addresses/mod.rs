@@ -71,14 +71,14 @@ fn keep_ignored(machine: &spec::Machine, earlier: &[Nic], nics: &mut Vec<Nic>) {
     nics.sort_by_key(|nic| earlier.iter().position(|old| old.name == nic.name).unwrap_or(usize::MAX));
 }
 
-struct Allocator<'s> {
-    ledger: Ledger<'s>,
+struct Allocator<'s, 'a> {
+    ledger: Ledger<'s, 'a>,
     /// What is left of each subnet's ranges, so that filling a subnet takes one pass over it.
     cursors: BTreeMap<(String, String, IpNet), Box<dyn Iterator<Item = IpAddr>>>,
 }
 
-impl Allocator<'_> {
-    fn claim_given(&mut self, draft: &mut Draft<'_>, slot: &mut Slot<'_>) {
+impl<'a> Allocator<'_, 'a> {
+    fn claim_given(&mut self, draft: &mut Draft<'a>, slot: &mut Slot<'_>) {
         for text in &slot.spec.addresses {
             let Ok(address) = text.split('/').next().unwrap_or(text).parse::<IpAddr>() else { continue };
             let held = slot.earlier_addresses().into_iter().find(|held| held.addr() == address);
@@ -120,7 +120,7 @@ impl Allocator<'_> {
     }
 
     /// Keeps what an earlier plan chose, wherever it is still a possible choice.
-    fn retain(&mut self, draft: &Draft<'_>, slot: &mut Slot<'_>) {
+    fn retain(&mut self, draft: &Draft<'a>, slot: &mut Slot<'_>) {
         let Some(prior) = slot.prior else { return };
         let network = &slot.segment.spec;
         for address in slot.earlier_addresses() {
@@ -148,7 +148,7 @@ impl Allocator<'_> {
         }
     }
 
-    fn allocate(&mut self, draft: &mut Draft<'_>, slot: &mut Slot<'_>) {
+    fn allocate(&mut self, draft: &mut Draft<'a>, slot: &mut Slot<'_>) {
         let segment = slot.segment;
         if segment.subnets.is_empty()
             && !segment.spec.ranges.is_empty()
@@ -191,7 +191,7 @@ impl Allocator<'_> {
     }
 
     /// An address always gets the same MAC: a DHCP server would not give it to another while the old lease lasts.
-    fn new_mac(&mut self, draft: &Draft<'_>, slot: &Slot<'_>) -> String {
+    fn new_mac(&mut self, draft: &Draft<'a>, slot: &Slot<'_>) -> String {
         let subject = slot
             .addresses
             .first()

@@ -8,20 +8,18 @@ use crate::networks::Segments;
 use crate::placement::Hosts;
 use steading_model::spec::Problem;
 
-pub(super) fn reserve(draft: &mut Draft<'_>, ledger: &mut Ledger<'_>, hosts: &Hosts, segments: &Segments) {
+pub(super) fn reserve<'a>(draft: &mut Draft<'a>, ledger: &mut Ledger<'_, 'a>, hosts: &Hosts, segments: &Segments) {
     let (spec, world) = (draft.spec, draft.world);
-    for (stack, stored) in &world.state.stacks {
-        // A cluster that this plan takes out holds its VIP until its members are gone, but may hand it to another.
-        for object in stored.target().objects.values() {
-            let of_cluster = vip::held(object, stored.target(), world.state).into_iter();
-            let held = of_cluster.map(|(host, wire, vip)| (host, wire, vip.address));
-            for (host, wire, address) in held.chain(balancers::held(object, stored.target())) {
-                if *stack == spec.name {
-                    ledger.avoid(world, host, &wire, address);
-                } else {
-                    let holder = format!("the VIP of {} {stack}/{}", object.noun(), object.name);
-                    ledger.set_aside(world, host, &wire, address, holder);
-                }
+    // A cluster that this plan takes out holds its VIP until its members are gone, but may hand it to another.
+    for (stored, object) in world.state.hostless() {
+        let of_cluster = vip::held(object, stored.target(), world.state).into_iter();
+        let held = of_cluster.map(|(host, wire, vip)| (host, wire, vip.address));
+        for (host, wire, address) in held.chain(balancers::held(object, stored.target())) {
+            if object.stack == spec.name {
+                ledger.avoid(world, host, &wire, address);
+            } else {
+                let holder = format!("the VIP of {} {}/{}", object.noun(), object.stack, object.name);
+                ledger.set_aside(host, &wire, address, holder);
             }
         }
     }

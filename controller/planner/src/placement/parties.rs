@@ -29,6 +29,8 @@ pub(super) struct Party<'a> {
 
 pub(super) struct Candidate<'a> {
     pub host: &'a str,
+    /// Among all hosts, by name.
+    pub position: usize,
     /// What it lacks, if anything.
     pub lack: Option<String>,
     /// An earlier plan put a member or its network there, and asking again should give the same answer.
@@ -173,14 +175,15 @@ impl<'a> Party<'a> {
             return;
         }
         let world = draft.world;
-        let hosts = world.state.hosts.keys().filter(|host| self.is_open(draft, host));
-        let candidates = hosts.filter_map(|host| {
+        let hosts = world.state.hosts.keys().enumerate().filter(|(_, host)| self.is_open(draft, host));
+        let candidates = hosts.filter_map(|(position, host)| {
             let seen = world.inventory(host)?;
             let has = |kind, name| draft.prior(kind, name, host).is_some();
             let has_been =
                 |it: &Ties<'a>| has("machine", &it.machine.name) || it.nats.iter().any(|name| has("network", name));
             Some(Candidate {
                 host,
+                position,
                 lack: self.members.iter().find_map(|it| needs::lack(draft.spec, it.machine, it.home.is_some(), seen)),
                 is_familiar: match self.leaving {
                     Some((_, home)) if world.is_proxmox(home) => draft.seen.clusters.are_together(home, host),

@@ -15,9 +15,8 @@ pub(super) struct Seating<'p, 'a> {
     parties: &'p [Party<'a>],
     /// For each party.
     hosts: Vec<Option<&'a str>>,
-    /// Of the hosts that answered. Below zero where too much is promised.
-    #[allow(clippy::disallowed_types, reason = "it is read for each machine and host, and never gone through")]
-    free: std::collections::HashMap<&'a str, i128>,
+    /// Of all hosts, by name. Below zero where too much is promised. It is read for each machine and host.
+    free: Vec<(&'a str, i128)>,
     /// By spread group and host or site: the party that is there, and its member of that group.
     taken: BTreeMap<(&'a str, &'a str), (usize, &'a Machine)>,
 }
@@ -29,7 +28,8 @@ pub(super) fn domain<'a>(world: World<'a>, machine: &Machine, host: &'a str) -> 
 
 impl<'p, 'a> Seating<'p, 'a> {
     pub fn new(world: World<'a>, parties: &'p [Party<'a>], free: BTreeMap<&'a str, u64>) -> Self {
-        let free = free.into_iter().map(|(host, free)| (host, free.into())).collect();
+        let free =
+            world.state.hosts.keys().map(|host| (&**host, free.get(&**host).map_or(0, |it| (*it).into()))).collect();
         Self { world, parties, hosts: vec![None; parties.len()], free, taken: BTreeMap::new() }
     }
 
@@ -76,11 +76,15 @@ impl<'p, 'a> Seating<'p, 'a> {
         let party = &self.parties[index];
         let will_do = |seating: &Self, it: &Candidate<'_>| !must_fit || it.is_equipped() && seating.has_room(party, it);
         let rank = |it: &&Candidate<'_>| {
-            let free = self.free[it.host];
+            let free = self.free[it.position].1;
             Reverse((it.is_equipped(), free >= party.memory.into(), it.is_familiar, free))
         };
         // Those that fit rank above all that do not.
-        let vacant = party.candidates.iter().filter(|it| self.rivals(party, it.host).is_empty()).min_by_key(rank);
+        let vacant = party
+            .candidates
+            .iter()
+            .filter(|it| party.spread.iter().all(|member| self.rival(member, it.host).is_none()))
+            .min_by_key(rank);
         if let Some(vacant) = vacant.filter(|it| will_do(self, it)) {
             self.put(index, vacant.host);
             return true;
@@ -105,13 +109,19 @@ impl<'p, 'a> Seating<'p, 'a> {
     }
 
     pub fn has_room(&self, party: &Party<'_>, candidate: &Candidate<'_>) -> bool {
-        self.free[candidate.host] >= party.memory.into()
+        self.free[candidate.position].1 >= party.memory.into()
+    }
+
+    fn add_free(&mut self, host: &str, memory: i128) {
+        if let Ok(position) = self.free.binary_search_by_key(&host, |(name, _)| name) {
+            self.free[position].1 += memory;
+        }
     }
 
     fn put(&mut self, index: usize, host: &'a str) {
         let party = &self.parties[index];
         self.hosts[index] = Some(host);
-        self.free.entry(host).and_modify(|free| *free -= i128::from(party.memory));
+        self.add_free(host, -i128::from(party.memory));
         for member in &party.spread {
             self.taken.insert(self.key(member, host), (index, member));
         }
@@ -120,7 +130,7 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn lift(&mut self, index: usize) {
         let party = &self.parties[index];
         let Some(host) = self.hosts[index].take() else { return };
-        self.free.entry(host).and_modify(|free| *free += i128::from(party.memory));
+        self.add_free(host, party.memory.into());
         for member in &party.spread {
             self.taken.remove(&self.key(member, host));
         }
