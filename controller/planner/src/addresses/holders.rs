@@ -60,7 +60,7 @@ pub(super) struct Holders<'a> {
     holdings: Vec<Holding<'a>>,
     /// Each with a position in `holdings`, like the next. The earliest holder is the one that is named.
     addresses: BTreeSet<(IpAddr, usize)>,
-    macs: BTreeSet<(Cow<'a, str>, usize)>,
+    macs: BTreeSet<(u64, usize)>,
     /// Site, network and MAC of the reservations that others made.
     pub reserved_macs: BTreeSet<[&'a str; 3]>,
 }
@@ -79,7 +79,7 @@ impl<'a> Holders<'a> {
         holders.note_hosts(draft, &Vec::from_iter(draft.stored_objects()), segments);
         for ((_, host), segment) in segments {
             let gateways = segment.subnets.iter().filter_map(|subnet| subnet.gateway);
-            holders.add(Holding::new("the network's gateway".into(), host, &segment.wire()), gateways, None);
+            holders.add(Holding::new("the network's gateway".into(), host, &segment.wire()), gateways, "");
         }
         holders
     }
@@ -125,33 +125,40 @@ impl<'a> Holders<'a> {
         holder: Holder<'a>,
         host: &'a str,
         wire: Cow<'a, str>,
-        mac: &'a str,
+        mac: &str,
         addresses: impl IntoIterator<Item = &'a String>,
     ) {
         let addresses = addresses.into_iter().filter_map(|text| text.split('/').next()?.parse().ok());
-        self.add(Holding { holder, host: host.into(), wire }, addresses, (!mac.is_empty()).then_some(mac.into()));
+        self.add(Holding { holder, host: host.into(), wire }, addresses, mac);
     }
 
-    pub fn add(
-        &mut self,
-        holding: Holding<'a>,
-        addresses: impl IntoIterator<Item = IpAddr>,
-        mac: Option<Cow<'a, str>>,
-    ) {
+    pub fn add(&mut self, holding: Holding<'a>, addresses: impl IntoIterator<Item = IpAddr>, mac: &str) {
         let position = self.holdings.len();
         self.holdings.push(holding);
         self.addresses.extend(addresses.into_iter().map(|address| (address, position)));
-        self.macs.extend(mac.map(|mac| (mac, position)));
+        self.macs.extend((!mac.is_empty()).then(|| (number(mac), position)));
+    }
+
+    fn in_site<K: Ord + Copy>(
+        &self,
+        index: &BTreeSet<(K, usize)>,
+        key: K,
+        world: World<'_>,
+        site: &str,
+    ) -> impl Iterator<Item = &Holding<'a>> {
+        let all = index.range((key, 0)..(key, usize::MAX)).map(|(_, position)| &self.holdings[*position]);
+        all.filter(move |holding| world.site(&holding.host) == site)
     }
 
     pub fn of_address(&self, world: World<'_>, (address, site, wire): &Place) -> Option<&Holder<'a>> {
-        let all = self.addresses.range((*address, 0)..(*address, usize::MAX)).map(|(_, at)| &self.holdings[*at]);
-        all.filter(|it| world.site(&it.host) == site).find(|it| it.is_on(world, wire)).map(|it| &it.holder)
+        self.in_site(&self.addresses, *address, world, site).find(|it| it.is_on(world, wire)).map(|it| &it.holder)
     }
 
     pub fn of_mac(&self, world: World<'_>, mac: &str, site: &str) -> Option<&Holder<'a>> {
-        let bound = |position| (Cow::from(mac.to_owned()), position);
-        let mut all = self.macs.range(bound(0)..bound(usize::MAX)).map(|(_, at)| &self.holdings[*at]);
-        all.find(|it| world.site(&it.host) == site).map(|it| &it.holder)
+        self.in_site(&self.macs, number(mac), world, site).next().map(|it| &it.holder)
     }
+}
+
+fn number(mac: &str) -> u64 {
+    mac.chars().filter_map(|digit| digit.to_digit(16)).fold(0, |number, digit| number << 4 | u64::from(digit))
 }

@@ -62,7 +62,7 @@ impl<'s, 'a> Ledger<'s, 'a> {
 
     /// Sets an address aside for something that is no NIC.
     pub fn set_aside(&mut self, host: &str, wire: &str, address: IpAddr, holder: String) {
-        self.given.add(Holding::new(holder, host, wire), [address], None);
+        self.given.add(Holding::new(holder, host, wire), [address], "");
     }
 
     /// As [`Self::set_aside`], and returns who had it already.
@@ -93,7 +93,7 @@ impl<'s, 'a> Ledger<'s, 'a> {
         let place = place(slot, address);
         let rival = if has_it { None } else { self.rival(draft, slot, &place) };
         if rival.is_none() {
-            self.given.add(holding(slot), [address], None);
+            self.given.add(holding(slot), [address], "");
         }
         rival
     }
@@ -120,7 +120,7 @@ impl<'s, 'a> Ledger<'s, 'a> {
                 return Some(holder.to_string());
             }
         }
-        self.given.add(holding(slot), [], Some(mac.to_owned().into()));
+        self.given.add(holding(slot), [], mac);
         None
     }
 }
