@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # tests/run sets $target
 # The parts of `tests/run bench`, which sources this. docs/performance.md says what each measures.
 
-benchmarks=(libvirt commands links console fleet idle failover proxmox talos openstack)
+benchmarks=(libvirt commands packages links console fleet idle failover proxmox talos openstack)
 
 # bench_script SCRIPT ARGUMENT...: runs it as root, with the settings.
 bench_script() {
@@ -23,9 +23,15 @@ bench_libvirt() {
 
 bench_commands() {
   can_get_tools && has_recordings Clusters || return 0
-  prepare_clusters release
+  prepare_clusters release cloud openrc
   bench_tests commands
   bench_tests clusters timings::
+}
+
+bench_packages() {
+  prepare_lab release hypervisor
+  deploy/build-packages --out "$target/lab/packages/release"
+  bench_tests packages timings::
 }
 
 bench_links() {

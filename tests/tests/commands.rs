@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 use steading_tests::proxmox::{Pve, Version, options};
 use steading_tests::talos::Nodes;
-use steading_tests::timings::Timings;
-use steading_tests::{Cluster, Host, Lab, guest_image, halting_spec};
+use steading_tests::timings::{Timings, milliseconds};
+use steading_tests::{Cluster, Daemon, Host, Lab, guest_image, halting_spec};
+
+const FIRST_PAGE: &str = "exec 3< <(exec steading ui --no-open); read -ru3 url
+    curl -fsSL --noproxy '*' --cookie '' \"$url\" | grep -c '<html'; kill $!";
 
 /// One machine boots the tiny guest, and the others halt.
 fn spec(machines: usize) -> String {
@@ -38,7 +41,8 @@ fn on_libvirt(machines: usize) -> Timings {
 
     timings.each(a, &["--version", "schema", "completions bash", "context", "controller list", "identity list"]);
     timings.each(a, &["token create viewer", "backups list", "disk list", "doctor", "status", "plan s.yaml"]);
-    timings.each(a, &["ssh box -- true", "machine log box"]);
+    timings.each(a, &["ssh box -- true", "machine log box", "run watch 1"]);
+    timings.repeat("`ui`, to its first page", None, |_| milliseconds(|| a.run(FIRST_PAGE).ok()));
     timings.each_once(a, &["init", "machine snapshot box one", "machine snapshot box --delete one"]);
     timings.each_once(a, &["machine snapshot web-0", "machine rollback web-0 --yes"]);
     timings.each_once(a, &["machine reboot web-0 --force", "machine replace web-0 --force --yes"]);
@@ -57,6 +61,63 @@ fn machines_hosts_and_imports() {
     Timings::compare("machines", &[3, 30], on_libvirt);
 }
 
+/// From the first controller to the recovery of the last.
+fn among_sites(machines: usize) -> Timings {
+    let (lab, mut timings) = (Lab::default(), Timings::default());
+    let (a, b, c) = (&lab.host("a"), &lab.bare_host("b"), &lab.host("c"));
+    let mut once = |what: &str, host: &Host<'_>, rest: &str| {
+        timings.once(&format!("`{what}`"), || host.run(&format!("{what} {rest}")).ok());
+    };
+    let spec = |count| halting_spec(&format!("machines: {{web: {{count: {count}, extra_disks: {{data: 8MiB}}}}}}"));
+    c.apply(&spec(1), "").ok();
+    once("steading local stop", c, "");
+    once("steading controller init", a, &a.as_controller());
+    let mut cluster = Cluster::start(a);
+    cluster.invite("agent", a);
+    once("steading-agent join", a, "- --site a --state-dir agent <token");
+    cluster.agents.push(Daemon::agent(a));
+    cluster.agent(a).start();
+    cluster.wait_for_host(a, true);
+    a.apply(&spec(machines + 2), "").ok();
+    a.apply(&spec(machines + 1), "--allow-destroy").ok();
+    once("steading disk remove", a, &format!("web-{}/data --yes", machines + 1));
+    once("steading machine forget", a, &format!("web-{machines} --yes"));
+
+    a.set_secret("door").ok();
+    cluster.invite("viewer", b);
+    once("steading login", b, "- --name guest <token");
+    once("steading identity revoke", a, "viewer/guest");
+    once("steading secret remove", a, "door");
+    once("steading backups schedule", a, "$PWD/backups --key key");
+    once("steading backups stop", a, "");
+    cluster.invite("controller", b);
+    once("steading controller join", b, &format!("- {} <token", b.as_controller()));
+    cluster.controllers.push(Daemon::controller(b));
+    cluster.controller(b).start();
+    a.wait_for("it is online", "controller list", |list| list["controllers"][1]["online"] == true);
+    once("steading controller remove", a, "b --yes");
+
+    cluster.agent(a).stop();
+    cluster.wait_for_host(a, false);
+    a.apply(&spec(machines).replace("count:", "cpus: 2, count:"), "--detach").ok();
+    let runs = a.steading("run list --json").json()["runs"].take();
+    let last = runs.as_array().unwrap().iter().filter_map(|run| run["id"].as_u64()).max().unwrap();
+    once("steading run cancel", a, &last.to_string());
+    cluster.controller(a).stop();
+    once("steading controller recover", a, &a.as_controller());
+    Cluster::start(a).add_agent(a);
+    once("steading controller resume", a, "");
+    once("steading host remove", a, "a --yes --forget");
+    assert_eq!(a.defined().len(), machines + 1);
+    timings
+}
+
+#[test]
+#[ignore = "needs root and libvirt: run `tests/run bench`"]
+fn controllers_hosts_and_users() {
+    Timings::compare("machines", &[3, 30], among_sites);
+}
+
 fn on_talos(workers: usize) -> Timings {
     let (lab, mut timings) = (Lab::default(), Timings::default());
     let host = &lab.bare_host("nodes");
@@ -68,9 +129,9 @@ fn on_talos(workers: usize) -> Timings {
     timings.once("`apply`, a worker added", || host.apply(&nodes.spec(3, workers + 1), "").ok());
     timings.once("`apply`, a worker removed", || host.apply(&nodes.spec(3, workers), "--allow-destroy").ok());
     assert_eq!(nodes.take_violations(), []);
-    timings.each_once(host, &["destroy s --yes"]);
+    timings.each_once(host, &["cluster restore saved.db --yes", "destroy s --yes"]);
     assert_eq!(pve.sim.vms(), []);
-    // A cluster that goes as a whole is not drained.
+    // A cluster that goes down as a whole is not drained.
     nodes.take_violations();
     timings
 }

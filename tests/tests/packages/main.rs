@@ -2,6 +2,7 @@
 
 mod contents;
 mod guest;
+mod timings;
 
 use guest::{Guest, packages};
 use steading_tests::{Lab, Outcome, halting_spec, wait_until};
@@ -20,7 +21,7 @@ fn the_services_outlast_reboots_and_upgrades_and_a_machine_outlasts_the_packages
     let laptop = lab.bare_host("laptop");
     let guest = Guest::boot(&laptop);
 
-    set_up_the_controller(&guest);
+    set_up_the_controller(&guest, "old");
     add_host(&guest, "").exits(1).says("has no steading-agent yet");
     add_host(&guest, &format!("--package {}/old", packages())).exits(0).says("Host barn is online");
     assert_eq!(guest.run("sudo find /tmp -name token -o -name agent.deb").ok(), "");
@@ -67,9 +68,9 @@ fn wait_until_the_machine_is_seen(guest: &Guest) {
     });
 }
 
-fn set_up_the_controller(guest: &Guest) {
+fn set_up_the_controller(guest: &Guest, folder: &str) {
     // apt would first take four checksums, which is slow here. `host add` uses it.
-    guest.run("sudo dpkg --install /mnt/old/steading_*.deb").ok();
+    guest.run(&format!("sudo dpkg --install /mnt/{folder}/steading_*.deb")).ok();
     assert_eq!(guest.property(CONTROLLER, "ActiveState"), "inactive");
     guest.run("echo 1 | steading secret set earlier").ok();
 

@@ -22,6 +22,7 @@ fn measure(members: usize) -> Timings {
     timings.once("`apply`, a port changed", || host.apply(&with(members, 81), "").ok());
     timings.once("`apply`, a member added", || host.apply(&with(members + 1, 81), "").ok());
     timings.once("`apply`, a member removed", || host.apply(&with(members, 81), "--allow-destroy").ok());
+    println!("{}", host.steading("run show 4").ok());
     timings.each_once(host, &["destroy s --yes"]);
     timings
 }

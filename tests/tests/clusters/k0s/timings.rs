@@ -14,6 +14,7 @@ fn measure(workers: usize) -> Timings {
     assert_eq!(rig.healthy().len(), 1 + workers);
     timings.each(host, &["plan s.yaml", "status", "cluster kubeconfig", "cluster k0sctl", "cluster health"]);
     timings.each(host, &["cluster backup saved.tar.gz"]);
+    timings.each_once(host, &["cluster restore saved.tar.gz --yes"]);
     timings.once("`apply`, a worker added", || host.apply(&with(workers + 1), "").ok());
     timings.once("`apply`, a worker removed", || host.apply(&with(workers), "--allow-destroy").ok());
     timings.each_once(host, &["destroy s --yes"]);

@@ -1,6 +1,7 @@
 //! The life of an OKD cluster, with real guests and a real HAProxy. OKD itself is staged.
 
 mod stage;
+mod timings;
 
 use serde_json::json;
 use stage::{BOOTSTRAPPER, DOMAIN, ETCD, ETCD_MEMBERS, INGRESS, Stage, VERSION, conditions, node};
@@ -55,6 +56,18 @@ fn refuse_expired_files(stage: &Stage<'_>) {
     stage.renew_bootstrap_config();
 }
 
+fn complete_bootstrap(stage: &Stage<'_>) {
+    let mut members = json!({});
+    for (index, master) in MASTERS.into_iter().enumerate() {
+        stage.join(master);
+        stage.serve_api_on(master);
+        stage.run_pod("openshift-etcd", &format!("etcd-{master}.{DOMAIN}"), master);
+        members[format!("e{index}")] = stage.address(master).into();
+    }
+    stage.create(ETCD_MEMBERS, json!({"data": members}));
+    stage.create("/api/v1/namespaces/kube-system/configmaps/bootstrap", json!({"data": {"status": "complete"}}));
+}
+
 fn bootstrap<'a>(stage: &Stage<'a>) -> Process<'a> {
     let host = stage.host;
     let apply = await_line(begin(host, &spec(), ""), &["bootstrap", "deleted for good"]);
@@ -71,15 +84,7 @@ fn bootstrap<'a>(stage: &Stage<'a>) -> Process<'a> {
     stage.request("stranger", BOOTSTRAPPER, "worker-9", "");
     stage.request("wrong-requester", "system:serviceaccount:default:default", "worker-0", "");
     stage.request_serving("wrong-address", "master-0", "192.168.126.250");
-    let mut members = json!({});
-    for (index, master) in MASTERS.into_iter().enumerate() {
-        stage.join(master);
-        stage.serve_api_on(master);
-        stage.run_pod("openshift-etcd", &format!("etcd-{master}.{DOMAIN}"), master);
-        members[format!("e{index}")] = stage.address(master).into();
-    }
-    stage.create(ETCD_MEMBERS, json!({"data": members}));
-    stage.create("/api/v1/namespaces/kube-system/configmaps/bootstrap", json!({"data": {"status": "complete"}}));
+    complete_bootstrap(stage);
     let apply = await_line(apply, &["waiting for the bootstrap machine to leave etcd", "EtcdBootstrapMemberRemoved"]);
     assert!(has_vm(host, "bootstrap") && balancer_config(host).contains("192.168.126.5:22623"));
 
