@@ -37,7 +37,7 @@ impl<'p, 'a> Seating<'p, 'a> {
     pub fn seat(&mut self, index: usize) -> bool {
         let party = &self.parties[index];
         match &party.fixed {
-            Some(fixed) if self.rivals(party, fixed.host).is_empty() => {
+            Some(fixed) if self.is_vacant(party, fixed.host) => {
                 self.put(index, fixed.host);
                 true
             }
@@ -67,6 +67,10 @@ impl<'p, 'a> Seating<'p, 'a> {
         (&member.group, domain(self.world, member, host))
     }
 
+    fn is_vacant(&self, party: &Party<'a>, host: &'a str) -> bool {
+        party.spread.iter().all(|member| self.rival(member, host).is_none())
+    }
+
     fn rivals(&self, party: &Party<'a>, host: &'a str) -> BTreeSet<usize> {
         party.spread.iter().filter_map(|member| Some(self.taken.get(&self.key(member, host))?.0)).collect()
     }
@@ -80,11 +84,7 @@ impl<'p, 'a> Seating<'p, 'a> {
             Reverse((it.is_equipped(), free >= party.memory.into(), it.is_familiar, free))
         };
         // Those that fit rank above all that do not.
-        let vacant = party
-            .candidates
-            .iter()
-            .filter(|it| party.spread.iter().all(|member| self.rival(member, it.host).is_none()))
-            .min_by_key(rank);
+        let vacant = party.candidates.iter().filter(|it| self.is_vacant(party, it.host)).min_by_key(rank);
         if let Some(vacant) = vacant.filter(|it| will_do(self, it)) {
             self.put(index, vacant.host);
             return true;
