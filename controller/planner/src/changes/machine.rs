@@ -60,7 +60,8 @@ pub(super) fn revise(draft: &mut Draft<'_>, prior: &Object, object: &mut Object,
     let restarts = is_reboot || (needs_restart && may_restart(draft, new));
     if has_work {
         new.restarts += u64::from(restarts);
-        new.restart_due = restarts || (old.restart_due && revision.standing.is_unfinished());
+        // For one that is off, starting is restart enough.
+        new.restart_due = restarts || (old.restart_due && is_running && revision.standing.is_unfinished());
         new.force_stop = draft.force;
         if let Some(proxmox) = new.proxmox.as_mut().filter(|_| draft.is_whole(prior)) {
             let is_migrating = revision.standing.under_way && (proxmox.migrate || journey != moves::Journey::None);

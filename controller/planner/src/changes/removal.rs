@@ -202,6 +202,10 @@ fn tombstone(draft: &Draft<'_>, prior: &Object) -> Object {
     let mut object = Object { tombstone: true, generation: prior.generation + 1, after, ..prior.clone() };
     object.set_handover(Handover::None);
     set_earlier_storages(&mut object, lingering(draft, prior));
+    // Should the deletion be called off, a restart that was done is not owed again.
+    if let Some(machine) = object.machine_mut() {
+        machine.restart_due &= draft.is_unfinished(prior);
+    }
     object
 }
 

@@ -168,6 +168,26 @@ fn a_restart_that_was_not_attempted_is_still_labelled_and_chained_but_not_raised
 }
 
 #[test]
+fn a_restart_that_was_done_is_not_due_again_when_a_deletion_is_called_off() {
+    let (mut lab, edited) = (with_web(""), web("cpus: 2"));
+    lab.apply(&edited);
+    lab.fail(lab.destroy(false));
+    assert_eq!(changes(lab.plan(&edited)).pop().unwrap(), "update machine web");
+}
+
+#[test]
+fn a_start_takes_the_place_of_a_restart_that_failed() {
+    let (mut lab, edited) = (with_web(""), web("cpus: 2"));
+    lab.fail(lab.plan(&edited));
+    lab.meddle("web", |found| found.set_power(Power::Stopped));
+    assert_eq!(changes(lab.plan(&edited)), ["update machine web"]);
+    lab.accept(lab.plan(&edited));
+    // Or its host would stop it, unannounced, if someone had started it since the plan was made.
+    assert!(!lab.machine("web").restart_due);
+    assert_eq!(changes(lab.plan(&edited)), ["update machine web"]);
+}
+
+#[test]
 fn a_restart_waits_for_the_one_that_an_earlier_run_has_begun() {
     let mut lab = with_web("count: 2");
     lab.accept(lab.plan(&web("count: 2, each: {web-1: {cpus: 2}}")));
