@@ -3,6 +3,7 @@
 use crate::clusters::{edited, running};
 use crate::lab::{Lab, Planned, assert_empty};
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
 use steading_model::inventory::Power;
 use steading_model::state::{Impact, Target};
@@ -117,8 +118,12 @@ fn check(lab: &Lab, plan: &Plan) {
     }
 }
 
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn no_member_goes_down_out_of_turn_or_waits_for_ever(first in body(), steps in prop::collection::vec(step(body()), 1..10)) {

@@ -1,6 +1,7 @@
 //! The `adopt` keys, and text that `import` prints.
 
 use crate::folder::{Folder, errors, load};
+use crate::properties::seeded;
 use proptest::prelude::*;
 use steading_model::inventory::Description;
 use steading_model::spec::value::Kind;
@@ -102,6 +103,8 @@ fn hints_name_machines_and_a_group_has_one_role() {
 }
 
 proptest! {
+    #![proptest_config(seeded())]
+
     #[test]
     fn any_text_reads_back_as_that_text(text in "(?s).{0,20}|[ -~\n]{0,60}\n?|[a$ {}#:\n-]{0,12}\n|[-+.0-9a-fx_]{1,5}") {
         let keys = map([("first_boot", "cloud_init".into()), ("cloud_init", map([("it", Yaml::from(&text))]).into())]);

@@ -3,6 +3,7 @@
 use super::scene::*;
 use crate::cloud::{ONE, region};
 use crate::lab::Lab;
+use crate::stories::seeded;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use steading_model::inventory::Description;
@@ -112,7 +113,7 @@ prop_compose! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(96))]
+    #![proptest_config(seeded(96))]
 
     #[test]
     fn whatever_is_printed_plans_as_adoption_alone(shapes in vec(shapes(), 1..6), is_proxmox: bool, is_shared: bool) {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::lab::*;
-use crate::stories::{Fate, Step, plan, step, waits_for_itself};
+use crate::stories::{Fate, Step, plan, seeded, step, waits_for_itself};
 use proptest::prelude::*;
 use steading_model::state::{Action, Impact};
 use steading_model::target::nic::Attachment;
@@ -70,7 +70,7 @@ fn body() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(96))]
 
     #[test]
     fn a_region_converges_and_can_be_emptied(first in body(), steps in prop::collection::vec(step(body()), 1..10)) {
