@@ -1,7 +1,7 @@
 //! Subnets, addresses and MACs.
 
 use crate::lab::*;
-use steading_model::inventory::{Machine, Nic};
+use steading_model::inventory::{Interface, Machine, Nic};
 use steading_model::target::Reservation;
 
 const NAT: &str = "networks: {lan: {ipv4: 10.1.0.0/24}}\n";
@@ -41,6 +41,20 @@ fn a_nic_has_exactly_one_source_of_addresses() {
         assert_eq!((nic.dhcp, nic.addresses.len()), (dhcp, addresses), "{network}{machine}");
         assert_empty(lab.plan(&on(network, machine)));
     }
+}
+
+#[test]
+fn a_libvirt_network_and_its_bridge_are_one_wire() {
+    let networks = "networks:
+  named: {mode: existing, name: default}
+  bridged: {mode: bridge, bridge: virbr0}\n";
+    let with = |ip: &str| {
+        on(networks, &format!("db: {{network: named, ip: 192.168.122.9}}, web: {{network: bridged, ip: {ip}/24}}"))
+    };
+    let mut lab = Lab::new();
+    lab.host("a").interfaces.push(Interface { name: "virbr0".into(), bridge: true, addresses: Vec::new() });
+    assert_refused(lab.plan(&with("192.168.122.9")), "machines.web.ip", "db");
+    assert_eq!(changes(lab.plan(&with("192.168.122.10"))), ["create machine db", "create machine web"]);
 }
 
 #[test]
