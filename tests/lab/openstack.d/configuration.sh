@@ -118,6 +118,11 @@ api_paste_config = $VENV/etc/cinder/api-paste.ini
 resource_query_filters_file = $VENV/etc/cinder/resource_filters.json
 glance_api_servers = $(url glance "$1")
 enabled_backends = lab
+# A scheduler that misses the backend's first report would wait a minute or two for the next.
+scheduler_driver_init_wait_time = 1
+periodic_fuzzy_delay = 0
+periodic_interval = 5
+backend_stats_polling_interval = 5
 $(database database cinder "$1")
 $(credentials nova "$1")
 [lab]
