@@ -7,6 +7,7 @@ use std::time::Duration;
 use steading_model::state::Stack;
 use steading_model::target::Object;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
@@ -114,9 +115,11 @@ impl Init {
     }
 }
 
-/// Commands may run at the same time. None has a deadline of its own, but a silent machine ends them all.
+/// Commands run at the same time as far as the server allows, and the rest wait. None has a deadline of its own, but
+/// a silent machine ends them all.
 pub struct Shell {
     session: ssh::Session,
+    slots: Semaphore,
     elevation: &'static str,
     init: Option<Init>,
 }
@@ -143,7 +146,8 @@ impl Shell {
             ShellError::Unreachable(format!("user {user} cannot become root by sudo or doas without a password"))
         })?;
         let inits = [("systemd", Init::Systemd), ("openrc", Init::OpenRc)];
-        Ok(Self { session, elevation, init: inits.into_iter().find(|(word, _)| says(word)).map(|(_, init)| init) })
+        let init = inits.into_iter().find(|(word, _)| says(word)).map(|(_, init)| init);
+        Ok(Self { slots: Semaphore::new(session.capacity()), session, elevation, init })
     }
 
     pub fn init(&self) -> Result<Init> {
@@ -189,6 +193,7 @@ impl Shell {
     ) -> Result<Output> {
         let script = format!("export PATH={PATH} LC_ALL=C; umask 022\n{script}");
         let command = format!("{}sh -ec {}", self.elevation, quote(&script));
+        let _slot = self.slots.acquire().await.map_err(unreachable)?;
         let (mut incoming, outgoing) = self.session.start(&command).await.map_err(unreachable)?.split();
         // A script need not read its input, so only its end ends the exchange.
         let sending = async {

@@ -7,7 +7,7 @@ use russh::client::{self, Handle};
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate, decode_secret_key};
-use russh::{Channel, ChannelMsg};
+use russh::{Channel, ChannelMsg, Names};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use steading_model::state::{Stack, command};
@@ -64,22 +64,40 @@ pub fn user(stack: &Stack, machine: &Object) -> String {
 #[error("its SSH host key is not the one on record; if you know why, run `steading ssh --forget-host-key {0}`")]
 pub struct OtherHostKey(String);
 
-struct HostKeyNote(Arc<OnceLock<String>>);
+/// What the server has shown of itself in the handshake.
+#[derive(Default)]
+struct Shown {
+    host_key: OnceLock<String>,
+    is_dropbear: OnceLock<bool>,
+}
 
-impl client::Handler for HostKeyNote {
+struct Observer(Arc<Shown>);
+
+impl client::Handler for Observer {
     type Error = russh::Error;
+
+    async fn kex_done(
+        &mut self,
+        _: Option<&[u8]>,
+        _: &Names,
+        session: &mut client::Session,
+    ) -> Result<(), russh::Error> {
+        self.0.is_dropbear.get_or_init(|| session.remote_sshid().starts_with(b"SSH-2.0-dropbear"));
+        Ok(())
+    }
 
     /// The key is compared in `Session::open`, before anything is sent.
     async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, russh::Error> {
         let PublicKeyOrCertificate::PublicKey { key, .. } = key else { return Ok(false) };
         let key = key.to_openssh()?;
-        Ok(*self.0.get_or_init(|| key.clone()) == key)
+        Ok(*self.0.host_key.get_or_init(|| key.clone()) == key)
     }
 }
 
 pub struct Session {
-    handle: Handle<HostKeyNote>,
+    handle: Handle<Observer>,
     host_key: String,
+    shown: Arc<Shown>,
 }
 
 impl Session {
@@ -88,19 +106,25 @@ impl Session {
         let opened = guests::connect(controller, stack, machine, PORT).await;
         let stream = opened.map_err(|status| anyhow!("{}", status.message()))?.into_stream();
 
-        let noted = Arc::new(OnceLock::new());
+        let shown = Arc::new(Shown::default());
         let mut config = client::Config::default();
         (config.keepalive_interval, config.inactivity_timeout) = (Some(KEEPALIVE), Some(SILENCE));
-        let handle = client::connect_stream(Arc::new(config), stream, HostKeyNote(noted.clone()))
+        let handle = client::connect_stream(Arc::new(config), stream, Observer(shown.clone()))
             .await
             .context("the SSH handshake failed")?;
-        let host_key = noted.get().context("the SSH server showed no host key")?.clone();
+        let host_key = shown.host_key.get().context("the SSH server showed no host key")?.clone();
         let recorded = stack.facts_of(machine).ssh_host_key;
         ensure!(
             recorded.is_empty() || recorded == host_key,
             OtherHostKey(format!("{}/{}", machine.stack, machine.name))
         );
-        Ok(Self { handle, host_key })
+        Ok(Self { handle, host_key, shown })
+    }
+
+    /// How many commands may run at once. OpenSSH allows ten, and may still count one that has just ended. Dropbear
+    /// 2022.83, which is Debian 12's, drops a command that is about to start when another ends.
+    pub fn capacity(&self) -> usize {
+        if self.shown.is_dropbear.get() == Some(&true) { 1 } else { 8 }
     }
 
     /// Has no effect if a key is on record already.

@@ -93,12 +93,11 @@ impl K0s<'_> {
             Err(fault) => fault,
             begun => return begun,
         };
-        for other in self.cluster.those(|other| other.is_control_plane() && other.may_be_up()) {
-            if self.look(&other).await.is_ok_and(|it| it.machine == seen.machine && self.has_program(&other, &it)) {
-                return self.output_of(&other, format!("cat {PROGRAM}")).await;
-            }
+        let peers = self.peers(member).await;
+        match peers.iter().find(|(other, its)| its.machine == seen.machine && self.has_program(other, its)) {
+            Some((other, _)) => self.output_of(other, format!("cat {PROGRAM}")).await,
+            None => Err(fault),
         }
-        Err(fault)
     }
 
     pub(super) fn has_program(&self, member: &Member, seen: &Seen) -> bool {
