@@ -6,11 +6,11 @@ use super::health::Look;
 use super::kubernetes::manifests;
 use super::member::Member;
 use super::turns::check_hosts;
-use super::wait::{Fault, Result, pause, require};
+use super::wait::{Fault, Result, finish_all, pause, require};
 use super::{Cluster, Work};
 use crate::Controller;
 use crate::state::is_due;
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use std::time::Duration;
 use steading_model::state::command::{Kind, Record, note_cluster::Note};
 use steading_model::target::{EndpointKind, Handover, Object, Outcome, Progress};
@@ -222,7 +222,7 @@ impl Work<'_> {
     }
 
     async fn await_answers(&self, members: &[Member], limit: Duration) -> Result<Vec<Etcd>> {
-        let ask = || try_join_all(members.iter().map(|member| self.answer(member)).collect::<Vec<_>>());
+        let ask = || finish_all(members.iter().map(|member| self.answer(member)).collect());
         self.cluster.until("its nodes to answer", limit, ask).await
     }
 

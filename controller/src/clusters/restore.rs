@@ -3,7 +3,7 @@
 use super::distribution::Etcd;
 use super::health::Look;
 use super::member::Member;
-use super::wait::{Fault, GATE, Result, require};
+use super::wait::{Fault, GATE, Result, finish_all, require};
 use super::{Cluster, SnapshotCheck, Work};
 use bytes::Bytes;
 use futures::future::try_join_all;
@@ -122,7 +122,7 @@ impl Work<'_> {
                 require(!vitals.is_going_down, format!("{} is going down", member.name)).map(|()| vitals.boot_id)
             }
         };
-        let probe = || try_join_all(members.iter().map(hear).collect::<Vec<_>>());
+        let probe = || finish_all(members.iter().map(hear).collect());
         let heard = self.cluster.until("every control plane to answer", limit, probe).await;
         heard.map_err(|fault| fault.map(|why| format!("{why}; start it, or `steading machine replace --force` it")))
     }

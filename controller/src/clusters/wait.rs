@@ -4,6 +4,7 @@ use super::Cluster;
 use crate::Controller;
 use crate::seal::Unsealable;
 use crate::store::StoreError;
+use futures::future::join_all;
 use std::time::Duration;
 use steading_model::state::{Stack, State};
 use tokio::time::{Instant, sleep};
@@ -54,6 +55,15 @@ impl From<Unsealable> for Fault {
 /// Not yet, unless the condition holds.
 pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<()> {
     if condition { Ok(()) } else { Err(Fault::NotYet(otherwise.into())) }
+}
+
+/// Unlike `try_join_all`, it lets none be cut short by another's fault. A fault that will not pass comes first.
+pub async fn finish_all<T>(steps: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    let ended = join_all(steps).await;
+    match ended.iter().find(|step| matches!(step, Err(Fault::Failed(_)))) {
+        Some(Err(failure)) => Err(failure.clone()),
+        _ => ended.into_iter().collect(),
+    }
 }
 
 /// How long one machine may take over one thing in the stack's latest run, such as booting.

@@ -21,7 +21,7 @@ pub const PKI: &str = "/var/lib/k0s/pki";
 const STAMP: &str = "/var/lib/k0s/steading";
 /// Changes whenever Steading has started or reset k0s, as the boot ID does with a boot.
 const LIFE: &str = "/run/steading-k0s/life";
-const RUN: &str = "/run/steading-k0s";
+pub const RUN: &str = "/run/steading-k0s";
 /// Whether k0s would go on as a member, rather than join or found.
 pub const HAS_IDENTITY: &str = "{ [ -e /var/lib/k0s/etcd/member/snap/db ] || [ -e /var/lib/k0s/kubelet.conf ]; }";
 pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";

@@ -1,10 +1,11 @@
 //! Bringing a member in, a step at each look. Only `found` starts a control plane without a token.
 
 use super::K0s;
-use super::guest::{self, BOOT_ID, HAS_IDENTITY, JOIN_PATIENCE, PKI, Seen, TICKET, TOKEN};
-use super::token::{Token, is_id};
+use super::guest::{self, BOOT_ID, HAS_IDENTITY, JOIN_PATIENCE, PKI, RUN, Seen, TICKET, TOKEN};
+use super::token::{ID_OF_TOKEN, Token, is_id};
 use crate::clusters::member::Member;
 use crate::clusters::wait::{Fault, Result};
+use crate::shell::quote;
 use futures::future::join_all;
 
 /// In minutes.
@@ -136,7 +137,14 @@ impl K0s<'_> {
     /// A control plane joins through its sponsor, since the endpoint may lead to itself, or lack the port.
     async fn token_for(&self, member: &Member, sponsor: &Member) -> Result<Token> {
         let role = if member.is_control_plane() { "controller" } else { "worker" };
-        let script = format!("k0s token create --role {role} --expiry {TOKEN_LIFE}m");
+        // A token can be lost on its way, and then the sponsor's note is all that tells the next attempt of it.
+        let script = format!(
+            r#"mkdir -p -m 700 {RUN}; note={RUN}/token-for-{}; exec 8>>"$note"; flock 8
+            [ ! -s "$note" ] || k0s token invalidate "$(cat "$note")" >/dev/null
+            token=$(k0s token create --role {role} --expiry {TOKEN_LIFE}m)
+            echo "$token" | {ID_OF_TOKEN} >"$note"; echo "$token""#,
+            quote(member.id())
+        );
         let token = Token::parse(&self.ask_sponsor(sponsor, "make a token", &script).await?);
         let token =
             token.ok_or_else(|| Fault::Failed(format!("cannot join: what {} gave is no token", sponsor.name)))?;

@@ -8,6 +8,9 @@ use std::net::IpAddr;
 
 const LARGEST: u64 = 1 << 20;
 
+/// A filter for a guest's shell, from a token to its ID.
+pub const ID_OF_TOKEN: &str = r"base64 -d | gzip -d | sed -n 's/^ *token: \([a-z0-9]\{6\}\)\..*/\1/p'";
+
 pub struct Token {
     /// What invalidates it. It is no secret.
     pub id: String,

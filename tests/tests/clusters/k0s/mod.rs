@@ -70,18 +70,21 @@ cluster_tests! {
         assert_eq!(rig.events(&MEMBERSHIP), ["c-0 founds"]);
         assert!(rig.names("namespaces").contains("mine"));
 
-        // Steading's leader dies in the middle of a join.
-        host.write("hold", "");
-        host.write("s.yaml", sized((3, 2)));
+        // Steading's leader dies before it has heard of a token that was made.
+        rig.apply_with_leader_killed(&sized((1, 1)), "hold-token", "c-0 makes a token");
+        assert_eq!(rig.events(&["token"]).len(), 2);
+
+        // A member that lets nobody in interrupts no other's join.
+        rig.ssh("w-0", "mv .ssh/authorized_keys .ssh/withheld");
+        host.write("s.yaml", sized((1, 2)));
         let applying = host.start("steading apply s.yaml --yes");
-        rig.await_event("c-1 joins etcd");
-        let processes = host.run("cat /proc/[0-9]*/cmdline 2>/dev/null || :").stdout;
-        host.kill_local("controller");
-        host.run("rm hold").ok();
-        drop(applying);
-        host.apply(&sized((3, 2)), "").exits(0);
+        rig.await_event("w-1 joins");
+        host.run("cd $(dirname guests/*/root/.ssh/withheld) && mv withheld authorized_keys").ok();
+        applying.finish().exits(0);
+        assert_eq!(rig.events(&["token"]).len(), 1);
+
+        rig.apply_with_leader_killed(&sized((3, 2)), "hold", "c-1 joins etcd");
         assert_eq!(rig.events(&["founds", "etcd"]), ["c-1 joins etcd", "c-2 joins etcd"]);
-        rig.assert_no_token_is_left(&processes);
         assert_eq!(rig.ssh("c-1", "cat /etc/k0s/k0stoken"), "# Spent.");
 
         // The first controller is rebuilt empty, and loses its power in the middle of its join.

@@ -50,6 +50,21 @@ impl<'a> Rig<'a> {
         journal.lines().filter(|line| words.iter().any(|word| line.contains(word))).map(String::from).collect()
     }
 
+    /// The leader is killed at the event, where the file `hold` stops the join. The next finishes it, and leaves no token.
+    #[track_caller]
+    pub fn apply_with_leader_killed(&self, spec: &str, hold: &str, event: &str) {
+        self.host.write(hold, "");
+        self.host.write("s.yaml", spec);
+        let applying = self.host.start("steading apply s.yaml --yes");
+        self.await_event(event);
+        let processes = self.host.run("cat /proc/[0-9]*/cmdline 2>/dev/null || :").stdout;
+        self.host.kill_local("controller");
+        fs::remove_file(self.host.path(hold)).unwrap();
+        drop(applying);
+        self.host.apply(spec, "").exits(0);
+        self.assert_no_token_is_left(&processes);
+    }
+
     /// With the kubeconfig that Steading gives out.
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {
