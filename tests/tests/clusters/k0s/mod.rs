@@ -91,7 +91,10 @@ cluster_tests! {
         host.write("hold", "");
         let replacing = host.start("steading machine replace c-0 --yes");
         rig.await_event("c-0 joins etcd");
-        host.run("virsh destroy s-c-0; rm hold; virsh start s-c-0").ok();
+        host.run("virsh destroy s-c-0; virsh start s-c-0").ok();
+        // A quick guest outlives its VM by a moment, in which it could finish joining.
+        rig.await_event("takes a learner out");
+        host.run("rm hold").ok();
         replacing.finish().exits(0);
         let rejoins = ["c-1 takes c-0 out of etcd", "c-0 resets", "c-0 joins etcd", "c-1 takes a learner out of etcd", "c-0 joins etcd"];
         assert_eq!(rig.events(&MEMBERSHIP), rejoins);
