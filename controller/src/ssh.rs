@@ -97,7 +97,7 @@ impl client::Handler for Observer {
 pub struct Session {
     handle: Handle<Observer>,
     host_key: String,
-    shown: Arc<Shown>,
+    is_dropbear: bool,
 }
 
 impl Session {
@@ -118,13 +118,13 @@ impl Session {
             recorded.is_empty() || recorded == host_key,
             OtherHostKey(format!("{}/{}", machine.stack, machine.name))
         );
-        Ok(Self { handle, host_key, shown })
+        Ok(Self { handle, host_key, is_dropbear: shown.is_dropbear.get() == Some(&true) })
     }
 
     /// How many commands may run at once. OpenSSH allows ten, and may still count one that has just ended. Dropbear
     /// 2022.83, which is Debian 12's, drops a command that is about to start when another ends.
     pub fn capacity(&self) -> usize {
-        if self.shown.is_dropbear.get() == Some(&true) { 1 } else { 8 }
+        if self.is_dropbear { 1 } else { 8 }
     }
 
     /// Has no effect if a key is on record already.

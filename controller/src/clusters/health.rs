@@ -4,7 +4,7 @@ use super::Work;
 use super::distribution::{Etcd, EtcdMember, Vitals};
 use super::kubernetes::Node;
 use super::member::Member;
-use super::wait::{Fault, Result};
+use super::wait::{Fault, Result, gravest};
 use futures::future::join_all;
 use steading_proto::rpc::{Health, health};
 
@@ -179,8 +179,7 @@ impl Survey {
     }
 
     fn first_fault(&self, counts: impl Fn(&Checkup) -> bool) -> Result<()> {
-        let faults = self.checkups.iter().filter(|checkup| counts(checkup)).filter_map(Checkup::fault);
-        faults.min_by_key(|fault| !matches!(fault, Fault::Failed(_))).map_or(Ok(()), Err)
+        gravest(self.checkups.iter().filter(|checkup| counts(checkup)).filter_map(Checkup::fault))
     }
 
     /// That all who were looked at are well.

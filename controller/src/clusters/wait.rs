@@ -57,13 +57,16 @@ pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<()> {
     if condition { Ok(()) } else { Err(Fault::NotYet(otherwise.into())) }
 }
 
-/// Unlike `try_join_all`, it lets none be cut short by another's fault. A fault that will not pass comes first.
+/// The first that will not pass, or else the first.
+pub fn gravest(faults: impl Iterator<Item = Fault>) -> Result<()> {
+    faults.min_by_key(|fault| !matches!(fault, Fault::Failed(_))).map_or(Ok(()), Err)
+}
+
+/// Unlike `try_join_all`, it lets none be cut short by another's fault.
 pub async fn finish_all<T>(steps: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     let ended = join_all(steps).await;
-    match ended.iter().find(|step| matches!(step, Err(Fault::Failed(_)))) {
-        Some(Err(failure)) => Err(failure.clone()),
-        _ => ended.into_iter().collect(),
-    }
+    gravest(ended.iter().filter_map(|step| step.as_ref().err().cloned()))?;
+    ended.into_iter().collect()
 }
 
 /// How long one machine may take over one thing in the stack's latest run, such as booting.
